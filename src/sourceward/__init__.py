@@ -1,0 +1,52 @@
+"""Make a frozen model work on new data.
+
+Names are imported on first use, so that the command line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sourceward._errors import SourcewardError, SourcewardWarning
+
+if TYPE_CHECKING:
+    from sourceward._api.adapter import Adapter
+    from sourceward._api.adapting import adapt
+    from sourceward._api.loading import load
+    from sourceward._api.profiling import profile
+    from sourceward._api.transport_map import TransportMap
+    from sourceward._files.table_file import TableFile
+    from sourceward._profiles.profile import Profile
+
+__version__ = "1.0.0"
+
+__all__ = [
+    "Adapter",
+    "Profile",
+    "SourcewardError",
+    "SourcewardWarning",
+    "TableFile",
+    "TransportMap",
+    "adapt",
+    "load",
+    "profile",
+]
+
+_HOMES = {
+    "Adapter": "_api.adapter",
+    "Profile": "_profiles.profile",
+    "TableFile": "_files.table_file",
+    "TransportMap": "_api.transport_map",
+    "adapt": "_api.adapting",
+    "load": "_api.loading",
+    "profile": "_api.profiling",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sourceward' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"sourceward.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

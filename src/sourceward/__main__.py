@@ -1,0 +1,3 @@
+from sourceward._cli import main
+
+main()

@@ -1,0 +1,79 @@
+"""Map and score Arrow batches, for files and for Spark."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sourceward._adapter.recipe import Recipe
+from sourceward._errors import InputError, listed
+from sourceward._files.table_file import OpenFile, TableFile
+from sourceward._models.black_box import BlackBox
+from sourceward._profiles.domain import expecting
+from sourceward._tables import as_table
+from sourceward._tables.schema import Name
+from sourceward._tables.table import Table
+
+
+def open_rows(recipe: Recipe, file: TableFile) -> OpenFile:
+    return OpenFile(file, expecting(recipe.schema, recipe.known_levels))
+
+
+def mapped_batch(recipe: Recipe, batch: Any) -> Any:
+    """The batch with its mapped columns replaced, in types that are the same for every batch."""
+    import pyarrow as pa
+
+    table = as_table(batch).matched(recipe.schema, "the rows")
+    mapped = recipe.inputs.apply(table).native(recipe.schema)
+    for name in recipe.inputs.changed_columns:
+        at, column = table.names.index(name), recipe.schema.types[name]
+        whole = getattr(recipe.inputs.maps.get(name), "whole", False)
+        if column.kind == "number" and column.is_integer:
+            dtype = pa.int64() if whole else pa.float64()
+            mapped = mapped.set_column(
+                at, mapped.column_names[at], mapped.column(at).cast(dtype, safe=whole)
+            )
+    return mapped
+
+
+def mapped_file(recipe: Recipe, file: TableFile, as_text: bool) -> Iterator[Any]:
+    opened = open_rows(recipe, file)
+    changed = set(map(str, recipe.inputs.changed_columns))
+    for stored, typed in opened.batches():
+        mapped = mapped_batch(recipe, typed)
+        for name, column in opened.text_columns.items():
+            if name not in changed and (as_text or column.type.dtype == "text"):
+                kept = column.as_written(stored[name], typed[name])
+                mapped = mapped.set_column(opened.names.index(name), name, kept)
+        yield mapped
+
+
+def predicted_file(recipe: Recipe, box: BlackBox, file: TableFile) -> Iterator[Any]:
+    """The columns that the model does not read, such as ids, and then its predictions."""
+    for stored, typed in open_rows(recipe, file).batches():
+        table = as_table(typed).matched(recipe.schema, "the rows")
+        extras = [at for at, name in enumerate(table.names) if name not in box.schema.types]
+        yield with_predictions(stored.select(extras), recipe, box, table)
+
+
+def with_predictions(batch: Any, recipe: Recipe, box: BlackBox, table: Table) -> Any:
+    import pyarrow as pa
+
+    columns = prediction_columns(recipe, box, table)
+    if taken := [name for name in columns if name in batch.column_names]:
+        raise InputError(f"The rows already have a column {listed(taken)}. Rename or drop it.")
+    return pa.table(dict(zip(batch.column_names, batch.columns, strict=True)) | columns)
+
+
+def prediction_columns(recipe: Recipe, box: BlackBox, table: Table) -> dict[Name, Any]:
+    output, scores = box.output, recipe.scores(box, table)
+    labels = output.labels(scores)
+    kinds = {"prediction": labels if labels.ndim == 2 else labels[:, None]}
+    if output.form in ("probability", "margin"):
+        kinds["probability" if output.form == "probability" else "score"] = scores
+    suffixes = output.classes if output.task == "multiclass" else range(output.width)
+    return {
+        kind if values.shape[1] == 1 else f"{kind}_{suffixes[at]}": np.ascontiguousarray(column)
+        for kind, values in kinds.items()
+        for at, column in enumerate(values.T)
+    }

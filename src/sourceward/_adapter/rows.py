@@ -1,0 +1,26 @@
+"""Apply maps to rows in whichever form they come."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sourceward._errors import InputTypeError
+from sourceward._maps.table_map import TableMap
+from sourceward._profiles.domain import is_path, is_stream
+from sourceward._tables import as_table
+from sourceward._tables.schema import Schema
+from sourceward._tables.table import Table
+
+
+def matched_rows(rows: Any, schema: Schema) -> Table:
+    if is_path(rows):
+        raise InputTypeError("For a file, use an adapter's transform_file or predict_file.")
+    return as_table([dict(rows)] if isinstance(rows, Mapping) else rows).matched(schema, "the rows")
+
+
+def transform_rows(inputs: TableMap, rows: Any) -> Any:
+    if isinstance(rows, Mapping) and inputs.maps_single_cells:
+        return inputs.apply_to_record(rows)
+    if is_stream(rows):
+        return (transform_rows(inputs, batch) for batch in rows)
+    mapped = inputs.apply(matched_rows(rows, inputs.schema)).native(inputs.schema)
+    return mapped.to_dict("records")[0] if isinstance(rows, Mapping) else mapped

@@ -1,0 +1,195 @@
+"""A frozen model together with its adaptation."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from sourceward import _saved
+from sourceward._adapter import batches
+from sourceward._adapter.binding import bind
+from sourceward._adapter.recipe import Recipe
+from sourceward._adapter.rows import matched_rows, transform_rows
+from sourceward._atomic import FilePath, refuse_overwriting
+from sourceward._choice.findings import Evidence, Step
+from sourceward._errors import InputError
+from sourceward._files.table_file import TableFile, format_suffix
+from sourceward._models.black_box import BlackBox
+from sourceward._models.outputs import Output
+from sourceward._profiles.domain import as_file, is_spark, is_stream
+from sourceward._report.text import as_text
+from sourceward._saved import Floats
+from sourceward._tables.schema import Name
+from sourceward._tables.table import Table
+
+
+class Adapter:
+    """A frozen model that works on the target. Made by `adapt` and `load`, not directly.
+
+    It is immutable and safe to share between threads. It works where a fitted scikit-learn
+    estimator does; `fit` and `clone` leave it as it is.
+
+    Methods that take rows accept a dataframe, an array, a sparse matrix, one row as a dict, an
+    iterator of batches (and then return an iterator) or a Spark DataFrame (and then return one).
+    """
+
+    def __init__(self, recipe: Recipe, model: Any, box: BlackBox | None) -> None:
+        self._recipe, self._model, self._box = recipe, model, box
+
+    @property
+    def model(self) -> Any:
+        """The frozen model, or None if there is none."""
+        return self._model
+
+    @property
+    def adapted_columns(self) -> list[Name]:
+        """The columns, or blocks, that `transform` changes."""
+        return list(self._recipe.inputs.maps)
+
+    @property
+    def reasons(self) -> dict[Name, str]:
+        """Why each column was or was not adapted, in order of effect on the model."""
+        return {column.name: column.reason for column in self._recipe.findings.columns}
+
+    @property
+    def evidence(self) -> Evidence:
+        """The estimated gain, or why there is no estimate."""
+        return self._recipe.findings.evidence
+
+    @property
+    def selection_path(self) -> tuple[Step, ...]:
+        """The steps of greedy selection, including the one that stopped it."""
+        return self._recipe.findings.path
+
+    def transform(self, X: Any) -> Any:
+        """The rows as the model should see them, in the same container and order."""
+        if is_spark(X):
+            from sourceward._adapter.spark import transform_spark
+
+            return transform_spark(self._recipe, X)
+        return transform_rows(self._recipe.inputs, X)
+
+    def predict(self, X: Any) -> Any:
+        """What the model's own `predict`, or call, would give."""
+        box, recipe = self._bound(), self._recipe
+
+        def answer(table: Table) -> Any:
+            if not box.output.predicts_labels:
+                return box.output.own_form(recipe.scores(box, table))
+            if recipe.changes_scores or not table.n_rows:
+                return box.output.labels(recipe.scores(box, table))
+            return box.own_labels(recipe.inputs.apply(table))
+
+        return self._answer(X, answer)
+
+    @property
+    def predict_proba(self) -> Callable[[Any], Any]:
+        """Class probabilities, as `predict_proba(X)`. Absent if the model gives none."""
+        return self._scoring("probability", Output.class_probabilities)
+
+    @property
+    def decision_function(self) -> Callable[[Any], Any]:
+        """Margins, as `decision_function(X)`. Absent unless they are all that the model gives."""
+        return self._scoring("margin", Output.own_form)
+
+    def transform_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
+        """Stream a file or folder through `transform` into `output`. Returns the number of rows."""
+        from sourceward._files.writing import TEXT_SUFFIXES, write_batches
+
+        refuse_overwriting(output, as_file(rows).path)
+        as_text = format_suffix(Path(output)) in TEXT_SUFFIXES
+        return write_batches(output, batches.mapped_file(self._recipe, as_file(rows), as_text))
+
+    def predict_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
+        """Stream predictions into `output`, after the columns that the model does not read."""
+        from sourceward._files.writing import write_batches
+
+        refuse_overwriting(output, as_file(rows).path)
+        return write_batches(
+            output, batches.predicted_file(self._recipe, self._bound(), as_file(rows))
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write versioned JSON. It holds column values and level names, but no model or rows."""
+        _saved.save(path, "adapter", self._recipe)
+
+    def __repr__(self) -> str:
+        return as_text(self._recipe)
+
+    def _bound(self) -> BlackBox:
+        if self._box is None:
+            raise InputError(
+                "This adapter has no model. Load it with sourceward.load(path, model=...)."
+            )
+        return self._box
+
+    def _scoring(
+        self, form: str, shape: Callable[[Output, Floats], Floats]
+    ) -> Callable[[Any], Any]:
+        if self._box is not None and self._box.output.form != form:
+            raise _NoSuchOutput(f"The model gives no {form}. Use predict.")
+
+        def method(X: Any) -> Any:
+            box = self._bound()
+            return self._answer(X, lambda table: shape(box.output, self._recipe.scores(box, table)))
+
+        method.__name__ = "predict_proba" if form == "probability" else "decision_function"
+        return method
+
+    def _answer(self, rows: Any, answer: Callable[[Table], Any]) -> Any:
+        if is_spark(rows):
+            from sourceward._adapter.spark import predict_spark
+
+            return predict_spark(self._recipe, self._model, self._bound(), rows)
+        if is_stream(rows):
+            return (answer(matched_rows(batch, self._recipe.schema)) for batch in rows)
+        return answer(matched_rows(rows, self._recipe.schema))
+
+    # The scikit-learn contract, met without importing scikit-learn.
+
+    @property
+    def classes_(self) -> Any:
+        if self._box is None or self._box.output.task == "regression":
+            raise _NoSuchOutput("Only an adapted classifier has classes_.")
+        return np.asarray(self._box.output.classes or range(self._box.output.width))
+
+    def fit(self, X: Any = None, y: Any = None, **_: Any) -> Self:
+        """Do nothing: the model and its adaptation are frozen."""
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, or R² for regression."""
+        from sklearn.metrics import accuracy_score, r2_score
+
+        box = self._bound()
+        predicted = box.output.labels(
+            self._recipe.scores(box, matched_rows(X, self._recipe.schema))
+        )
+        metric = r2_score if box.output.task == "regression" else accuracy_score
+        return float(metric(y, predicted, sample_weight=sample_weight))
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn import base
+
+        mixin: Any = base.ClassifierMixin if hasattr(self, "classes_") else base.RegressorMixin
+        return type(
+            "Tagged", (mixin, base.TransformerMixin, base.BaseEstimator), {}
+        )().__sklearn_tags__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._recipe, self._model)
+
+
+class _NoSuchOutput(InputError, AttributeError):
+    """An AttributeError, so that `hasattr` tells what the model can do."""
+
+
+def _unpickled(recipe: Recipe, model: Any) -> Adapter:
+    return Adapter(recipe, model, None if model is None else bind(recipe, model))

@@ -1,0 +1,172 @@
+"""`adapt`: from a model and two domains to an adapter."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from sourceward._adapter.binding import expected_by, fingerprint_of
+from sourceward._adapter.recipe import MAX_CALLS, Recipe
+from sourceward._api.adapter import Adapter
+from sourceward._api.labels import GivenLabels, read_labels, split_labeled
+from sourceward._choice.auto import choose_automatically
+from sourceward._choice.describing import describe
+from sourceward._choice.evidence import NO_LABELS
+from sourceward._choice.findings import Evidence
+from sourceward._choice.greedy import choose_all, choose_greedily
+from sourceward._choice.labelled import unusable_because
+from sourceward._choice.metrics import resolve_metric
+from sourceward._choice.problem import Choice, Problem, Supervision
+from sourceward._errors import InputError, check_choice, names_in, warn
+from sourceward._maps.fitting import Columns, Cost, MapSettings, fit_table_map, seed_of
+from sourceward._maps.levels import Unseen
+from sourceward._maps.numbers import Tails
+from sourceward._maps.table_map import BlockOutput
+from sourceward._models.black_box import BlackBox, open_black_box
+from sourceward._models.callers import caller_of
+from sourceward._profiles.domain import Request, read_domain, request_like, rows_of
+from sourceward._running import progress
+from sourceward._tables.schema import Name
+
+TRIAL_ROWS = 1_000
+
+
+def adapt(
+    model: Any,
+    source: Any,
+    target: Any,
+    *,
+    labeled: tuple[Any, Any] | None = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    strategy: str = "auto",
+    columns: Columns = None,
+    categorical: Sequence[Name] | None = None,
+    blocks: Mapping[str, Sequence[Name]] | None = None,
+    metric: Any = None,
+    task: str | None = None,
+    pos_label: Any = None,
+    max_calls: int = 8,
+    p: int = 1,
+    tails: Tails = "clip",
+    costs: Mapping[Name, Cost] | None = None,
+    unseen: Unseen = "keep",
+    block_output: BlockOutput = "draw",
+    random_state: Any = 0,
+) -> Adapter:
+    """Make a frozen model work on a new domain.
+
+    Parameters
+    ----------
+    model : estimator, booster, torch module, ONNX session, callable or None
+        It is only ever called, on copies of rows. With None, only maps are fitted.
+    source, target : table, path, iterator of batches, Spark DataFrame or Profile
+        Rows like those that the model was trained on, and rows of the new domain.
+    labeled : (rows, y), optional
+        Target rows and their outcomes. `y` may be the name of a column of `rows`.
+    groups, sample_weight : array or column name, optional
+        For the labelled rows: which belong together, and how much each counts.
+    strategy : {"auto", "all", "greedy"}
+        "auto" repairs changes of measurement, then learns from any labels. "all" maps every
+        column. "greedy" adds columns while they help on the labelled rows.
+    columns : {"all", "numeric", "categorical"} or list, optional
+        The columns that may be mapped. Dates and durations are mapped only if listed.
+    categorical : list, optional
+        Number columns that hold codes.
+    blocks : dict, optional
+        A name for each group of columns that is one category, such as a one-hot block.
+    metric : str or callable, optional
+        A scikit-learn scorer or its name, or `metric(y_true, predictions)`; higher is better.
+        The default is average precision, accuracy or R², by task.
+    task : {"binary", "multiclass", "multilabel", "regression"}, optional
+        Needed only where the model's answers do not show it.
+    pos_label : optional
+        The class of interest of a binary model. The default is its last.
+    max_calls : int
+        The most model calls that one row may cost when served.
+    p, tails, costs, unseen, block_output
+        How the maps are made; see `TransportMap`.
+    random_state : int or None
+        Seeds the samples, the resamples and the draws.
+
+    Returns
+    -------
+    Adapter
+
+    Examples
+    --------
+    >>> import numpy as np, sourceward as sw
+    >>> celsius = np.random.default_rng(0).normal(20, 5, (500, 1)).round()
+    >>> adapted = sw.adapt(lambda rows: rows[:, 0] > 25, celsius, celsius * 1.8 + 32)
+    >>> adapted.predict([[68.0], [86.0]])
+    array([False,  True])
+    """
+    check_choice("strategy", strategy, ("auto", "all", "greedy"))
+    if not isinstance(max_calls, int) or not 1 <= max_calls <= MAX_CALLS:
+        raise InputError(
+            f"max_calls must be an integer from 1 to {MAX_CALLS:,}; got {max_calls!r}."
+        )
+    if labeled is None and (
+        strategy == "greedy" or groups is not None or sample_weight is not None
+    ):
+        raise InputError("strategy='greedy', groups and sample_weight need labeled=(rows, y).")
+    if labeled is not None and model is None:
+        raise InputError("Labels can only be used with a model. Give one, or leave the labels out.")
+    seed = seed_of(random_state)
+    settings = MapSettings(columns, p, tails, costs or {}, unseen, block_output, seed)
+    caller = None if model is None else caller_of(model)
+
+    y = None if labeled is None else split_labeled(labeled)[1]
+    ignored = [name for name in (y, groups, sample_weight) if isinstance(name, str)]
+    expected = expected_by(
+        caller, categorical=names_in("categorical", categorical), ignored=ignored
+    )
+    old = read_domain(source, Request("source", expected, blocks or {}, sample_seed=seed))
+    new = read_domain(target, request_like(old.profile, "target", sample_seed=seed))
+    given = None if labeled is None else read_labels(labeled, groups, sample_weight, old.profile)
+
+    progress("Fitting the maps")
+    candidates, obstacles = fit_table_map(old.profile, new.profile, settings)
+    box = None
+    if caller is not None:
+        trial = rows_of(old, TRIAL_ROWS)
+        box = open_black_box(caller, candidates.schema, trial, task, given and given.y)
+    problem = Problem(old, new, settings, candidates, max_calls, box)
+    supervision, unused = _supervision(given, box, metric, pos_label, seed)
+
+    choice = _choose(strategy, problem, supervision)
+    if unused:
+        choice = dataclasses.replace(choice, evidence=Evidence(f"{unused} No gain is claimed."))
+    draws = choice.draws if choice.inputs.stochastic else 1
+    recipe = Recipe(choice.inputs, draws, describe(problem, choice, strategy, obstacles))
+    if box is not None:
+        recipe = replace(recipe, output=box.output, fingerprint=fingerprint_of(recipe, box))
+    return Adapter(recipe, model, box)
+
+
+def _supervision(
+    given: GivenLabels | None, box: BlackBox | None, metric: Any, pos_label: Any, seed: int
+) -> tuple[Supervision | None, str | None]:
+    """The labels ready for use, or else why they cannot be used."""
+    if box is None:
+        return None, None
+    scorer = resolve_metric(metric, box.output, pos_label)
+    if given is None:
+        return None, None
+    labelled = given.encoded(box.output, seed)
+    if because := unusable_because(labelled.outcomes, box.output):
+        warn(message := f"{because} The labels were not used.")
+        return None, message
+    return Supervision(box, labelled, scorer), None
+
+
+def _choose(strategy: str, problem: Problem, supervision: Supervision | None) -> Choice:
+    if strategy == "auto":
+        return choose_automatically(problem, supervision)
+    if strategy == "all":
+        return choose_all(problem, supervision)
+    if supervision is not None:
+        return choose_greedily(problem, supervision)
+    reasons = dict.fromkeys(problem.candidates.maps, "there are no usable labels to choose by")
+    return Choice(problem.candidates.only([]), 1, reasons, NO_LABELS)

@@ -1,0 +1,29 @@
+"""`load`: open whatever sourceward saved."""
+
+from typing import Any
+
+from sourceward import _saved
+from sourceward._adapter.binding import bind
+from sourceward._adapter.recipe import Recipe
+from sourceward._api.adapter import Adapter
+from sourceward._atomic import FilePath
+from sourceward._errors import InputError
+from sourceward._profiles.profile import Profile
+
+
+def load(path: FilePath, model: Any = None) -> Any:
+    """Open a saved adapter, profile or classifier. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : str or path
+    model : optional
+        For an adapter, the model that it was fitted with; another one gives a warning.
+        Without it, the adapter can transform, report, check and export, but not predict.
+    """
+    value = _saved.load(path, {"adapter": Recipe, "profile": Profile})
+    if isinstance(value, Recipe):
+        return Adapter(value, model, None if model is None else bind(value, model))
+    if model is not None:
+        raise InputError(f"{path} is not an adapter, so it takes no model.")
+    return value

@@ -1,0 +1,49 @@
+"""`profile`: from a table to its summary."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sourceward._errors import names_in
+from sourceward._files.table_file import Expected
+from sourceward._profiles.domain import Request, read_domain
+from sourceward._profiles.profile import Profile
+from sourceward._tables.schema import Name
+
+
+def profile(
+    table: Any,
+    *,
+    columns: Sequence[Name] | None = None,
+    categorical: Sequence[Name] | None = None,
+    blocks: Mapping[str, Sequence[Name]] | None = None,
+    sample_weight: Any = None,
+) -> Profile:
+    """Summarise each column of a table, in one pass and in bounded memory.
+
+    Parameters
+    ----------
+    table : table, path, iterator of batches or Spark DataFrame
+    columns : list, optional
+        The columns to summarise. The default is all.
+    categorical : list, optional
+        Number columns that hold codes.
+    blocks : dict, optional
+        A name for each group of columns that is one category, such as a one-hot block.
+    sample_weight : array or column name, optional
+        How much each row counts.
+
+    Examples
+    --------
+    >>> import numpy as np, sourceward as sw
+    >>> monday, tuesday = np.zeros((300, 2)), np.ones((200, 2))
+    >>> sw.profile(monday).merge(sw.profile(tuesday))
+    Profile(500 rows, 2 columns)
+    """
+    expected = Expected(
+        None if columns is None else names_in("columns", columns),
+        categorical=names_in("categorical", categorical),
+        ignored=[sample_weight] if isinstance(sample_weight, str) else [],
+    )
+    return read_domain(
+        table, Request("table", expected, blocks or {}, weights=sample_weight)
+    ).profile

@@ -1,0 +1,120 @@
+"""The maps alone, as a scikit-learn transformer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+
+from sourceward._adapter.rows import transform_rows
+from sourceward._errors import InputError, names_in
+from sourceward._estimators import record_columns, require_fitted
+from sourceward._files.table_file import Expected
+from sourceward._maps.dice import Dice
+from sourceward._maps.fitting import Columns, Cost, MapSettings, fit_table_map, seed_of
+from sourceward._maps.levels import Unseen
+from sourceward._maps.numbers import Tails
+from sourceward._maps.table_map import BlockOutput, TableMap
+from sourceward._profiles.domain import Request, read_domain, request_like
+from sourceward._tables.schema import Name
+
+
+class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Map each column of the target onto its distribution in the source.
+
+    Parameters
+    ----------
+    columns : {"all", "numeric", "categorical"} or list, optional
+        The columns to map. Dates and durations are mapped only if listed.
+    categorical : list, optional
+        Number columns that hold codes.
+    blocks : dict, optional
+        A name for each group of columns that is one category: a one-hot block or an embedding.
+    p : {1, 2}
+        A tied value goes to the median (1) or the mean (2) of the source values at its ranks.
+    tails : {"clip", "linear"}
+        Beyond the target's fitted range, keep the last image or go on in a straight line.
+    costs : dict, optional
+        For a categorical column, `cost(target_level, source_level)`, or a pandas table with a
+        row for each target level. The default cost is based on the levels' frequencies.
+    unseen : {"keep", "missing", "commonest", "error"}
+        What becomes of a level that neither domain held in fitting.
+    block_output : {"draw", "barycentre"}
+        A block becomes the vector of one drawn source level, or the plan-weighted mean of them.
+    random_state : int or None
+        Seeds the draws of stochastic levels.
+
+    Attributes
+    ----------
+    adapted_columns_ : list
+        The columns and blocks that have a map.
+    reasons_ : dict
+        Why each of the others has none.
+
+    Examples
+    --------
+    >>> import numpy as np, sourceward as sw
+    >>> metres = np.arange(100.0).reshape(-1, 1)
+    >>> sw.TransportMap().fit(metres, X_target=metres * 100).transform([[4200.0]])
+    array([[42.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        columns: Columns = None,
+        categorical: Sequence[Name] | None = None,
+        blocks: Mapping[str, Sequence[Name]] | None = None,
+        p: int = 1,
+        tails: Tails = "clip",
+        costs: Mapping[Name, Cost] | None = None,
+        unseen: Unseen = "keep",
+        block_output: BlockOutput = "draw",
+        random_state: Any = 0,
+    ) -> None:
+        self.columns = columns
+        self.categorical = categorical
+        self.blocks = blocks
+        self.p = p
+        self.tails = tails
+        self.costs = costs
+        self.unseen = unseen
+        self.block_output = block_output
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, X_target: Any = None) -> Self:
+        """Fit the maps from `X_target` onto `X`, the source. Either may be a `Profile`."""
+        seed = seed_of(self.random_state)
+        settings = MapSettings(
+            self.columns, self.p, self.tails, self.costs or {}, self.unseen, self.block_output, seed
+        )
+        expected = Expected(categorical=names_in("categorical", self.categorical))
+        source = read_domain(X, Request("source", expected, self.blocks or {})).profile
+        if not source.n_rows:
+            raise InputError("The source has no rows.")
+        if X_target is None:
+            self._inputs = TableMap(source.schema, (), Dice(seed))
+            self.reasons_: dict[Name, str] = dict.fromkeys(
+                source.schema.features, "there is no target"
+            )
+        else:
+            target = read_domain(X_target, request_like(source, "target")).profile
+            self._inputs, self.reasons_ = fit_table_map(source, target, settings)
+        self.adapted_columns_ = list(self._inputs.maps)
+        record_columns(self, source.schema)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Map target rows. The container, the index and the order of columns are kept."""
+        require_fitted(self)
+        return transform_rows(self._inputs, X)
+
+    def fit_transform(self, X: Any, y: Any = None, *, X_target: Any = None) -> Any:
+        """Fit, and return the source rows unchanged: they are already what the model should see."""
+        self.fit(X, y, X_target=X_target)
+        return transform_rows(self._inputs.only([]), X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

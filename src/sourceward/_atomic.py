@@ -1,0 +1,47 @@
+"""Outputs appear whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sourceward._errors import InputError
+
+FilePath = str | os.PathLike[str]
+
+
+def check_destination(destination: FilePath) -> Path:
+    final = Path(destination).resolve()
+    if not final.parent.is_dir():
+        raise InputError(f"Cannot write {destination}: its folder does not exist. Create it first.")
+    if final.exists() and not final.is_file():
+        raise InputError(f"Cannot write {destination}: it is not a regular file. Name a file.")
+    return final
+
+
+def refuse_overwriting(output: FilePath, *inputs: FilePath) -> None:
+    for other in inputs:
+        if Path(output).resolve().is_relative_to(Path(other).resolve()):
+            raise InputError(f"Writing {output} would change {other}. Choose another output.")
+
+
+@contextmanager
+def atomic_path(destination: FilePath) -> Iterator[Path]:
+    """Yield a hidden path that replaces `destination` only if the block succeeds."""
+    final = check_destination(destination)
+    unfinished = final.with_name(f".{final.name}.{secrets.token_hex(4)}.partial")
+    try:
+        yield unfinished
+        with unfinished.open("r+b") as written:
+            os.fsync(written.fileno())
+        if final.exists():
+            unfinished.chmod(final.stat().st_mode)
+        unfinished.replace(final)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def write_text(destination: FilePath, text: str) -> None:
+    with atomic_path(destination) as path:
+        path.write_text(text, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Decide which maps to use, by what the data and the model show."""

@@ -1,0 +1,73 @@
+"""Turn a choice into findings: each column's verdict, shift and effect on the model."""
+
+from typing import Any
+
+import numpy as np
+
+from sourceward._choice.findings import ColumnFinding, Findings
+from sourceward._choice.problem import MAX_TRIED_COLUMNS, Choice, Problem
+from sourceward._choice.trials import Trials
+from sourceward._maps.fitting import is_identifier
+from sourceward._profiles.distances import wasserstein
+from sourceward._profiles.domain import rows_of
+from sourceward._profiles.levels import LevelProfile
+from sourceward._profiles.numbers import NumberProfile
+from sourceward._profiles.profile import effective_rows
+from sourceward._running import progress
+from sourceward._tables.schema import Name
+
+KEPT_KNOTS = 65
+KEPT_LEVELS = 2_000
+EFFECT_ROWS = 500
+EFFECT_CELLS = 30_000_000
+
+
+def describe(
+    problem: Problem, choice: Choice, strategy: str, obstacles: dict[Name, str]
+) -> Findings:
+    source, target = problem.source.profile, problem.target.profile
+    effects, reasons = _effects(problem, choice), obstacles | choice.reasons
+    columns = []
+    for name in source.schema.features:
+        private = is_identifier(name, source, target)
+        kept = [_small(profile[name], private) for profile in (source, target)]
+        measurable = all(isinstance(summary, NumberProfile) and summary.total for summary in kept)
+        columns.append(
+            ColumnFinding(
+                name,
+                name in choice.inputs.maps,
+                reasons[name],
+                problem.shifts[name],
+                effects.get(name),
+                kept[0],
+                kept[1],
+                wasserstein(source[name], target[name]) if measurable else None,
+            )
+        )
+    columns.sort(key=lambda column: (-(column.effect or 0), not column.adapted, -column.shift))
+    rows = effective_rows(source), effective_rows(target)
+    return Findings(
+        strategy, *rows, tuple(columns), choice.evidence, choice.path, tuple(choice.notes)
+    )
+
+
+def _small(summary: Any, private: bool) -> Any:
+    if isinstance(summary, LevelProfile):
+        return summary.compressed(0 if private else KEPT_LEVELS)
+    return summary and summary.compressed(KEPT_KNOTS, refinements=0)
+
+
+def _effects(problem: Problem, choice: Choice) -> dict[Name, float]:
+    """How far mapping each column alone moves the scores of some target rows, on average."""
+    maps = problem.candidates.with_maps(problem.candidates.maps | choice.inputs.maps)
+    ranked = sorted(
+        maps.maps, key=lambda name: (name not in choice.inputs.maps, -problem.shifts[name])
+    )
+    names = ranked[:MAX_TRIED_COLUMNS]
+    if problem.box is None or not names:
+        return {}
+    progress("Measuring each column's effect on the model")
+    n_rows = min(EFFECT_ROWS, max(EFFECT_CELLS // (len(names) * len(maps.schema.columns)), 20))
+    trials = Trials(problem.box, maps.only(names), rows_of(problem.target, n_rows), draws=1)
+    frozen, mapped = trials.scores(frozenset()), trials.scores_with_each(frozenset(), names)
+    return {n: float(np.abs(s - frozen).mean()) for n, s in zip(names, mapped, strict=True)}

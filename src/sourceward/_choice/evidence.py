@@ -1,0 +1,70 @@
+"""Estimate a gain from labelled rows that took no part in choosing what is measured."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sourceward._choice.findings import Evidence
+from sourceward._choice.labelled import Index, Outcomes
+from sourceward._choice.problem import Supervision
+from sourceward._saved import Floats
+
+CONFIDENCE = 0.9
+FEWEST_LABELS = 30
+FEWEST_OF_A_CLASS = 5
+
+NO_LABELS = Evidence("No labels were used, so no gain is claimed.")
+
+
+def cross_fitted(
+    outcomes: Outcomes, choose: Callable[[Index], Floats], folds: int, seed: int
+) -> Floats:
+    """Each row's scores under a choice made without it. `choose` scores all the rows."""
+    parts = [(held, choose(train)[held]) for train, held in outcomes.folds(folds, seed)]
+    order = np.argsort(np.concatenate([held for held, _ in parts]))
+    return np.vstack([scores for _, scores in parts])[order]
+
+
+def estimate_gain(supervision: Supervision, frozen: Floats, adapted: Floats, seed: int) -> Evidence:
+    outcomes, metric = supervision.labelled.outcomes, supervision.metric
+    if shortage := _shortage(supervision):
+        return Evidence(f"Too few labels to tell: {shortage}.", metric.name, len(outcomes))
+    before, after = metric(frozen, outcomes), metric(adapted, outcomes)
+    resamples = 1_000 if metric.is_quick and len(outcomes) <= 2_000 else 200
+    weights = outcomes.resampled_weights(resamples, seed)
+    gains = metric.weighted(adapted, outcomes.y, weights) - metric.weighted(
+        frozen, outcomes.y, weights
+    )
+    gains = gains[np.isfinite(gains)]
+    if len(gains) < resamples / 2 or not np.isfinite([before, after]).all():
+        return Evidence(
+            "Too few labels to tell: the metric is undefined.", metric.name, len(outcomes)
+        )
+    low, high = np.quantile(gains, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    low, high = float(min(low, after - before)), float(max(high, after - before))
+    if low == high == 0:
+        verdict = "The score is unchanged."
+    else:
+        sign = "better" if low > 0 else "worse" if high < 0 else None
+        verdict = (
+            f"The adapted model is {sign}."
+            if sign
+            else "These labels cannot tell a gain from a loss."
+        )
+    statement = (
+        f"{verdict} On {len(outcomes):,} labelled rows, each held out from the choice, "
+        f"{metric.name.replace('_', ' ')} goes from {before:.3f} to {after:.3f}: a gain of "
+        f"{after - before:+.3f} ({CONFIDENCE:.0%} interval {low:+.3f} to {high:+.3f})."
+    )
+    return Evidence(statement, metric.name, len(outcomes), before, after, (low, high))
+
+
+def _shortage(supervision: Supervision) -> str | None:
+    outcomes, output = supervision.labelled.outcomes, supervision.box.output
+    if outcomes.n_groups < FEWEST_LABELS:
+        unit = "rows" if outcomes.n_groups == len(outcomes) else "groups"
+        return f"there are {outcomes.n_groups} {unit}, and an estimate needs {FEWEST_LABELS}"
+    for code, label in enumerate(output.classes if output.task == "binary" else ()):
+        if (count := len(np.unique(outcomes.groups[outcomes.y == code]))) < FEWEST_OF_A_CLASS:
+            return f"only {count} are {label!r}, and an estimate needs {FEWEST_OF_A_CLASS} of each class"
+    return None

@@ -1,0 +1,77 @@
+"""What was decided and why, kept with the adapter for its report and its checks."""
+
+from sourceward._profiles.levels import LevelProfile
+from sourceward._profiles.numbers import NumberProfile
+from sourceward._saved import Value
+from sourceward._tables.schema import Name
+
+
+class Evidence(Value, frozen=True):
+    """What the labelled rows say about the gain.
+
+    Attributes
+    ----------
+    statement : str
+        The finding in plain words.
+    metric : str or None
+    n_labels : int
+    before, after : float or None
+        The frozen model's score, and the adapted one on rows that took no part in the choice.
+    gain : float or None
+    interval : (float, float) or None
+        A 90% interval for the gain. The figures are None where the labels cannot tell.
+    """
+
+    statement: str
+    metric: str | None = None
+    n_labels: int = 0
+    before: float | None = None
+    after: float | None = None
+    interval: tuple[float, float] | None = None
+
+    @property
+    def gain(self) -> float | None:
+        return None if self.before is None or self.after is None else self.after - self.before
+
+
+class Step(Value, frozen=True):
+    """One step of greedy selection.
+
+    Attributes
+    ----------
+    column : str, int or None
+        The column tried, or None for the starting point.
+    score : float
+        The score on the labelled rows with it.
+    wins : float
+        The share of bootstrap resamples in which it beat the step before.
+    kept : bool
+    """
+
+    column: Name | None
+    score: float
+    wins: float
+    kept: bool
+
+
+class ColumnFinding(Value, frozen=True):
+    """`shift` is a distance from 0 to 1. `effect` is how far its map moves scores on average."""
+
+    name: Name
+    adapted: bool
+    reason: str
+    shift: float
+    effect: float | None
+    source: NumberProfile | LevelProfile | None
+    target: NumberProfile | LevelProfile | None
+    wasserstein: float | None = None
+
+
+class Findings(Value, frozen=True):
+    strategy: str
+    source_rows: float
+    target_rows: float
+    columns: tuple[ColumnFinding, ...]
+    evidence: Evidence
+    path: tuple[Step, ...] = ()
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,169 @@
+"""Scores of predictions, under many row weightings at once. Higher is better."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from sourceward._choice.labelled import Outcomes
+from sourceward._errors import InputError, InputTypeError
+from sourceward._models.outputs import Output
+from sourceward._saved import Floats
+
+# From (scores, y, weights with a row for each weighting) to a score for each weighting.
+Weighted = Callable[[Floats, Any, Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`positive` is the code of a binary model's class of interest."""
+
+    name: str
+    weighted: Weighted
+    positive: int = 1
+    is_quick: bool = True
+
+    def __call__(self, scores: Floats, outcomes: Outcomes) -> float:
+        return float(self.weighted(scores, outcomes.y, outcomes.weights[None, :])[0])
+
+
+def resolve_metric(metric: Any, output: Output, pos_label: Any) -> Metric:
+    positive = 1
+    if pos_label is not None:
+        if output.task != "binary":
+            raise InputError(f"pos_label needs a binary model, but the task is {output.task}.")
+        positive = int(output.class_codes([pos_label], "pos_label is")[0])
+    if metric is None:
+        ranks = output.task in ("binary", "multilabel") and output.form != "vote"
+        metric = (
+            "r2" if output.task == "regression" else "average_precision" if ranks else "accuracy"
+        )
+    if isinstance(metric, str) and (quick := _quick(metric, output, positive)):
+        return Metric(metric, quick, positive)
+    if isinstance(metric, str):
+        return Metric(metric, _row_by_row(_scorer(metric, output, positive)), positive, False)
+    if not callable(metric):
+        raise InputTypeError(
+            f"metric must be a scikit-learn scorer name or a callable; got {metric!r}."
+        )
+    is_scorer = type(metric).__module__.startswith("sklearn.metrics._scorer")
+    score = _scorer(metric, output, positive) if is_scorer else _function(metric, output, positive)
+    return Metric(getattr(metric, "__name__", "score"), _row_by_row(score), positive, False)
+
+
+def average_precision(scores: Floats, hits: Any, weights: Floats) -> Floats:
+    order = np.argsort(-scores, kind="stable")
+    last_of_tie = np.flatnonzero(np.diff(scores[order], append=-np.inf))
+    flagged = np.cumsum(weights[:, order], axis=1)[:, last_of_tie]
+    found = np.cumsum(weights[:, order] * hits[order], axis=1)[:, last_of_tie]
+    precision = np.divide(found, flagged, out=np.zeros_like(found), where=flagged > 0)
+    area = (np.diff(found, axis=1, prepend=0) * precision).sum(axis=1)
+    return np.asarray(
+        np.divide(area, found[:, -1], out=np.full(len(area), np.nan), where=found[:, -1] > 0)
+    )
+
+
+def _quick(name: str, output: Output, positive: int) -> Weighted | None:
+    """Vectorised twins of the default scorers, which bootstraps call thousands of times."""
+
+    def precision(scores: Floats, y: Any, weights: Floats) -> Floats:
+        if output.task == "binary":
+            return average_precision(scores[:, 0] * (2 * positive - 1), y == positive, weights)
+        each = [average_precision(s, hits, weights) for s, hits in zip(scores.T, y.T, strict=True)]
+        return np.asarray(np.nan_to_num(each).mean(axis=0))
+
+    def accuracy(scores: Floats, y: Any, weights: Floats) -> Floats:
+        right = (output.decisions(scores) == y).reshape(len(y), -1).all(axis=1)
+        return np.asarray(weights @ right / weights.sum(axis=1))
+
+    def r2(scores: Floats, y: Any, weights: Floats) -> Floats:
+        centred = y - y.mean(axis=0)
+        total = weights @ centred**2 - (weights @ centred) ** 2 / weights.sum(axis=1)[:, None]
+        error = weights @ (y - scores) ** 2
+        unexplained = np.divide(error, total, out=np.ones_like(error), where=total > 0)
+        return np.asarray(1 - unexplained.mean(axis=1))
+
+    if output.task == "regression":
+        return r2 if name == "r2" else None
+    if name == "average_precision" and output.task != "multiclass":
+        return precision
+    return accuracy if name == "accuracy" else None
+
+
+def _scorer(metric: Any, output: Output, positive: int) -> Callable[..., float]:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.metrics import get_scorer
+
+    try:
+        scorer = get_scorer(metric)
+    except ValueError as error:
+        raise InputError(f"Unknown metric: {error}") from error
+    named = not isinstance(metric, str) and bool(output.classes)
+    flipped = output.task == "binary" and positive == 0 and not named
+    classes = (
+        np.asarray(output.classes) if named else np.arange(len(output.classes) or output.width)
+    )
+
+    def spelled(codes: Any) -> Any:
+        return classes[1 - codes if flipped else codes] if output.classes else np.squeeze(codes)
+
+    # A scorer wants an estimator and its input; this one is given its own answers as input.
+    def predict(_: Any, answers: Any) -> Any:
+        return spelled(output.decisions(answers.scores))
+
+    def predict_proba(_: Any, answers: Any) -> Any:
+        return output.class_probabilities(answers.scores)[:, :: -1 if flipped else 1]
+
+    mixin, methods = RegressorMixin, {"predict": predict}
+    if output.task != "regression":
+        mixin, methods = (
+            ClassifierMixin,
+            methods | {"predict_proba": predict_proba, "classes_": classes},
+        )
+    echo = type("AdaptedModel", (mixin, BaseEstimator), methods)()
+
+    def score(scores: Floats, y: Any, **weights: Any) -> float:
+        return float(scorer(echo, SimpleNamespace(scores=scores), spelled(y), **weights))
+
+    return score
+
+
+def _function(metric: Callable[..., float], output: Output, positive: int) -> Callable[..., float]:
+    """`metric(y_true, predictions)`, with 0/1 truth and the positive's score if binary."""
+
+    def score(scores: Floats, y: Any, **weights: Any) -> float:
+        if weights and "sample_weight" not in inspect.signature(metric).parameters:
+            raise InputError("The labelled rows have weights, so metric must take sample_weight.")
+        if output.task == "binary":
+            chance = output.class_probabilities(scores)[:, positive]
+            return float(metric((y == positive).astype(int), chance, **weights))
+        if output.task == "multiclass":
+            return float(metric(np.asarray(output.classes)[y], output.labels(scores), **weights))
+        return float(metric(np.squeeze(y), np.squeeze(scores), **weights))
+
+    return score
+
+
+def _row_by_row(score: Callable[..., float]) -> Weighted:
+    def weighted(scores: Floats, y: Any, weights: Floats) -> Floats:
+        results = np.full(len(weights), np.nan)
+        for at, weighting in enumerate(weights):
+            # Whole weights become repeated rows, so a metric need not take weights.
+            whole = (weighting == np.rint(weighting)).all()
+            rows = np.repeat(np.arange(len(y)), weighting.astype(int)) if whole else slice(None)
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    results[at] = score(
+                        scores[rows], y[rows], **({} if whole else {"sample_weight": weighting})
+                    )
+            except (ValueError, TypeError, AttributeError) as error:
+                # A resample may lack a class. The rows as given may not fail.
+                if len(weights) == 1:
+                    raise InputError(f"The metric failed on the labelled rows: {error}") from error
+        return results
+
+    return weighted

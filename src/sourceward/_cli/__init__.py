@@ -1,0 +1,29 @@
+"""The command line: a thin shell over the public functions."""
+
+import signal
+import sys
+import warnings
+from typing import Any
+
+from sourceward._errors import SourcewardError, SourcewardWarning, printable
+
+EXIT_ERROR = 2
+
+
+def main() -> None:
+    from sourceward._cli.commands import app
+
+    # Exiting by exception lets an unfinished output remove itself.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", SourcewardWarning)
+        warnings.showwarning = _show_warning
+        try:
+            app(prog_name="sourceward")
+        except (SourcewardError, OSError) as error:
+            print("Error:", *map(printable, str(error).split("\n")), file=sys.stderr)
+            sys.exit(EXIT_ERROR)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {printable(str(message))}", file=sys.stderr)

@@ -1,0 +1,205 @@
+"""The commands."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+import sourceward as sw
+from sourceward._cli import options
+from sourceward._cli.options import (
+    AdapterFile,
+    Blocks,
+    Categorical,
+    OpenTable,
+    Output,
+    RowsFile,
+    TrustModel,
+    reads_tables,
+    working,
+)
+from sourceward._errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_LABELS, _MAPS = "Labels", "Maps"
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(sw.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Make a frozen model work on new data."""
+
+
+@app.command()
+def demo() -> None:
+    """Adapt a flight-delay model to an airport whose feed has changed."""
+    from sourceward._cli.demo import run_demo
+
+    run_demo()
+
+
+@app.command()
+@reads_tables
+def profile(
+    *,
+    table: OpenTable,
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="TABLE...", help="Tables or saved profiles, to merge.")
+    ],
+    output: Output,
+    columns: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Only these columns.")
+    ] = None,
+    categorical: Categorical = None,
+    block: Blocks = None,
+    sample_weight: Annotated[str | None, Option(metavar="COLUMN", help="Row weights.")] = None,
+) -> None:
+    """Summarise a table, so that its rows need not be shared."""
+    with working(output, inputs=tuple(paths)):
+        first, *rest = (
+            sw.profile(
+                table(path),
+                columns=options.names(columns),
+                categorical=options.names(categorical),
+                blocks=options.blocks_of(block),
+                sample_weight=sample_weight,
+            )
+            for path in paths
+        )
+        merged = first.merge(*rest) if rest else first
+        merged.save(output)
+    print(
+        f"Saved a profile of {merged.n_rows:,} rows and {len(merged.columns):,} columns to {output}"
+    )
+
+
+@app.command()
+@reads_tables
+def fit(
+    *,
+    table: OpenTable,
+    source: Annotated[Path, Option(help="Rows like the model's training data, or their profile.")],
+    target: Annotated[Path, Option(help="Rows of the new domain, or their profile.")],
+    output: Output,
+    model: Annotated[str | None, Option(help=options.MODEL_HELP)] = None,
+    trust_model: TrustModel = False,
+    strategy: Annotated[
+        Literal["auto", "all", "greedy"], Option(help="How to choose columns.")
+    ] = "auto",
+    task: Annotated[
+        Literal["binary", "multiclass", "multilabel", "regression"] | None,
+        Option(help="Needed only where the model's answers do not show it."),
+    ] = None,
+    max_calls: Annotated[int, Option(help="The most model calls a row may cost when served.")] = 8,
+    random_state: Annotated[int, Option(help="The seed.")] = 0,
+    labeled: Annotated[
+        Path | None, Option(help="Target rows with outcomes.", rich_help_panel=_LABELS)
+    ] = None,
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="Their outcome.", rich_help_panel=_LABELS)
+    ] = None,
+    groups: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Which of them belong together.", rich_help_panel=_LABELS),
+    ] = None,
+    sample_weight: Annotated[
+        str | None, Option(metavar="COLUMN", help="How much each counts.", rich_help_panel=_LABELS)
+    ] = None,
+    metric: Annotated[
+        str | None, Option(help="A scikit-learn scorer name.", rich_help_panel=_LABELS)
+    ] = None,
+    pos_label: Annotated[
+        str | None, Option(help="The class of interest.", rich_help_panel=_LABELS)
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAMES",
+            help="Columns that may be mapped; or numeric, or categorical.",
+            rich_help_panel=_MAPS,
+        ),
+    ] = None,
+    categorical: Categorical = None,
+    block: Blocks = None,
+    p: Annotated[
+        int, Option("--p", help="Ties go to the median (1) or the mean (2).", rich_help_panel=_MAPS)
+    ] = 1,
+    tails: Annotated[
+        Literal["clip", "linear"],
+        Option(help="The rule beyond the fitted range.", rich_help_panel=_MAPS),
+    ] = "clip",
+    unseen: Annotated[
+        Literal["keep", "missing", "commonest", "error"],
+        Option(help="The rule for levels first seen later.", rich_help_panel=_MAPS),
+    ] = "keep",
+    block_output: Annotated[
+        Literal["draw", "barycentre"], Option(help="What a block becomes.", rich_help_panel=_MAPS)
+    ] = "draw",
+) -> None:
+    """Fit an adapter from the target to the source."""
+    if (labeled is None) != (label is None):
+        raise InputError("--labeled FILE and --label COLUMN go together. Give both.")
+    chosen = options.names(columns)
+    by_kind = chosen in (["all"], ["numeric"], ["categorical"])
+    with working(output, inputs=(source, target, labeled, model)):
+        adapter = sw.adapt(
+            None if model is None else options.model_from(model, trust_model),
+            table(source),
+            table(target),
+            labeled=None if labeled is None else (table(labeled), label),
+            groups=groups,
+            sample_weight=sample_weight,
+            strategy=strategy,
+            columns=chosen[0] if chosen and by_kind else chosen,
+            categorical=options.names(categorical),
+            blocks=options.blocks_of(block),
+            metric=metric,
+            task=task,
+            pos_label=pos_label,
+            max_calls=max_calls,
+            p=p,
+            tails=tails,
+            unseen=unseen,
+            block_output=block_output,
+            random_state=random_state,
+        )
+        adapter.save(output)
+    print(adapter, f"Saved the adapter to {output}", sep="\n\n")
+
+
+@app.command()
+@reads_tables
+def apply(*, table: OpenTable, adapter: AdapterFile, rows: RowsFile, output: Output) -> None:
+    """Write the rows as the model should see them."""
+    with working(output, inputs=(adapter, rows)):
+        n_rows = options.adapter_from(adapter).transform_file(table(rows), output)
+    print(f"Wrote {n_rows:,} rows to {output}")
+
+
+@app.command()
+@reads_tables
+def predict(
+    *,
+    table: OpenTable,
+    adapter: AdapterFile,
+    rows: RowsFile,
+    model: Annotated[str, Option(help=options.MODEL_HELP)],
+    output: Output,
+    trust_model: TrustModel = False,
+) -> None:
+    """Write the adapted model's predictions."""
+    with working(output, inputs=(adapter, rows, model)):
+        adapted = options.adapter_from(adapter, options.model_from(model, trust_model))
+        n_rows = adapted.predict_file(table(rows), output)
+    print(f"Wrote {n_rows:,} predictions to {output}")

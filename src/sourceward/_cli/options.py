@@ -1,0 +1,134 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import sourceward as sw
+from sourceward._atomic import check_destination, refuse_overwriting
+from sourceward._errors import InputError, printable
+from sourceward._running import progress_to
+
+Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
+AdapterFile = Annotated[Path, typer.Argument(metavar="ADAPTER", help="A file saved by fit.")]
+RowsFile = Annotated[Path, typer.Argument(metavar="ROWS", help="A table of target rows.")]
+MODEL_HELP = "A LightGBM, XGBoost, CatBoost, ONNX, skops or sourceward file, or module:attribute."
+TrustModel = Annotated[
+    bool, typer.Option("--trust-model", help="Allow a pickle or joblib model, which runs code.")
+]
+Categorical = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAMES", help="Columns that hold codes. Repeat, or separate with commas."),
+]
+Blocks = Annotated[
+    list[str] | None,
+    typer.Option("--block", metavar="NAME=A,B,C", help="Columns that form one category. Repeat."),
+]
+OpenTable = Callable[[Path], Any]
+
+_FILE_OPTIONS: dict[str, tuple[Any, str]] = {
+    "encoding": (str, "For text that is not Unicode or Windows-1252."),
+    "decimal": (Literal["point", "comma"], "The decimal mark, where the cells do not show it."),
+    "date_order": (Literal["dmy", "mdy"], "Day or month first, where the cells do not show it."),
+    "header_row": (int, "The header's row, where the columns' names do not show it."),
+    "sheet": (str, "The sheet of a workbook that has several."),
+}
+
+
+def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options for ambiguous files, in place of its `table` argument."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        settings = {name: arguments.pop(name) for name in _FILE_OPTIONS}
+        command(table=lambda path: sw.TableFile(path, **settings), **arguments)
+
+    own = inspect.signature(command).parameters
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[
+                kind | None, typer.Option(help=text, rich_help_panel="Ambiguous files")
+            ],
+        )
+        for name, (kind, text) in _FILE_OPTIONS.items()
+    ]
+    parameters = [*(parameter for name, parameter in own.items() if name != "table"), *added]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def names(values: list[str] | None) -> list[str] | None:
+    """A backslash keeps a comma that is part of a name."""
+    if not values:
+        return None
+    parts = (part for value in values for part in value.replace("\\,", "\0").split(","))
+    return [part.strip().replace("\0", ",") for part in parts if part.strip()]
+
+
+def blocks_of(values: list[str] | None) -> dict[str, list[str]]:
+    pairs = [value.partition("=") for value in values or ()]
+    if not all(name and members for name, _, members in pairs):
+        raise InputError("--block takes NAME=COLUMN,COLUMN,...")
+    return {name: names([members]) or [] for name, _, members in pairs}
+
+
+def model_from(reference: str, trusted: bool) -> Any:
+    from sourceward import _saved
+    from sourceward._models.loading import load_model
+
+    if not _saved.is_saved(reference):
+        return load_model(reference, trusted)
+    model = sw.load(reference)
+    if isinstance(model, sw.Adapter | sw.Profile):
+        raise InputError(f"{reference} is a saved {type(model).__name__.lower()}, not a model.")
+    return model
+
+
+def adapter_from(path: Path, model: Any = None) -> "sw.Adapter":
+    adapter = sw.load(path, model=model)
+    if not isinstance(adapter, sw.Adapter):
+        raise InputError(f"{path} is not an adapter. Make one with sourceward fit.")
+    return adapter
+
+
+@contextmanager
+def working(*outputs: Path | None, inputs: tuple[Path | str | None, ...]) -> Iterator[None]:
+    """Refuse outputs that cannot be written before the work starts, then show its progress."""
+    named = [output for output in outputs if output is not None]
+    for at, output in enumerate(named):
+        check_destination(output)
+        refuse_overwriting(output, *filter(None, inputs), *named[:at])
+    from rich.console import Console
+    from rich.text import Text
+
+    if sys.stderr.isatty():
+        with Console(stderr=True).status("Working") as status:
+            with progress_to(lambda message: status.update(Text(printable(message)))):
+                yield
+    else:
+        with progress_to(_occasional_lines()):
+            yield
+
+
+def _occasional_lines(seconds: float = 5.0) -> Callable[[str], None]:
+    import time
+
+    last = time.monotonic()
+
+    def show(message: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= seconds:
+            last = time.monotonic()
+            print(printable(message), file=sys.stderr, flush=True)
+
+    return show

@@ -1,0 +1,84 @@
+"""The errors and the warning that users can cause."""
+
+import difflib
+import importlib
+import warnings
+from collections.abc import Collection, Iterable
+from types import ModuleType
+from typing import Any
+
+
+class SourcewardError(Exception):
+    """Base of every error that input, arguments or a model can cause."""
+
+
+class SourcewardWarning(UserWarning):
+    """A result was produced, but there is a reason to doubt it."""
+
+
+class InputError(SourcewardError, ValueError):
+    """A table, file or argument has a value that cannot be used."""
+
+
+class InputTypeError(SourcewardError, TypeError):
+    """A table or argument is of a type that cannot be used."""
+
+
+class ModelError(SourcewardError, ValueError):
+    """The model failed, or answered with something other than predictions."""
+
+
+class MissingExtraError(SourcewardError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, SourcewardWarning, stacklevel=3)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs {module}, which is not installed. "
+            f'In a clone of sourceward, run: pip install ".[{extra}]"'
+        ) from error
+
+
+def check_choice(argument: str, value: object, allowed: Collection[object]) -> None:
+    if not any(value == option for option in allowed):
+        raise InputError(f"{argument} must be one of {listed(allowed, 12)}; got {value!r}.")
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    shown = [repr(item) for item in items]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def names_in(argument: str, names: Any) -> list[Any]:
+    if isinstance(names, str | int):
+        raise InputTypeError(f"{argument} must be a list of columns. For one, pass [{names!r}].")
+    return [] if names is None else list(names)
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that a terminal cannot act on them."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def require_columns(wanted: Iterable[object], present: Collection[object], where: str) -> None:
+    """Refuse absent columns by name, with near matches."""
+    available = set(present)
+    absent = [name for name in wanted if name not in available]
+    if not absent:
+        return
+    by_spelling = {str(name).casefold(): name for name in present}
+    near = [
+        by_spelling[match]
+        for name in absent[:5]
+        for match in difflib.get_close_matches(str(name).casefold(), by_spelling, n=2)
+    ]
+    hint = f"Did you mean {listed(near)}?" if near else f"Found {listed(present, 8)}."
+    raise InputError(f"No column {listed(absent)} in {where}. {hint} Add or rename the column.")

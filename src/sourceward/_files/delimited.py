@@ -1,0 +1,138 @@
+"""CSV and TSV, read as text so that no cell is reinterpreted before its type is known."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from sourceward._errors import InputError
+from sourceward._files.raw import HEADER_SEARCH_ROWS, RawFile, checked_names, find_header
+
+SEPARATORS = ",;\t|"
+OPENING_BYTES = 8 * 2**20
+BLOCK_BYTES = 4 * 2**20
+BLOCKS_A_BATCH = 6
+
+
+def open_delimited(
+    path: Path, known: Collection[object], encoding: str | None, header_row: int | None
+) -> RawFile:
+    encoding = encoding or _encoding(path)
+    with _utf8(path, encoding) as stream:
+        opening = stream.read(OPENING_BYTES).decode(errors="surrogateescape")
+    lines = io.StringIO(opening, newline="").readlines()
+    separator = max(SEPARATORS, key=lambda mark: _regularity(_records(lines, mark)))
+    records = _records(lines, separator)
+    at = find_header([cells for cells, _ in records], known, header_row)
+    header, n_lines = records[at]
+    names = checked_names(header)
+    named = [name for name, cell in zip(names, header, strict=True) if cell.strip()]
+    # A separator at the end of every line makes columns that have no name and no cells.
+    kept = [
+        name
+        for column, name in enumerate(names)
+        if name in named or any("".join(c[column : column + 1]).strip() for c, _ in records[at:])
+    ] if len(named) < len(names) else names  # fmt: skip
+    skipped = "".join(lines[:n_lines]).encode(errors="surrogateescape")
+
+    def batches() -> Iterator[Any]:
+        with _utf8(path, encoding) as stream:
+            stream.read(len(skipped))
+            if len(lines) > n_lines:
+                yield from _rows(stream, names, kept, separator, n_lines)
+
+    return RawFile(pa.schema([(name, pa.string()) for name in kept]), batches, kept, separator)
+
+
+def _encoding(path: Path) -> str:
+    with pa.input_stream(path) as stream:
+        opening = stream.read(OPENING_BYTES)
+    if len(opening) == OPENING_BYTES and b"\0" not in opening:
+        opening = opening.rpartition(b"\n")[0]
+    allowed = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+    match = charset_normalizer.from_bytes(opening, cp_isolation=allowed, threshold=0.5).best()
+    if match is None:
+        raise InputError("it is not text in a known encoding. Name one with --encoding.")
+    return match.encoding
+
+
+def _utf8(path: Path, encoding: str) -> Any:
+    return pa.transcoding_input_stream(pa.input_stream(path), encoding, "utf-8")
+
+
+def _records(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
+    """The first records, each with the number of lines read up to its end."""
+    unmarked = (line.removeprefix("\ufeff") for line in lines)
+    reader = csv.reader(unmarked, delimiter=separator, skipinitialspace=separator != "\t")
+    try:
+        return [(cells, reader.line_num) for cells in islice(reader, HEADER_SEARCH_ROWS)]
+    except csv.Error:
+        return []
+
+
+def _regularity(records: list[tuple[list[str], int]]) -> tuple[int, int]:
+    """How many records share the commonest width, and that width. One column counts least."""
+    widths = Counter(len(cells) for cells, _ in records if len(cells) > 1)
+    width, count = widths.most_common(1)[0] if widths else (1, 0)
+    lone = sum(len(cells) == 1 for cells, _ in records)
+    return (count, width) if count >= lone / 2 else (0, -count)
+
+
+def _rows(
+    stream: Any, names: list[str], kept: list[str], separator: str, above: int
+) -> Iterator[Any]:
+    ragged = []
+
+    def on_ragged(row: Any) -> str:
+        if not row.text.strip(f'{separator} \t"\x1a'):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    try:
+        reader = pyarrow.csv.open_csv(
+            stream,
+            pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES, use_threads=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                include_columns=kept,
+            ),
+        )
+        while blocks := list(islice(reader, BLOCKS_A_BATCH)):
+            yield _without_blank_rows(pa.Table.from_batches(blocks).combine_chunks())
+    except pa.ArrowInvalid as error:
+        if ragged:
+            row = ragged[0]
+            raise InputError(
+                f"row {row.number + above} has {row.actual_columns} cells, but the header has "
+                f"{row.expected_columns}: {row.text[:80]!r}. Correct or remove that row."
+            ) from error
+        if "UTF8" in str(error):
+            raise InputError(
+                "it is not UTF-8 throughout. Name its encoding with --encoding."
+            ) from error
+        if "Empty CSV" not in str(error):
+            raise
+
+
+def _without_blank_rows(table: Any) -> Any:
+    def blank(column: Any) -> Any:
+        return pc.fill_null(pc.utf8_is_space(column), True)
+
+    if not pc.any(blank(table.column(0))).as_py():
+        return table
+    return table.filter(pc.invert(reduce(pc.and_, map(blank, table.columns))))

@@ -1,0 +1,78 @@
+"""What the readers of each format have in common."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sourceward._errors import InputError, listed
+from sourceward._tables.schema import MAX_COLUMNS
+
+BATCH_CELLS = 4_000_000
+HEADER_SEARCH_ROWS = 200
+
+
+@dataclass(frozen=True)
+class RawFile:
+    """Arrow tables of a file's cells as they are stored.
+
+    `untyped` names the text columns whose format does not say that they are text.
+    """
+
+    schema: Any
+    batches: Callable[[], Iterator[Any]]
+    untyped: Collection[str]
+    separator: str | None = None
+
+
+def batch_rows(width: int) -> int:
+    return max(BATCH_CELLS // max(width, 1), 256)
+
+
+def header_key(name: object) -> str:
+    """Headers are the same if they differ only in case, spaces and underscores."""
+    return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
+
+
+def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: int | None) -> int:
+    """The index of the header, past any titles and notes above it."""
+    keys = {header_key(name) for name in known}
+    matches = [len(keys & {header_key(cell) for cell in cells}) for cells in rows]
+    if 2 * max(matches, default=0) > len(keys) > 1:
+        return matches.index(max(matches))
+    if row is not None:
+        if not 0 < row <= len(rows):
+            raise InputError(f"--header-row must be from 1 to {len(rows)}; got {row}.")
+        return row - 1
+    filled = [{at for at, cell in enumerate(cells) if cell.strip()} for cells in rows]
+    if not any(filled):
+        raise InputError("it is empty. It needs a header and some rows.")
+    uses = Counter(at for columns in filled for at in columns)
+    in_use = {at for at, count in uses.items() if 2 * count > sum(map(bool, filled))}
+    # pandas leaves the header of its index column blank.
+    needed = in_use - {0} if len(in_use) > 1 else in_use
+    at = next((at for at, columns in enumerate(filled) if columns and needed <= columns), None)
+    names = [cell.strip() for cell in rows[at or 0] if cell.strip()]
+    numbers = [name for name in names if re.fullmatch(r"-?[\d.,]+", name)]
+    counting = names == [str(number) for number in range(len(names))]
+    if at is None or (2 * len(numbers) > len(names) and not counting):
+        raise InputError(
+            "no row names all its columns. Add the names, or give the header's row with --header-row."
+        )
+    return at
+
+
+def checked_names(cells: Sequence[str]) -> list[str]:
+    """Column names without stray spaces. Blank ones are numbered, as pandas does."""
+    if len(cells) > MAX_COLUMNS:
+        raise InputError(f"it has {len(cells):,} columns; the limit is {MAX_COLUMNS:,}.")
+    names = [cell.strip() or f"Unnamed: {at}" for at, cell in enumerate(cells)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"column {listed(repeated)} appears more than once. Rename one.")
+    return names
+
+
+def is_unnamed(name: object) -> bool:
+    """Whether a column is only the row index of whatever wrote the file."""
+    return bool(re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", str(name)))

@@ -1,0 +1,150 @@
+"""How numbers, dates and booleans are spelled in text cells."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING_NUMBERS = pa.array(
+    [
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "#n/a",
+        "nan",
+        "null",
+        "none",
+        "nat",
+        "<na>",
+        "\\n",
+        "?",
+        "-",
+        "--",
+        ".",
+    ]
+)
+BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
+
+PLAIN_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_GROUPED = r"^[+-]?[1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}(\{mark}\d*)?$"
+_SPACES = " '’\u00a0\u202f"
+_WITH_MARK = {
+    ".": PLAIN_NUMBER + "|" + _GROUPED.format(group="," + _SPACES, mark="."),
+    ",": PLAIN_NUMBER.replace(r"\.", ",") + "|" + _GROUPED.format(group="." + _SPACES, mark=","),
+}
+_CURRENCY = r"[\s\x{a0}]*[$€£¥][\s\x{a0}]*"
+_CODE = r"^(0\d+|\d{16,})$"
+_CLOCK = r"([t ,]+\d{1,2}:\d{2}.*)?$"
+_DAY_AND_MONTH = r"^(?P<first>\d{1,2})[-/.](?P<second>\d{1,2})[-/.](?:\d{4}|\d{2})\b"
+_MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"^(\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/.]\d{1,2}[-/.]\d{4}|\d{1,2}/\d{1,2}/\d{2}"
+    rf"|\d{{2}}\.\d{{2}}\.\d{{2}}|\d{{1,2}}[ -]{_MONTH_NAME}[ -]\d{{2,4}}"
+    rf"|{_MONTH_NAME} \d{{1,2}},? \d{{4}}){_CLOCK}"
+)
+_ENOUGH_EXAMPLES = 12
+
+
+@dataclass
+class Spelling:
+    """What a whole column's cells look like, gathered a batch at a time."""
+
+    filled: int = 0
+    numbers: int = 0
+    dates: int = 0
+    booleans: int = 0
+    has_codes: bool = False
+    has_fractions: bool = False
+    number_examples: set[str] = field(default_factory=set)
+    other_examples: set[str] = field(default_factory=set)
+    # For each decimal mark or date order, a cell that can only be read that way.
+    proofs: dict[str, str] = field(default_factory=dict)
+    ambiguous_number: str | None = None
+    ambiguous_date: str | None = None
+
+    def observe(self, cells: Any) -> None:
+        counted = pc.value_counts(pc.drop_null(_normalised(cells)))
+        texts, counts = counted.field("values"), counted.field("counts")
+
+        def count(mask: Any) -> int:
+            return int(pc.sum(pc.filter(counts, mask)).as_py() or 0)
+
+        def examples(mask: Any, most: int = 1) -> list[str]:
+            return list(pc.filter(texts, mask)[:most].to_pylist())
+
+        bare = pc.utf8_rtrim(texts, "% ")
+        point, comma = (pc.match_substring_regex(bare, _WITH_MARK[mark]) for mark in ".,")
+        number = pc.or_(point, comma)
+        self.filled += int(pc.sum(counts).as_py() or 0)
+        self.numbers += count(number)
+        self.booleans += count(pc.is_in(texts, pa.array(["true", "false"])))
+        self.has_codes |= bool(examples(pc.match_substring_regex(texts, _CODE)))
+        self.has_fractions |= bool(examples(pc.match_substring_regex(texts, r"[.,]\d*[1-9]|e|inf")))
+        for kept, mask in (
+            (self.number_examples, number),
+            (self.other_examples, pc.invert(number)),
+        ):
+            kept.update(examples(mask, _ENOUGH_EXAMPLES) if len(kept) < _ENOUGH_EXAMPLES else ())
+        for mark, only in ((".", pc.and_not(point, comma)), (",", pc.and_not(comma, point))):
+            self.proofs |= dict.fromkeys([mark], found[0]) if (found := examples(only)) else {}
+        marked = pc.and_(pc.and_(point, comma), pc.match_substring_regex(texts, "[.,]"))
+        self.ambiguous_number = next(iter(examples(marked)), self.ambiguous_number)
+        if self.numbers < self.filled:
+            dates = pc.match_substring_regex(texts, _DATE)
+            self.dates += count(dates)
+            self._observe_order(pc.filter(texts, dates))
+
+    def _observe_order(self, dates: Any) -> None:
+        parts = pc.extract_regex(dates, _DAY_AND_MONTH)
+        found = parts.is_valid()
+        for text, part in zip(
+            dates.filter(found).to_pylist(), parts.filter(found).to_pylist(), strict=True
+        ):
+            first, second = int(part["first"]), int(part["second"])
+            if max(first, second) > 12:
+                self.proofs["dmy" if first > 12 else "mdy"] = text
+            elif first != second:
+                self.ambiguous_date = text
+
+
+def parse_numbers(cells: Any, mark: str) -> tuple[Any, Any]:
+    """Floats, and a mask of the cells that are neither numbers nor missing."""
+    if mark == ".":
+        try:
+            return pc.cast(cells, pa.float64()), None
+        except pa.ArrowInvalid:
+            pass
+    texts = _normalised(cells)
+    for word, digit in (("^true$", "1"), ("^false$", "0")):
+        texts = pc.replace_substring_regex(texts, word, digit)
+    valid = pc.match_substring_regex(texts, _WITH_MARK[mark])
+    ungrouped = pc.replace_substring_regex(texts, f"[{_SPACES}{'.' if mark == ',' else ','}]", "")
+    plain = pc.if_else(valid, pc.replace_substring(ungrouped, ",", "."), None)
+    return pc.cast(plain, pa.float64()), pc.invert(valid)
+
+
+def parse_booleans(cells: Any) -> tuple[Any, Any]:
+    texts = _normalised(cells)
+    values = pa.array(BOOLEANS.values()).take(pc.index_in(texts, pa.array(BOOLEANS)))
+    return values, pc.and_(pc.is_null(values), pc.is_valid(texts))
+
+
+def parse_dates(cells: Any, order: str) -> tuple[Any, Any]:
+    import pandas as pd
+
+    texts = _normalised(cells)
+    rewrite = r"\2/\1/\3" if order == "dmy" else r"\1/\2/\3"
+    month_first = pc.replace_substring_regex(texts, r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d+)", rewrite)
+    dated = pc.if_else(pc.match_substring_regex(texts, _DATE), pc.utf8_upper(month_first), None)
+    parsed = pd.to_datetime(dated.to_pandas(), format="mixed", utc=True, errors="coerce")
+    values = pa.array(parsed).cast(pa.timestamp("us"), safe=False)
+    return values, pc.and_(pc.is_null(values), pc.is_valid(texts))
+
+
+def _normalised(cells: Any) -> Any:
+    """Trimmed and in lower case, without currency signs, and null where marked as missing."""
+    texts = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    texts = pc.replace_substring(pc.replace_substring_regex(texts, _CURRENCY, ""), "\u2212", "-")
+    return pc.if_else(pc.is_in(texts, MISSING_NUMBERS), None, texts)

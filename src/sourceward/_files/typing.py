@@ -1,0 +1,140 @@
+"""Give text columns their types: the known ones, or else what all their cells show."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sourceward._errors import InputError, listed
+from sourceward._files.spelling import (
+    PLAIN_NUMBER,
+    Spelling,
+    parse_booleans,
+    parse_dates,
+    parse_numbers,
+)
+from sourceward._tables.schema import ColumnType, Name
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """Reads one column of text. `style` is its decimal mark or its date order."""
+
+    type: ColumnType
+    style: str = "."
+    known_levels: Collection[str] = field(default_factory=tuple)
+
+    def read(self, cells: Any, rows_before: int) -> Any:
+        cells = cells.cast(pa.string())
+        if self.type.dtype == "text":
+            return self._levels(cells)
+        if self.type.dtype == "bool":
+            expected, (values, bad) = "true or false", parse_booleans(cells)
+        elif self.type.kind == "time" and self.type.dtype != "duration":
+            expected, (values, bad) = "a date", parse_dates(cells, self.style)
+        else:
+            expected, (values, bad) = "a number", parse_numbers(cells, self.style)
+        if bad is None or (at := pc.index(bad, True).as_py()) < 0:
+            return values
+        if self.type.kind == "category":
+            return self._levels(cells)  # Codes that arrive renamed are new levels, not errors.
+        raise InputError(
+            f"column {self.type.name!r} has {cells[at].as_py()!r} in data row "
+            f"{rows_before + at + 1:,}, where {expected} is expected. Correct it or leave it "
+            "empty. If the column holds codes, name it with --categorical."
+        )
+
+    def as_written(self, cells: Any, values: Any) -> Any:
+        """For writing back an unchanged column: its own text, wherever that is plain."""
+        if self.type.kind == "time" or self.type.dtype == "bool":
+            return cells
+        if self.type.dtype == "text":
+            return values if self.known_levels else cells
+        plain = pc.match_substring_regex(cells, PLAIN_NUMBER, ignore_case=True)
+        return pc.if_else(pc.and_(plain, self.style == "."), cells, values.cast(cells.type))
+
+    def _levels(self, cells: Any) -> Any:
+        encoded = cells.combine_chunks().dictionary_encode()
+        names = [self._respelled(name) for name in encoded.dictionary.to_pylist()]
+        return pa.array(names, pa.string()).take(encoded.indices)
+
+    def _respelled(self, name: str) -> str | None:
+        if name in self._known:
+            return name
+        return (
+            self._by_key.get(level_key(name), name.strip() or None)
+            if self._known
+            else name.strip() or None
+        )
+
+    @cached_property
+    def _known(self) -> frozenset[str]:
+        return frozenset(self.known_levels)
+
+    @cached_property
+    def _by_key(self) -> dict[str, str]:
+        spellings: dict[str, list[str]] = {}
+        for name in self._known:
+            spellings.setdefault(level_key(name), []).append(name)
+        return {key: names[0] for key, names in spellings.items() if len(names) == 1}
+
+
+def level_key(name: str) -> str:
+    """The same for what saving a file does to a level: case, spaces, and zeros around a code."""
+    key = " ".join(name.casefold().split())
+    return code[1] if (code := re.fullmatch(r"0*(\d+)(?:[.,]0+)?", key)) else key
+
+
+def inferred_type(name: Name, seen: Spelling, is_category: bool) -> ColumnType:
+    if seen.filled and seen.booleans == seen.filled:
+        return ColumnType(name, "category", "bool")
+    if seen.numbers == seen.filled and not seen.has_codes:
+        if is_category:
+            return ColumnType(name, "category", "float64" if seen.has_fractions else "int64")
+        return ColumnType(name, "number", "float64")
+    if seen.dates == seen.filled and not is_category:
+        return ColumnType(name, "time", "datetime")
+    few_strays = 0 < len(seen.other_examples) <= 5 and len(seen.number_examples) > 10
+    if few_strays and seen.numbers >= 0.8 * seen.filled and not (is_category or seen.has_codes):
+        raise InputError(
+            f"column {name!r} holds numbers, but also {listed(sorted(seen.other_examples))}. "
+            "Correct those cells or leave them empty. If it holds codes, name it with --categorical."
+        )
+    return ColumnType(name, "category", "text")
+
+
+def decimal_mark(
+    name: Name, spellings: Mapping[Name, Spelling], given: str | None, separator: str | None
+) -> str:
+    seen = spellings[name]
+    mark = _settled(name, spellings, (".", ",")) or given
+    example = seen.ambiguous_number
+    if mark is None and example and ("," in example or separator == ";"):
+        raise InputError(
+            f"column {name!r} has {example!r}, where the mark may be a decimal one or may separate "
+            "thousands. Say which with --decimal point or --decimal comma."
+        )
+    return mark or "."
+
+
+def date_order(name: Name, spellings: Mapping[Name, Spelling], given: str | None) -> str:
+    order = _settled(name, spellings, ("dmy", "mdy")) or given
+    if order is None and (example := spellings[name].ambiguous_date):
+        raise InputError(
+            f"column {name!r} has {example!r}, where the day or the month may come first. "
+            "Say which with --date-order dmy or --date-order mdy."
+        )
+    return order or "mdy"
+
+
+def _settled(name: Name, spellings: Mapping[Name, Spelling], styles: tuple[str, str]) -> str | None:
+    """The style that this column proves, or else the one that the file's other columns agree on."""
+    own = {style: cell for style, cell in spellings[name].proofs.items() if style in styles}
+    if len(own) > 1:
+        raise InputError(f"column {name!r} mixes two spellings: {listed(own.values())}. Use one.")
+    shown = set(own) or {s for seen in spellings.values() for s in seen.proofs if s in styles}
+    return shown.pop() if len(shown) == 1 else None

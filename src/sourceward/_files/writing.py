@@ -1,0 +1,116 @@
+"""Write batches to a file, which appears only once the last is in."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from sourceward._atomic import FilePath, atomic_path
+from sourceward._errors import InputError, import_extra
+from sourceward._files.table_file import format_suffix
+
+XLSX_ROWS, XLSX_COLUMNS, XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
+TEXT_SUFFIXES = (".csv", ".tsv")
+
+
+def write_batches(destination: FilePath, batches: Iterable[Any]) -> int:
+    """Returns the number of rows. `batches` must give at least one Arrow table."""
+    path = Path(destination)
+    suffix, zipped = format_suffix(path), path.suffix.lower() == ".gz"
+    writers = {".csv": _csv, ".tsv": _tsv, ".jsonl": _json_lines, ".ndjson": _json_lines}
+    writers |= {} if zipped else {".parquet": _parquet, ".xlsx": _xlsx}
+    if suffix not in writers:
+        raise InputError(
+            f"Cannot write {destination}: end its name in .csv, .tsv or .jsonl (each also with "
+            ".gz), .parquet or .xlsx."
+        )
+    sizes: list[int] = []
+
+    def counted() -> Iterator[Any]:
+        for batch in batches:
+            sizes.append(len(batch))
+            yield batch
+
+    with atomic_path(path) as unfinished:
+        remaining = counted()
+        first = next(remaining)
+        with pa.output_stream(unfinished, compression="gzip" if zipped else None) as stream:
+            writers[suffix](stream, first.schema, chain([first], remaining))
+    return sum(sizes)
+
+
+def _parquet(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
+    import pyarrow.parquet as pq
+
+    # Dictionary-encoding floats takes most of the time and saves nothing.
+    encoded = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    with pq.ParquetWriter(stream, schema, use_dictionary=encoded) as writer:
+        for batch in batches:
+            writer.write_table(batch.cast(schema))
+
+
+def _csv(stream: Any, schema: Any, batches: Iterable[Any], separator: str = ",") -> None:
+    import pyarrow.csv
+
+    for field in schema:
+        if pa.types.is_nested(field.type):
+            raise InputError(f"Column {field.name!r} holds lists, which CSV cannot. Write Parquet.")
+    for at, batch in enumerate(batches):
+        options = pyarrow.csv.WriteOptions(include_header=at == 0, delimiter=separator)
+        pyarrow.csv.write_csv(batch, stream, options)
+
+
+def _tsv(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
+    _csv(stream, schema, batches, "\t")
+
+
+def _json_lines(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
+    for batch in batches:
+        for row in batch.to_pylist():
+            cells = {name: _finite(cell) for name, cell in row.items()}
+            stream.write(json.dumps(cells, ensure_ascii=False, default=str).encode() + b"\n")
+
+
+def _finite(cell: Any) -> Any:
+    """JSON and xlsx have no NaN or infinity."""
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return None if math.isnan(cell) else str(cell)
+    return cell
+
+
+def _xlsx(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
+    openpyxl = import_extra("openpyxl", "xlsx")
+    held, rows = [], 0
+    for batch in batches:
+        held.append(batch)
+        rows += len(batch)
+        if rows > XLSX_ROWS or len(schema) > XLSX_COLUMNS:
+            raise InputError(
+                f"An xlsx sheet holds {XLSX_ROWS:,} rows by {XLSX_COLUMNS:,} columns. Write Parquet."
+            )
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(value: Any, name: str) -> Any:
+        value = _finite(value)
+        inexact = isinstance(value, int) and abs(value) >= 10**15
+        if inexact or isinstance(value, list | dict | bytes) or getattr(value, "tzinfo", None):
+            value = str(value)
+        if not isinstance(value, str):
+            return value
+        if len(value) > XLSX_CHARACTERS or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(value):
+            raise InputError(f"Column {name!r} holds text that xlsx cannot store. Write CSV.")
+        text = openpyxl.cell.WriteOnlyCell(sheet, value)
+        text.data_type = "s"  # Otherwise a leading = makes a formula.
+        return text
+
+    try:
+        sheet.append([cell(name, name) for name in schema.names])
+        for row in (row for batch in held for row in batch.to_pylist()):
+            sheet.append([cell(value, name) for name, value in row.items()])
+    finally:
+        book.save(stream)

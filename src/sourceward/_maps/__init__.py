@@ -1,0 +1,1 @@
+"""Column maps: the mathematics of one-dimensional transport, as immutable values."""

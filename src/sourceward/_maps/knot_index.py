@@ -1,0 +1,46 @@
+"""A table that takes a number straight to the few knots near it.
+
+The high bits of a float grow with its logarithm. Taken of the distance from a centre, they make
+cells that are narrow where knots crowd and wide in the tails.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sourceward._saved import Floats
+
+CELLS_A_SIDE = 16_384
+
+
+class KnotIndex(NamedTuple):
+    """`first[c]` knots lie in cells before c. The other fields define the cells."""
+
+    first: NDArray[np.uint16]
+    centre: float
+    floor: float
+    shift: int
+    side: int
+
+
+def index_knots(knots: Floats) -> KnotIndex:
+    side = int(min(CELLS_A_SIDE, 64 * len(knots)))
+    centres = {float(knots[len(knots) // 2]), float(knots[0]), float(knots[-1]), 0.0}
+    candidates = [_index_around(knots, centre, side) for centre in sorted(centres)]
+    return min(candidates, key=lambda index: np.square(np.diff(index.first), dtype=float).sum())
+
+
+def _index_around(knots: Floats, centre: float, side: int) -> KnotIndex:
+    with np.errstate(over="ignore"):
+        offsets = knots - centre
+        sizes = np.abs(offsets)
+        nearest = min(len(knots) - 1, 1 + len(knots) // 100)
+        floor = float(np.partition(sizes, nearest)[nearest]) or 1.0
+        steps = (sizes + floor).view(np.int64) - np.float64(floor).view(np.int64)
+    shift = int(steps.max() // side).bit_length()
+    away = np.minimum(steps >> shift, side - 1)
+    cells = side + np.where(offsets < 0, -1 - away, away)
+    first = np.concatenate([[0], np.cumsum(np.bincount(cells, minlength=2 * side))])
+    narrow = np.uint16 if len(knots) < 2**16 else np.uint32
+    return KnotIndex(first.astype(narrow), centre, floor, shift, side)

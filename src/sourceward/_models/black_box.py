@@ -1,0 +1,79 @@
+"""A frozen model, called on tables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sourceward._errors import ModelError, SourcewardError
+from sourceward._models.callers import Call, Caller
+from sourceward._models.inference import infer_output, with_threshold
+from sourceward._models.outputs import Output, as_array
+from sourceward._saved import Floats
+from sourceward._tables.schema import Schema
+from sourceward._tables.table import Table
+
+# The most cells that one call gets, so that a copy of the rows stays small.
+CELLS_A_CALL = 8_000_000
+
+
+@dataclass(frozen=True)
+class BlackBox:
+    caller: Caller
+    schema: Schema
+    output: Output
+
+    @property
+    def rows_a_call(self) -> int:
+        return max(CELLS_A_CALL // len(self.schema.columns), 1_000)
+
+    def scores(self, table: Table) -> Floats:
+        parts = [
+            self.output.scores(
+                _answer(self.caller, self.caller.scores, part, self.schema), part.n_rows
+            )
+            for part in self.chunks(table)
+        ]
+        return np.vstack(parts) if parts else np.zeros((0, self.output.width))
+
+    def own_labels(self, table: Table) -> Any:
+        """Classes by the model's own rule, whatever that is."""
+        call = self.caller.labels or self.caller.scores
+        parts = self.chunks(table)
+        return np.concatenate(
+            [as_array(_answer(self.caller, call, p, self.schema), p.n_rows) for p in parts]
+        )
+
+    def chunks(self, table: Table) -> Iterator[Table]:
+        step = self.rows_a_call
+        for start in range(0, table.n_rows, step):
+            yield table if table.n_rows <= step else table.take(slice(start, start + step))
+
+
+def open_black_box(
+    caller: Caller, schema: Schema, rows: Table, task: str | None, y: Any
+) -> BlackBox:
+    """Try the model on some rows, to learn what its answers mean."""
+    raw = as_array(_answer(caller, caller.scores, rows, schema), rows.n_rows)
+    box = BlackBox(caller, schema, infer_output(caller, raw, task, y))
+    scores = box.output.scores(raw, rows.n_rows)
+    if box.output.task == "binary" and caller.labels is not None and box.output.form != "vote":
+        labels = box.own_labels(rows)
+        if caller.classes is None and not set(labels.ravel().tolist()) <= set(box.output.classes):
+            return box
+        return BlackBox(caller, schema, with_threshold(box.output, scores, labels))
+    return box
+
+
+def _answer(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
+    rows = table.model_input(schema, caller.keeps_new_levels)
+    try:
+        return call(rows)
+    except SourcewardError:
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"The model raised {type(error).__name__} on {table.n_rows:,} rows: {error}\n"
+            "Check that it is fitted, and that the source has the columns and types it takes."
+        ) from error

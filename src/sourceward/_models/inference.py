@@ -1,0 +1,130 @@
+"""Work out what a model's answers mean, from the model, its answers and any labels."""
+
+from typing import Any, cast, get_args
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from sourceward._errors import InputError, ModelError, check_choice
+from sourceward._models.callers import Caller
+from sourceward._models.outputs import Form, Output, Task
+from sourceward._tables.levels import level_name
+
+MAX_CLASSES = 1_000
+
+
+def infer_output(caller: Caller, raw: NDArray[Any], task: str | None, y: Any) -> Output:
+    if task is not None:
+        check_choice("task", task, get_args(Task))
+    width = raw.shape[1] if raw.ndim == 2 else 0
+    if raw.dtype.kind == "f" and not np.isfinite(raw).all():
+        raise ModelError("The model returned NaN or infinity. Check that it accepts these rows.")
+    labels = np.zeros(0) if y is None else np.asarray(y)
+    declared = _flat_classes(caller.classes)
+    task = cast(Task, task or _task(caller, raw, declared, labels))
+    form = _form(caller, raw, task)
+    classes: list[Any] = []
+    if task in ("binary", "multiclass"):
+        classes = declared or _classes(raw, form, 2 if task == "binary" else width, labels)
+        if len(classes) < 2 or (task == "binary" and len(classes) + max(width, 2) > 4):
+            raise InputError(f"The task is {task}, but the model gives {len(classes)} classes.")
+        if form != "vote" and len(classes) != max(width, 2):
+            raise ModelError(
+                f"The model has {len(classes)} classes, but gives {width or 1} scores."
+            )
+        task = "binary" if len(classes) == 2 else "multiclass"
+    columns = {"binary": 1, "multiclass": len(classes)}.get(task, width or 1)
+    predicts_labels = task != "regression" and (caller.labels is not None or form == "vote")
+    return Output(task, form, columns, width, predicts_labels, tuple(classes))
+
+
+def with_threshold(output: Output, scores: Any, labels: Any) -> Output:
+    """Find the cut of a binary model that does not decide at one half."""
+    decided = output.class_codes(np.ravel(labels), "The model predicted", ModelError)
+    if (decided == output.decisions(scores)).all():
+        return output
+    below, above = scores[decided == 0, 0], scores[decided == 1, 0]
+    edges = [side for side in (below.max(initial=-np.inf), above.min(initial=np.inf))]
+    if edges[0] >= edges[1]:
+        return output
+    cut = np.mean(edges) if np.isfinite(edges).all() else min(edges, key=abs) - 1e-9 * len(above)
+    return replace(output, threshold=float(cut))
+
+
+def _flat_classes(classes: Any) -> list[Any]:
+    if classes is None or not len(classes) or np.ndim(classes[0]):
+        return []
+    return list(np.asarray(classes).tolist())
+
+
+def _is_hard(caller: Caller, raw: NDArray[Any]) -> bool:
+    if caller.method in ("predict_proba", "decision_function") or caller.labels not in (
+        None,
+        caller.scores,
+    ):
+        return False
+    if raw.dtype.kind != "f" or caller.classes is not None:
+        return True
+    return bool((raw == np.rint(raw)).all() and len(np.unique(raw)) <= 20 and raw.size > 40)
+
+
+def _is_probability(raw: NDArray[Any]) -> bool:
+    return bool(raw.min() >= 0 and raw.max() <= 1 + 1e-6)
+
+
+def _task(caller: Caller, raw: NDArray[Any], classes: list[Any], labels: NDArray[Any]) -> str:
+    wide = raw.ndim == 2 and raw.shape[1] > 1
+    if caller.task == "regression":
+        return "regression"
+    names = {level_name(label) for label in labels.ravel().tolist()}
+    measured = labels.dtype.kind == "f" and len(names) > 2 and bool((labels % 1 > 0).any())
+    if measured and not classes:
+        return "regression"
+    if _is_hard(caller, raw):
+        many = len({level_name(label) for label in raw.ravel().tolist()}) > 100
+        if many and raw.dtype.kind in "iuf" and not classes:
+            return "regression"
+        return "multilabel" if wide else "multiclass"
+    if not wide:
+        two_labels = 0 < len(names) <= 2
+        unit = _is_probability(raw) and len(names) <= 2
+        return "binary" if classes or caller.task or two_labels or unit else "regression"
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        return "multilabel" if len(names) <= 2 else "regression"
+    if _is_probability(raw) and not np.allclose(raw.sum(axis=1), 1, atol=1e-3):
+        return "multiclass" if caller.task == "multiclass" or labels.size else "multilabel"
+    return "multiclass"
+
+
+def _form(caller: Caller, raw: NDArray[Any], task: str) -> Form:
+    if task == "regression":
+        return "value"
+    one_hot = task != "multilabel" and raw.ndim == 2 and raw.shape[1] > 1
+    if _is_hard(caller, raw) and not one_hot:
+        return "vote"
+    return (
+        "probability" if caller.method != "decision_function" and _is_probability(raw) else "margin"
+    )
+
+
+def _classes(raw: NDArray[Any], form: Form, count: int, labels: NDArray[Any]) -> list[Any]:
+    """For a model that does not name its classes: those of the labels, sorted, or 0, 1, ..."""
+    given = sorted({label for label in labels.ravel().tolist() if level_name(label) is not None})
+    if form == "vote":
+        seen = set(raw.ravel().tolist())
+        if seen <= {0, 1}:
+            seen = (
+                {raw.dtype.type(0).item(), raw.dtype.type(1).item()}
+                if raw.dtype != object
+                else {0, 1}
+            )
+        alike = [label for label in given if isinstance(label, str) == isinstance(min(seen), str)]
+        if len(seen) > MAX_CLASSES:
+            raise ModelError(
+                f"The model gives over {MAX_CLASSES:,} labels. Pass task='regression'."
+            )
+        return sorted(seen.union(alike))
+    positional = list(range(count))
+    named = len(given) == count and (given != positional or isinstance(given[0], bool))
+    return given if named else positional

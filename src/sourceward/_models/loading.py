@@ -1,0 +1,71 @@
+"""Models from files and from import paths, for the command line."""
+
+import importlib
+import re
+import sys
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from sourceward._errors import InputError, SourcewardError, import_extra, listed
+
+PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".sav")
+_FORMATS = "a LightGBM, XGBoost, CatBoost, ONNX or skops file, or module:attribute"
+
+
+def load_model(reference: str, trusted: bool) -> Any:
+    path = Path(reference)
+    try:
+        if path.is_file():
+            return _from_file(path, trusted)
+        if re.fullmatch(r"[\w.]+:[\w.]+", reference):
+            return _from_module(*reference.split(":"))
+    except SourcewardError:
+        raise
+    except Exception as error:
+        raise InputError(f"Cannot load the model {reference}: {error}") from error
+    raise InputError(f"There is no file {reference}. --model takes {_FORMATS}.")
+
+
+def _from_module(module: str, attribute: str) -> Any:
+    sys.path.insert(0, str(Path.cwd()))
+    return reduce(getattr, attribute.split("."), importlib.import_module(module))
+
+
+def _from_file(path: Path, trusted: bool) -> Any:
+    with path.open("rb") as file:
+        opening = file.read(64)
+    suffix = path.suffix.lower()
+    if suffix in PICKLE_SUFFIXES or opening.startswith(b"\x80"):
+        if not trusted:
+            raise InputError(
+                f"{path} is a pickle, and loading one runs the code in it. "
+                "If you trust whoever made it, pass --trust-model."
+            )
+        import joblib
+
+        return joblib.load(path)
+    if opening.startswith(b"tree"):
+        # From text: the native reader crashes on Windows line ends.
+        text = re.sub(r"(?m)^tree_sizes=.*\n", "", path.read_text(encoding="utf-8"))
+        return import_extra("lightgbm", "lightgbm").Booster(model_str=text)
+    if opening.startswith(b"CBM1"):
+        return import_extra("catboost", "catboost").CatBoost().load_model(str(path))
+    if suffix == ".onnx":
+        return import_extra("onnxruntime", "onnx").InferenceSession(str(path))
+    if suffix == ".skops":
+        return _from_skops(path, trusted)
+    if opening.lstrip().startswith(b"{"):
+        return import_extra("xgboost", "xgboost").Booster(model_file=bytearray(path.read_bytes()))
+    raise InputError(f"{path} is not a model file that is known here. --model takes {_FORMATS}.")
+
+
+def _from_skops(path: Path, trusted: bool) -> Any:
+    skops = import_extra("skops.io", "skops")
+    unknown = skops.get_untrusted_types(file=path)
+    if unknown and not trusted:
+        raise InputError(
+            f"{path} uses {listed(unknown)}, which skops does not trust by default. "
+            "If you trust whoever made it, pass --trust-model."
+        )
+    return skops.load(path, trusted=unknown)

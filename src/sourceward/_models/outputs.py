@@ -1,0 +1,143 @@
+"""What a model's answers mean.
+
+Inside sourceward, scores are a float matrix with a row for each row. A binary model has one
+column, for its last class. Hard labels become votes, so that draws can be averaged.
+"""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sourceward._errors import InputError, ModelError, listed
+from sourceward._saved import Floats, Value, require
+from sourceward._tables.levels import factorize, level_name
+
+Task = Literal["binary", "multiclass", "multilabel", "regression"]
+Form = Literal["probability", "margin", "vote", "value"]
+Label = str | int | float | bool
+
+# Keeps logits finite. Votes get a softer one: a hard label is no proof.
+SMALLEST_PROBABILITY = 1e-7
+SMALLEST_VOTE = 0.1
+
+
+class Output(Value, frozen=True):
+    """`width` counts score columns; `own_width` those of the model's own answer, 0 if it is flat.
+
+    `predict` gives classes if `predicts_labels`, and otherwise the model's own kind of scores.
+    """
+
+    task: Task
+    form: Form
+    width: int
+    own_width: int
+    predicts_labels: bool
+    classes: tuple[str | int | float | bool, ...] = ()
+    threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        expected = {"binary": 2, "multiclass": self.width}.get(self.task, 0)
+        require(len(self.classes) == expected and 0 < self.width <= 100_000, "classes do not match")
+
+    def scores(self, answer: Any, n_rows: int) -> Floats:
+        raw = as_array(answer, n_rows)
+        if self.form == "vote" and self.task != "multilabel":
+            votes = self.class_codes(raw.ravel(), "The model predicted", ModelError)
+            return np.asarray(np.eye(len(self.classes))[votes][:, -self.width :])
+        if raw.dtype.kind not in "fiub" or raw.shape[1:] != (self.own_width,)[: self.own_width]:
+            raise ModelError(
+                f"The model returned {raw.dtype} of shape {raw.shape}; expected numbers in "
+                f"{self.own_width or 1} columns, as when it was adapted."
+            )
+        scores = raw.reshape(n_rows, -1).astype(np.float64)
+        if bad := int((~np.isfinite(scores)).any(axis=1).sum()):
+            raise ModelError(
+                f"The model returned NaN or infinity for {bad:,} of {n_rows:,} rows. "
+                "Check that it accepts missing values and the levels that these rows hold."
+            )
+        if self.task == "binary" and self.own_width == 2:
+            return scores[:, 1:] - scores[:, :1] if self.form == "margin" else scores[:, 1:]
+        return scores
+
+    def class_codes(self, labels: Any, subject: str, error: type[Exception] = InputError) -> Any:
+        position = {level_name(label): at for at, label in enumerate(self.classes)}
+        levels = factorize(np.asarray(labels))
+        for names in (("0", "1"), ("False", "True")):
+            if set(position) in ({"0", "1"}, {"False", "True"}) and set(levels.names) <= set(names):
+                position = {n: [bool(c) for c in self.classes].index(n == names[1]) for n in names}
+        codes = levels.places(position, -1, -1)  # type: ignore[arg-type]
+        if (codes < 0).any():
+            strange = [name for name in levels.names if name not in position] or [None]
+            raise error(
+                f"{subject} {listed(strange)}, but the model's classes are "
+                f"{listed(self.classes, 10)}. Use those classes, with none missing."
+            )
+        return codes
+
+    def links(self, scores: Floats) -> Floats:
+        """Scores on an unbounded scale: a logit for each class, or the value itself."""
+        if self.form == "margin" and self.task == "multiclass":
+            scores = self.probabilities(scores)
+        elif self.form in ("margin", "value"):
+            return scores
+        least = SMALLEST_VOTE if self.form == "vote" else SMALLEST_PROBABILITY
+        bounded = np.clip(scores, least, 1 - least)
+        return np.log(bounded) - np.log1p(-bounded)
+
+    def from_links(self, links: Floats) -> Floats:
+        if self.form == "value" or (self.form == "margin" and self.task != "multiclass"):
+            return links
+        logs = -np.logaddexp(0, -links)
+        if self.task == "multiclass":
+            logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
+        return logs if self.form == "margin" else np.exp(logs)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """One column for each score column. Margins are read as logits."""
+        if self.form != "margin":
+            return scores
+        if self.task == "multiclass":
+            return np.asarray(np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)))
+        return np.exp(-np.logaddexp(0, -scores))
+
+    def class_probabilities(self, scores: Floats) -> Floats:
+        chances = self.probabilities(scores)
+        return np.hstack([1 - chances, chances]) if self.task == "binary" else chances
+
+    def decisions(self, scores: Floats) -> NDArray[Any]:
+        """Class codes, indicator rows or values."""
+        if self.task == "regression":
+            return scores if self.width > 1 else scores[:, 0]
+        if self.task == "multiclass":
+            return np.asarray(scores.argmax(axis=1))
+        default = 0.0 if self.form == "margin" else 0.5
+        above = (scores > (default if self.threshold is None else self.threshold)).astype(np.int64)
+        return above if self.task == "multilabel" else above[:, 0]
+
+    def labels(self, scores: Floats) -> NDArray[Any]:
+        decisions = self.decisions(scores)
+        return np.asarray(self.classes)[decisions] if self.classes else decisions
+
+    def own_form(self, scores: Floats) -> Floats:
+        """Scores in the shape that the model gives them."""
+        if self.task == "binary" and self.own_width == 2:
+            both = self.form != "margin"
+            return np.hstack([1 - scores, scores] if both else [-scores / 2, scores / 2])
+        return scores if self.own_width else scores[:, 0]
+
+
+def as_array(answer: Any, n_rows: int) -> NDArray[Any]:
+    if isinstance(answer, list) and answer and np.ndim(answer[0]) == 2:
+        # scikit-learn's multilabel forests give a two-class matrix for each label.
+        answer = np.column_stack([np.asarray(matrix)[:, -1] for matrix in answer])
+    try:
+        raw = np.asarray(answer.toarray() if hasattr(answer, "toarray") else answer)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ModelError(f"The model's answer is not an array: {error}") from error
+    if raw.ndim not in (1, 2) or len(raw) != n_rows:
+        raise ModelError(
+            f"The model returned shape {raw.shape} for {n_rows:,} rows; "
+            "expected one prediction, or one row of scores, for each."
+        )
+    return raw

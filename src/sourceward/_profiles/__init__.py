@@ -1,0 +1,1 @@
+"""Bounded, mergeable summaries of tables. Maps are fitted from these, never from rows."""

@@ -1,0 +1,182 @@
+"""The distribution of one number column."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sourceward._saved import Floats, Value, require
+
+EXACT_VALUES = 16_384
+COMPRESSED_KNOTS = 4_096
+
+
+class NumberProfile(Value, frozen=True, tag="numbers"):
+    """Sorted values, the weight at each, and the weight between each and the one before.
+
+    While there are at most `EXACT_VALUES` distinct values, `between` is None and the profile is
+    exact. Compression keeps a subset of the values with the distribution function unchanged at
+    each, and spreads the rest evenly between them. `missing` includes infinities.
+    """
+
+    values: Floats
+    weights: Floats
+    missing: float
+    whole: bool
+    between: Floats | None = None
+
+    def __post_init__(self) -> None:
+        require(len(self.values) == len(self.weights) == len(self.gaps), "lengths differ")
+        require((self.values[1:] > self.values[:-1]).all(), "values are not sorted")
+        require((self.weights > 0).all() and (self.gaps >= 0).all(), "a weight is not positive")
+        require(self.missing >= 0, "a weight is negative")
+
+    @property
+    def gaps(self) -> Floats:
+        return np.zeros(len(self.values)) if self.between is None else self.between
+
+    @property
+    def total(self) -> float:
+        return float(self.weights.sum() + self.gaps.sum())
+
+    @property
+    def missing_share(self) -> float:
+        return self.missing / (self.total + self.missing) if self.missing else 0.0
+
+    @property
+    def n_distinct(self) -> int:
+        return len(self.values)
+
+    def rank_intervals(self) -> tuple[Floats, Floats]:
+        """F(v-) and F(v) of each value v."""
+        upper = np.cumsum(self.weights + self.gaps)
+        lower = np.concatenate([[0.0], upper[:-1]]) + self.gaps
+        return lower / upper[-1], upper / upper[-1]
+
+    def rank_interval_of(self, points: NDArray[Any]) -> tuple[Floats, Floats]:
+        """F(x-) and F(x) at any points."""
+        lower, upper = self.rank_intervals()
+        before = np.maximum(np.searchsorted(self.values, points, side="right") - 1, 0)
+        after = np.minimum(before + 1, len(self.values) - 1)
+        start, width = self.values[before], self.values[after] - self.values[before]
+        way = np.divide(points - start, width, out=np.zeros(len(points)), where=width > 0)
+        at_most = upper[before] + np.clip(way, 0, 1) * (lower[after] - upper[before])
+        at_most = np.where(points < self.values[0], 0.0, at_most)
+        return np.where(points == start, lower[before], at_most), at_most
+
+    def ranks(self, points: NDArray[Any]) -> Floats:
+        """Mid-ranks in [0, 1]; NaN stays NaN."""
+        below, at_most = self.rank_interval_of(np.clip(points, -1e300, 1e300))
+        return np.where(np.isnan(points), np.nan, (below + at_most) / 2)
+
+    def quantiles(self, ranks: Any) -> Floats:
+        """The lowest value whose rank reaches each of `ranks`."""
+        lower, upper = self.rank_intervals()
+        # The allowance keeps a rank that is exactly on a step from rounding past it.
+        at = np.minimum(np.searchsorted(upper, np.asarray(ranks) - 1e-12), len(upper) - 1)
+        if self.between is None:
+            return self.values[at]
+        before = np.maximum(at - 1, 0)
+        gap = lower[at] - upper[before]
+        short = np.divide(lower[at] - ranks, gap, out=np.zeros(len(at)), where=gap > 0)
+        found = self.values[at] - np.clip(short, 0, 1) * (self.values[at] - self.values[before])
+        return np.rint(found) if self.whole else np.asarray(found)
+
+    @cached_property
+    def spread(self) -> float:
+        """The width of the narrowest central range, of 90% or more, that is not a point."""
+        widths = np.diff(self.quantiles(np.array([0.05, 0.95, 0.005, 0.995, 0, 1])))[::2]
+        return float(next((width for width in widths if width > 0), 0.0))
+
+    def compressed(self, knots: int = COMPRESSED_KNOTS, refinements: int = 2) -> "NumberProfile":
+        if len(self.values) <= knots:
+            return self
+        lower, upper = self.rank_intervals()
+        at = np.minimum(np.searchsorted(upper, rank_grid(knots)), len(upper) - 1)
+        kept = np.union1d(at, [len(upper) - 1])
+        # Ties, clusters and voids are interpolated badly, and in a long chain of merges their
+        # errors would add up. So each gap also keeps the value that it would misplace most.
+        for _ in range(refinements):
+            error = np.abs(
+                np.subtract(self._subset(kept).rank_interval_of(self.values), (lower, upper))
+            ).max(axis=0)
+            worst = np.maximum.reduceat(error, kept)[
+                np.searchsorted(kept, np.arange(len(error)), "right") - 1
+            ]
+            kept = np.union1d(
+                kept,
+                np.flatnonzero(
+                    (error == worst) & (error > np.sqrt(upper * (1 - lower)) / knots / 4)
+                )[:knots],
+            )
+        return self._subset(kept)
+
+    def _subset(self, kept: NDArray[Any]) -> "NumberProfile":
+        lower, upper = self.rank_intervals()
+        between = (lower[kept] - np.concatenate([[0.0], upper[kept[:-1]]])) * self.total
+        return NumberProfile(
+            self.values[kept], self.weights[kept], self.missing, self.whole, np.maximum(between, 0)
+        )
+
+
+def rank_grid(knots: int) -> Floats:
+    """Ranks from 0 to 1 whose spacing shrinks towards both tails."""
+    return np.sin(np.linspace(0, np.pi / 2, knots)) ** 2
+
+
+def profile_numbers(values: NDArray[Any], weights: Floats | None = None) -> NumberProfile:
+    if weights is None:
+        return profile_sorted(np.sort(values))
+    usable = np.isfinite(values) & (weights > 0)
+    distinct, at = np.unique(values[usable].astype(np.float64), return_inverse=True)
+    summed = np.bincount(at, weights[usable]).astype(np.float64)
+    exact = NumberProfile(distinct, summed, float(weights[~usable].sum()), _whole(distinct))
+    return _bounded(exact)
+
+
+def profile_sorted(ordered: NDArray[Any]) -> NumberProfile:
+    """From unweighted values in ascending order, NaN last, in time linear or better."""
+    if ordered.dtype.kind != "f":
+        ordered = ordered.astype(np.float64)
+    infinity = ordered.dtype.type(np.inf)
+    finite = ordered[ordered.searchsorted(-infinity, "right") : ordered.searchsorted(infinity)]
+    missing = float(len(ordered) - len(finite))
+    probe = finite[:: max(len(finite) // (2 * EXACT_VALUES), 1)]
+    if np.count_nonzero(probe[1:] != probe[:-1]) < EXACT_VALUES:
+        starts = np.flatnonzero(np.concatenate([[len(finite) > 0], finite[1:] != finite[:-1]]))
+        distinct = finite[starts].astype(np.float64)
+        counts = np.diff(starts, append=len(finite)).astype(np.float64)
+        return _bounded(NumberProfile(distinct, counts, missing, _whole(distinct)))
+    knots = np.unique(finite[np.rint(rank_grid(COMPRESSED_KNOTS) * (len(finite) - 1)).astype(int)])
+    first, past = finite.searchsorted(knots), finite.searchsorted(knots, "right")
+    return NumberProfile(
+        knots.astype(np.float64),
+        (past - first).astype(np.float64),
+        missing,
+        _whole(knots) and _whole(finite),
+        (first - np.concatenate([[0], past[:-1]])).astype(np.float64),
+    )
+
+
+def merge_numbers(parts: Sequence[NumberProfile]) -> NumberProfile:
+    """The distribution functions add up, at the union of the parts' values."""
+    values = np.unique(np.concatenate([part.values for part in parts]))
+    weights, between = np.zeros(len(values)), np.zeros(len(values))
+    for part in parts:
+        weights[np.searchsorted(values, part.values)] += part.weights
+        if part.between is not None:
+            between[1:] += np.diff(np.interp(values, part.values, np.cumsum(part.between)))
+    exact = all(part.between is None for part in parts)
+    missing, whole = sum(part.missing for part in parts), all(part.whole for part in parts)
+    gaps = None if exact else np.maximum(between, 0)
+    return _bounded(NumberProfile(values, weights, missing, whole, gaps))
+
+
+def _bounded(profile: NumberProfile) -> NumberProfile:
+    return profile.compressed() if len(profile.values) > EXACT_VALUES else profile
+
+
+def _whole(values: NDArray[Any]) -> bool:
+    return bool((values == np.rint(values)).all())

@@ -1,0 +1,41 @@
+"""Tables in memory: pandas, Polars, Arrow, NumPy and SciPy behind one interface."""
+
+import sys
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from sourceward._errors import InputTypeError
+from sourceward._tables.frames import FrameTable
+from sourceward._tables.matrices import DenseTable, SparseTable
+from sourceward._tables.table import Table
+
+
+def as_table(data: Any) -> Table:
+    if isinstance(data, Table):
+        return data
+    if is_sparse(data):
+        return SparseTable(data)
+    if "pyarrow" in sys.modules and isinstance(data, sys.modules["pyarrow"].RecordBatch):
+        data = sys.modules["pyarrow"].Table.from_batches([data])
+    if nw.dependencies.is_into_dataframe(data):
+        return FrameTable(data)
+    if isinstance(data, list | tuple) and data and isinstance(data[0], dict):
+        import pandas as pd
+
+        return FrameTable(pd.DataFrame(data))
+    if isinstance(data, list | tuple):
+        rows = np.asarray(data, dtype=object)
+        holds_numbers = all(isinstance(cell, int | float | np.number) for cell in rows.flat)
+        return DenseTable(rows.astype(float) if holds_numbers else rows)
+    if hasattr(data, "__array__"):
+        return DenseTable(np.asarray(data))
+    raise InputTypeError(
+        "Expected a pandas, Polars or Arrow table, a NumPy array or a SciPy sparse matrix; "
+        f"got {type(data).__name__}."
+    )
+
+
+def is_sparse(data: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(data))

@@ -1,0 +1,153 @@
+"""From plain columns back to a library's own, in the source's dtypes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sourceward._errors import import_extra
+from sourceward._tables.levels import Levels, level_value
+from sourceward._tables.schema import ColumnType, Schema
+
+
+def container_of(schema: Schema, columns: Sequence[Any], keep_new_levels: bool) -> Any:
+    pairs = list(zip(schema.columns, columns, strict=True))
+    if schema.container == "pandas":
+        import pandas as pd
+
+        series = {c.name: pandas_series(values, c, keep_new_levels) for c, values in pairs}
+        return pd.DataFrame(series, copy=True)
+    if schema.container == "polars":
+        polars = import_extra("polars", "polars")
+        return polars.DataFrame([polars_series(values, c, keep_new_levels) for c, values in pairs])
+    if schema.container == "arrow":
+        import pyarrow as pa
+
+        return pa.table({c.name: arrow_array(values, c, keep_new_levels) for c, values in pairs})
+    matrix = np.column_stack([numpy_column(values, column) for column, values in pairs])
+    if schema.container == "sparse":
+        import scipy.sparse
+
+        return scipy.sparse.csr_matrix(matrix)
+    return matrix
+
+
+def pandas_series(values: Any, column: ColumnType, keep_new_levels: bool) -> Any:
+    import pandas as pd
+
+    if isinstance(values, Levels) and column.levels is not None:
+        codes, typed = _dictionary(values, column, keep_new_levels)
+        categories = pd.Index(typed, dtype=object if column.storage == "object" else None)
+        dtype = pd.CategoricalDtype(categories, ordered=column.ordered)
+        return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype, validate=False), copy=False)
+    if isinstance(values, Levels) and column.storage == "object":
+        return pd.Series(_level_objects(values, column), dtype=object, copy=False)
+    if column.kind == "number" and column.storage != "nullable":
+        return pd.Series(_narrowed(values, column, allow_missing=False), copy=False)
+    series = arrow_array(values, column, keep_new_levels).to_pandas()
+    if column.storage == "nullable":
+        names = {"text": "string", "bool": "boolean"}
+        flavour = names.get(column.dtype, column.dtype.capitalize().replace("Ui", "UI"))
+        fractional = series.dtype.kind == "f" and (series.dropna() % 1).any()
+        return series.astype("Float64" if column.is_integer and fractional else flavour)
+    return series
+
+
+def polars_series(values: Any, column: ColumnType, keep_new_levels: bool) -> Any:
+    import polars as pl
+
+    if isinstance(values, Levels) and column.levels is not None and column.dtype == "text":
+        codes, typed = _dictionary(values, column, keep_new_levels)
+        dtype = pl.Enum(typed) if column.ordered else pl.Categorical
+        at = pl.from_arrow(_arrow_codes(codes))
+        return pl.Series(str(column.name), typed, dtype=dtype).gather(at)  # type: ignore[arg-type]
+    return pl.Series(str(column.name), arrow_array(values, column, keep_new_levels))
+
+
+def arrow_array(values: Any, column: ColumnType, keep_new_levels: bool) -> Any:
+    import pyarrow as pa
+
+    if isinstance(values, Levels):
+        codes, typed = _dictionary(values, column, keep_new_levels)
+        numeric = column.dtype[:3] in ("flo", "int", "uin", "boo")
+        dictionary = pa.array(typed, pa.from_numpy_dtype(column.dtype) if numeric else pa.string())
+        if column.levels is None:
+            return dictionary.take(_arrow_codes(codes))
+        return pa.DictionaryArray.from_arrays(
+            _arrow_codes(codes), dictionary, ordered=column.ordered, safe=False
+        )
+    if not isinstance(values, np.ndarray):
+        return values
+    missing = np.isnan(values)
+    mask = missing if missing.any() else None
+    if column.kind == "time":
+        ticks = pa.array(np.rint(np.where(missing, 0, values)).astype(np.int64), mask=mask)
+        if column.dtype == "duration":
+            return ticks.cast(pa.duration("us"))
+        moments = ticks.cast(pa.timestamp("us", column.time_zone))
+        return moments.cast(pa.date32(), safe=False) if column.dtype == "date" else moments
+    return pa.array(_narrowed(values, column, allow_missing=True), mask=mask)
+
+
+def numpy_column(values: Any, column: ColumnType) -> NDArray[Any]:
+    if not isinstance(values, Levels):
+        plain = values if isinstance(values, np.ndarray) else microseconds(values)
+        return _narrowed(plain, column, allow_missing=False)
+    if column.dtype == "text":
+        return _level_objects(values, column)
+    return _narrowed(level_numbers(values, column), column, allow_missing=False)
+
+
+def level_numbers(values: Levels, column: ColumnType) -> NDArray[np.float64]:
+    return _level_objects(values, column).astype(np.float64)
+
+
+def microseconds(times: Any) -> NDArray[np.float64]:
+    import pyarrow as pa
+
+    if pa.types.is_duration(times.type):
+        times = times.cast(pa.duration("us"), safe=False)
+    else:
+        times = times.cast(pa.timestamp("us", getattr(times.type, "tz", None)), safe=False)
+    return np.asarray(times.cast(pa.int64()).to_numpy(zero_copy_only=False), dtype=np.float64)
+
+
+def holds_exactly(values: NDArray[Any], dtype: Any) -> bool:
+    """Whether an integer dtype can take these numbers without changing any."""
+    with np.errstate(invalid="ignore"):
+        return bool((values.astype(dtype) == values).all())
+
+
+def _narrowed(values: NDArray[Any], column: ColumnType, allow_missing: bool) -> NDArray[Any]:
+    """Numbers in the source's dtype, unless that would change them."""
+    if "float" in column.dtype:
+        return values.astype(column.dtype, copy=False)
+    if not column.is_integer or values.dtype == column.dtype:
+        return values
+    filled = np.where(np.isnan(values), 0, values) if allow_missing else values
+    return filled.astype(column.dtype) if holds_exactly(filled, column.dtype) else values
+
+
+def _level_objects(values: Levels, column: ColumnType) -> NDArray[Any]:
+    typed = (level_value(name, column.dtype) for name in values.names)
+    objects = [*(np.nan if value is None else value for value in typed), np.nan]
+    return np.array(objects, dtype=object)[values.codes]
+
+
+def _dictionary(values: Levels, column: ColumnType, keep_new: bool) -> tuple[Any, list[Any]]:
+    """Codes into typed levels, the source's first. What the dtype cannot hold goes missing."""
+    if column.levels is not None:
+        values = values.recoded(column.levels, keep_others=keep_new)
+    if column.dtype == "text":
+        return values.codes, list(values.names)
+    typed = [level_value(name, column.dtype) for name in values.names]
+    held = Levels.of(values.codes, typed)
+    return held.codes, [level_value(name, column.dtype) for name in held.names]
+
+
+def _arrow_codes(codes: Any) -> Any:
+    import pyarrow as pa
+
+    complete = codes.min(initial=0) >= 0
+    return pa.array(codes.astype(np.int32, copy=False), mask=None if complete else codes < 0)

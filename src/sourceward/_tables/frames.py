@@ -1,0 +1,238 @@
+"""Dataframes, read through narwhals."""
+
+import copy
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, cast
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from sourceward._errors import InputError, InputTypeError, listed, require_columns
+from sourceward._tables import building
+from sourceward._tables.levels import MISSING, Levels, factorize, level_name
+from sourceward._tables.schema import ColumnType, Container, Dtype, Kind, Name, Schema, Storage
+from sourceward._tables.table import Numbers, Rows, Table
+
+_CONTAINERS: dict[str, Container] = {"pandas": "pandas", "polars": "polars", "pyarrow": "arrow"}
+_TIMES: dict[Any, Dtype] = {nw.Datetime: "datetime", nw.Date: "date", nw.Duration: "duration"}
+# What pandas infers that a column of Python objects holds.
+OBJECT_TYPES: dict[str, tuple[Kind, Dtype]] = {
+    "floating": ("number", "float64"),
+    "mixed-integer-float": ("number", "float64"),
+    "decimal": ("number", "float64"),
+    "integer": ("number", "int64"),
+    "boolean": ("category", "bool"),
+    "date": ("time", "date"),
+    "datetime": ("time", "datetime"),
+    "timedelta": ("time", "duration"),
+}
+
+
+class FrameTable(Table):
+    def __init__(self, frame: Any) -> None:
+        headers = getattr(frame, "column_names", None) or list(frame.columns)
+        if repeated := [name for name, count in Counter(headers).items() if count > 1]:
+            raise InputError(f"Column {listed(repeated)} appears more than once. Rename one.")
+        self._frame = nw.from_native(frame, eager_only=True)
+        if self._frame.implementation.value not in _CONTAINERS:
+            raise InputTypeError(f"Convert this {type(frame).__name__} to pandas, Polars or Arrow.")
+        if odd := [name for name in headers if not isinstance(name, str | int)]:
+            raise InputError(f"Column names must be text or integers; rename {listed(odd)}.")
+        self.container = _CONTAINERS[self._frame.implementation.value]
+        self.names, self.n_rows = list(headers), len(self._frame)
+        self._headers: dict[Name, Any] = dict(zip(self.names, headers, strict=True))
+        self._changes: dict[Name, Any] = {}
+
+    def matched(self, schema: Schema, where: str) -> Table:
+        # A source without names can only be matched by position.
+        if schema.container in ("numpy", "sparse") and len(self.names) == len(schema.columns):
+            positional = copy.copy(self)
+            if set(self.names) != set(schema.names):
+                positional.names = schema.names
+                positional._headers = dict(zip(schema.names, self._headers.values(), strict=True))
+            return positional
+        require_columns(schema.types, self.names, where)
+        return self
+
+    def column_type(self, name: Name) -> ColumnType:
+        series = self._series(name)
+        if self.container == "pandas" and series.to_native().dtype == object:
+            return object_type(name, series.to_native())
+        if series.dtype in (nw.Categorical, nw.Enum):
+            return self._categorical_type(name, series)
+        kind, dtype = _kind_and_dtype(series.dtype)
+        zone = getattr(series.dtype, "time_zone", None)
+        native = series.to_native()
+        # pandas marks a missing cell with NA in its nullable dtypes, and with NaN in the others.
+        nullable = type(getattr(getattr(native, "dtype", None), "na_value", None)).__name__
+        storage: Storage = "nullable" if nullable == "NAType" and kind != "time" else "default"
+        return ColumnType(name, kind, dtype, storage, time_zone=zone)
+
+    def _categorical_type(self, name: Name, series: Any) -> ColumnType:
+        storage: Storage = "default"
+        if self.container == "pandas":
+            categories = series.to_native().cat.categories
+            storage = "object" if categories.dtype == object else "default"
+            dtype = object_type(name, categories).dtype
+            levels = [level_name(level) for level in categories]
+        else:
+            arrow = self._arrow(name)
+            dtype = _kind_and_dtype(
+                nw.from_native(_chunked(arrow.dictionary), series_only=True).dtype
+            )[1]
+            levels = [level_name(level) for level in arrow.dictionary.to_pylist()]
+        return ColumnType(
+            name,
+            "category",
+            "text" if dtype in (*_TIMES.values(), "other") else dtype,
+            storage,
+            tuple(level for level in dict.fromkeys(levels) if level is not None),
+            nw.is_ordered_categorical(series),
+        )
+
+    def numbers(self, name: Name) -> Numbers:
+        if name in self._changes:
+            values = self._changes[name]
+            return parsed_numbers(values, name) if isinstance(values, Levels) else values
+        series = self._series(name)
+        if series.dtype.is_float() or series.dtype.is_integer():
+            values = series.to_numpy()
+            return values if values.dtype.kind in "iuf" else series.cast(nw.Float64).to_numpy()
+        if self.column_type(name).kind == "time":
+            return building.microseconds(self._arrow(name))
+        return parsed_numbers(self.levels(name), name)
+
+    def levels(self, name: Name) -> Levels:
+        if name in self._changes:
+            values = self._changes[name]
+            return values if isinstance(values, Levels) else factorize(values)
+        series = self._series(name)
+        if self.container == "pandas":
+            native = series.to_native()
+            if native.dtype == "category":
+                return Levels.of(native.array.codes, native.cat.categories.tolist())
+            try:
+                return factorize(native)
+            except TypeError as error:
+                raise InputTypeError(f"Column {name!r} holds lists or dicts. Drop it.") from error
+        encoded = self._arrow(name).dictionary_encode()
+        codes = encoded.indices.cast("int32")
+        codes = codes.fill_null(MISSING) if codes.null_count else codes
+        return Levels.of(codes.to_numpy(), encoded.dictionary.to_pylist())
+
+    def column(self, column: ColumnType) -> Any:
+        if column.kind in ("time", "other") and column.name not in self._changes:
+            return self._arrow(column.name)
+        return super().column(column)
+
+    def take(self, rows: Rows) -> Table:
+        taken = copy.copy(self)
+        taken._frame = self._frame[rows]
+        taken._changes = {name: values[rows] for name, values in self._changes.items()}
+        taken.n_rows = len(taken._frame)
+        return taken
+
+    def with_columns(self, changes: Mapping[Name, Numbers | Levels]) -> Table:
+        changed = copy.copy(self)
+        changed._changes = {**self._changes, **changes}
+        return changed
+
+    def native(self, schema: Schema) -> Any:
+        changes = dict(self._changes)
+        if self.container == schema.container != "arrow":
+            # Models that read category codes need the source's levels, mapped or not.
+            for column in schema.columns:
+                if column.levels is not None and column.name not in changes:
+                    changes[column.name] = self.levels(column.name)
+        frame = self._frame.to_native()
+        built = {
+            self._headers[name]: self._built(values, schema.types[name])
+            for name, values in changes.items()
+        }
+        if self.container == "polars":
+            return frame.with_columns(series.alias(header) for header, series in built.items())
+        if self.container == "arrow":
+            columns = {header: built.get(header, frame[header]) for header in frame.column_names}
+            return type(frame).from_pydict(columns)
+        columns = {h: built[h] if h in built else frame[h].copy() for h in frame.columns}
+        for series in built.values():
+            series.index = frame.index
+        rebuilt = type(frame)(columns, copy=False)
+        rebuilt.columns = frame.columns
+        return rebuilt
+
+    def _built(self, values: Any, column: ColumnType) -> Any:
+        if column.kind == "time":
+            own = self._arrow(column.name).type
+            values = building.arrow_array(values, column, True).cast(own, safe=False)
+        elif self.container != "pandas" and column.kind == "number" and np.isnan(values).any():
+            values = self._keeping_nan(values, column)
+        build = {"pandas": building.pandas_series, "polars": building.polars_series}
+        return build.get(self.container, building.arrow_array)(values, column, True)
+
+    def _keeping_nan(self, values: Numbers, column: ColumnType) -> Any:
+        """Arrow and Polars tell NaN from null, so each stays what it was."""
+        import pyarrow as pa
+
+        nulls = self._series(column.name).is_null().to_numpy()
+        same = nulls.sum() == np.isnan(values).sum() or column.is_integer
+        return values if same else pa.array(values.astype(column.dtype), mask=nulls)
+
+    def _series(self, name: Name) -> Any:
+        return self._frame.get_column(self._headers[name])
+
+    def _arrow(self, name: Name) -> Any:
+        import pyarrow as pa
+
+        native = self._series(name).to_native()
+        array = native.to_arrow() if self.container == "polars" else native
+        array = pa.array(array) if self.container == "pandas" else array
+        if not isinstance(array, pa.ChunkedArray):
+            return array
+        return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
+def object_type(name: Name, values: Any) -> ColumnType:
+    import pandas as pd
+
+    inferred = pd.api.types.infer_dtype(values, skipna=True)
+    kind, dtype = OBJECT_TYPES.get(inferred, ("category", "text"))
+    if inferred == "mixed" and any(isinstance(cell, list | dict | np.ndarray) for cell in values):
+        kind, dtype = "other", "other"
+    return ColumnType(name, kind, dtype, "object")
+
+
+def parsed_numbers(levels: Levels, name: Name) -> Numbers:
+    """Numbers that arrived as text, booleans or categories."""
+    values = np.full(len(levels.names) + 1, np.nan)
+    for code in np.unique(levels.codes[levels.codes != MISSING]):
+        text = levels.names[code]
+        try:
+            values[code] = float({"True": "1", "False": "0"}.get(text, text))
+        except ValueError:
+            raise InputError(
+                f"Column {name!r} holds numbers in the source, but here it holds {text!r}. "
+                "Correct the value, or declare the column categorical."
+            ) from None
+    return values[levels.codes]
+
+
+def _kind_and_dtype(dtype: Any) -> tuple[Kind, Dtype]:
+    if dtype in (nw.Float32, nw.Float64) or (dtype.is_integer() and "128" not in str(dtype)):
+        return "number", cast(Dtype, str(dtype).lower())
+    if dtype.is_numeric():
+        return "number", "float64"
+    if dtype == nw.Boolean:
+        return "category", "bool"
+    if dtype == nw.String:
+        return "category", "text"
+    return (
+        ("time", _TIMES[dtype.base_type()]) if dtype.base_type() in _TIMES else ("other", "other")
+    )
+
+
+def _chunked(array: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.chunked_array([array])

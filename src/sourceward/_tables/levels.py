@@ -1,0 +1,106 @@
+"""A categorical column as codes into level names.
+
+Levels are compared as text, so that 7, 7.0 and "7" from three systems are one level.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sourceward._tables.schema import Dtype
+
+MISSING = -1
+Codes = NDArray[np.signedinteger[Any]]
+
+
+@dataclass(frozen=True)
+class Levels:
+    """`names[codes[i]]` is row i's level; a code of -1 is a missing cell."""
+
+    codes: Codes
+    names: Sequence[str]
+
+    @staticmethod
+    def of(codes: Codes, values: Sequence[Any]) -> "Levels":
+        """From codes into typed values, which may be missing or be equal as text."""
+        texts = [value if type(value) is str else level_name(value) for value in values]
+        names = [text for text in dict.fromkeys(texts) if text is not None]
+        if len(names) == len(texts):
+            return Levels(codes, names)
+        position = positions(names)
+        recode = [MISSING if text is None else position[text] for text in texts]
+        return Levels(np.array([*recode, MISSING], dtype=np.int32)[codes], names)
+
+    def __getitem__(self, rows: Any) -> "Levels":
+        return Levels(self.codes[rows], self.names)
+
+    def lookup(self, position: Mapping[str, int], unknown: int, missing: int) -> Codes:
+        """A table that `codes` can index, giving each level's place in `position`."""
+        return np.array([*(position.get(name, unknown) for name in self.names), missing], np.int32)
+
+    def places(self, position: Mapping[str, int], unknown: int, missing: int) -> Codes:
+        return self.lookup(position, unknown, missing)[self.codes]
+
+    def recoded(self, names: Sequence[str], keep_others: bool) -> "Levels":
+        """Codes into `names`. Other levels that occur are appended, or become missing."""
+        if tuple(names) == tuple(self.names):
+            return self
+        position = positions(names)
+        if keep_others and (others := [i for i, n in enumerate(self.names) if n not in position]):
+            counts = np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.names) + 1)
+            names = [*names, *(self.names[i] for i in others if counts[i + 1])]
+            position = positions(names)
+        return Levels(self.places(position, MISSING, MISSING), names)
+
+
+def positions(names: Sequence[str]) -> dict[str, int]:
+    return dict(zip(names, range(len(names)), strict=True))
+
+
+def level_name(value: Any) -> str | None:
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, float | np.floating):
+        if np.isnan(value):
+            return None
+        return str(int(value)) if float(value).is_integer() else repr(float(value))
+    return str(value)
+
+
+def level_value(name: str, dtype: Dtype) -> Any:
+    """A level as the source's dtype holds it, or None if that dtype cannot."""
+    try:
+        if dtype == "bool":
+            return {"True": True, "False": False}.get(name)
+        if "int" in dtype:
+            return int(np.dtype(dtype).type(int(name)))
+        return float(name) if "float" in dtype else name
+    except (ValueError, OverflowError):
+        return None
+
+
+def factorize(values: Any) -> Levels:
+    import pandas as pd
+
+    codes, uniques = pd.factorize(values)
+    return Levels.of(codes.astype(np.int32), uniques.tolist())
+
+
+def block_levels(vectors: NDArray[np.float64]) -> Levels:
+    """Each distinct row of a block is a level, named by its numbers."""
+    distinct, codes = np.unique(np.nan_to_num(vectors, nan=np.inf), axis=0, return_inverse=True)
+    names = [
+        ",".join(str(level_name(number)) for number in vector)
+        if np.isfinite(vector).all()
+        else None
+        for vector in distinct
+    ]
+    return Levels.of(codes.ravel().astype(np.int32), names)
+
+
+def block_vectors(names: Sequence[str], width: int) -> NDArray[np.float64]:
+    """The vector of each level, then one of NaN for code -1."""
+    return np.array([*(name.split(",") for name in names), ["nan"] * width], dtype=np.float64)

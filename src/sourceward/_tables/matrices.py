@@ -1,0 +1,202 @@
+"""NumPy arrays and SciPy sparse matrices, whose columns are known by position."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Self, cast
+
+import numpy as np
+
+from sourceward._errors import InputError, listed, warn
+from sourceward._running import map_threaded
+from sourceward._tables import building
+from sourceward._tables.frames import object_type, parsed_numbers
+from sourceward._tables.levels import Levels, factorize
+from sourceward._tables.schema import ColumnType, Dtype, Name, Schema
+from sourceward._tables.table import NumberFunction, Numbers, Rows, Table
+
+# Row-major blocks of this many cells stay in cache while each of their columns is mapped.
+BLOCK_CELLS = 2**17
+MAX_FILLED_CELLS = 50_000_000
+
+
+class MatrixTable(Table):
+    def __init__(self, matrix: Any, names: list[Name] | None = None) -> None:
+        if matrix.ndim != 2:
+            raise InputError(
+                f"Expected a 2D array of rows by columns; got shape {matrix.shape}. Reshape your "
+                "data with reshape(-1, 1) for one column, or reshape(1, -1) for one row."
+            )
+        if matrix.dtype.kind in "cmMV":
+            raise InputError(f"Complex data not supported, nor times; got dtype {matrix.dtype}.")
+        self.matrix, self.n_rows = matrix, matrix.shape[0]
+        self.names = names or list(range(matrix.shape[1]))
+
+    @cached_property
+    def _position(self) -> dict[Name, int]:
+        return {name: at for at, name in enumerate(self.names)}
+
+    def column_type(self, name: Name) -> ColumnType:
+        if self.matrix.dtype.kind == "b":
+            return ColumnType(name, "category", "bool")
+        dtype = self.matrix.dtype.name
+        return ColumnType(name, "number", cast(Dtype, "float32" if dtype == "float16" else dtype))
+
+    def matched(self, schema: Schema, where: str) -> Self:
+        if len(self.names) != len(schema.columns):
+            raise InputError(
+                f"X has {len(self.names)} features, but sourceward is expecting "
+                f"{len(schema.columns)} features as input in {where}. Arrays are matched by "
+                f"position: {listed(schema.names)}."
+            )
+        return type(self)(self.matrix, schema.names)
+
+    def compact(self, schema: Schema) -> Table:
+        return self
+
+    def _dtype_for(self, changes: Mapping[Name, Numbers]) -> Any:
+        """The matrix's own dtype if it can hold the changes."""
+        own = self.matrix.dtype
+        if own.kind == "f" or own.kind == "O":
+            return own
+        if own.kind in "US" or any(values.dtype == object for values in changes.values()):
+            return object
+        fits = all(building.holds_exactly(values, own) for values in changes.values())
+        return own if fits else np.float64
+
+    def _plain(self, name: Name, values: Numbers | Levels) -> Numbers:
+        if isinstance(values, Levels):
+            return building.numpy_column(values, self.column_type(name))
+        return values
+
+
+class DenseTable(MatrixTable):
+    container = "numpy"
+
+    def column_type(self, name: Name) -> ColumnType:
+        if self.matrix.dtype.kind in "OUS":
+            return object_type(name, self.matrix[:, self._position[name]])
+        return super().column_type(name)
+
+    def numbers(self, name: Name) -> Numbers:
+        values = self.matrix[:, self._position[name]]
+        if values.dtype.kind in "OUS":
+            return parsed_numbers(self.levels(name), name)
+        return values.astype(np.float32) if values.dtype in (bool, np.float16) else values
+
+    def levels(self, name: Name) -> Levels:
+        return factorize(self.matrix[:, self._position[name]])
+
+    def take(self, rows: Rows) -> Table:
+        return DenseTable(self.matrix[rows], self.names)
+
+    def with_columns(self, changes: Mapping[Name, Numbers | Levels]) -> Table:
+        if not changes:
+            return self
+        plain = {name: self._plain(name, values) for name, values in changes.items()}
+        changed = self.matrix.astype(self._dtype_for(plain))
+        for name, values in plain.items():
+            changed[:, self._position[name]] = values
+        return _FreshTable(changed, self.names)
+
+    def map_numbers(self, functions: Mapping[Name, NumberFunction], schema: Schema) -> Table:
+        matrix = self.matrix
+        if matrix.dtype not in (np.float32, np.float64) or not functions:
+            return super().map_numbers(functions, schema)
+        images = np.empty_like(matrix)
+        step = max(BLOCK_CELLS // len(self.names), 1024) if images.flags.c_contiguous else 2**18
+
+        def map_block(start: int) -> None:
+            block, written = matrix[start : start + step], images[start : start + step]
+            if len(functions) < len(self.names):
+                written[:] = block
+            for name, function in functions.items():
+                function(block[:, self._position[name]], written[:, self._position[name]])
+
+        map_threaded(map_block, range(0, self.n_rows, step), matrix.size)
+        return _FreshTable(images, self.names)
+
+    def native(self, schema: Schema) -> Any:
+        return self.matrix.copy(order="K")
+
+    def model_input(self, schema: Schema, keep_new_levels: bool = False) -> Any:
+        if schema.container != "numpy":
+            return super().model_input(schema, keep_new_levels)
+        dtypes = {column.dtype for column in schema.columns}
+        wanted = dtypes.pop() if dtypes in ({"float32"}, {"float64"}) else self.matrix.dtype
+        return self.matrix.astype(object if self.matrix.dtype == object else wanted)
+
+
+class _FreshTable(DenseTable):
+    """Holds a matrix that nobody else does, so it can be handed over without a copy."""
+
+    def native(self, schema: Schema) -> Any:
+        return self.matrix
+
+
+class SparseTable(MatrixTable):
+    container = "sparse"
+
+    @cached_property
+    def _by_column(self) -> Any:
+        by_column = self.matrix.tocsc(copy=True)
+        by_column.sum_duplicates()
+        return by_column
+
+    def stored(self, name: Name) -> tuple[Numbers, Numbers]:
+        """The rows and the values of a column's stored cells."""
+        at = self._position[name]
+        start, stop = self._by_column.indptr[at : at + 2]
+        return self._by_column.indices[start:stop], self._by_column.data[start:stop]
+
+    def numbers(self, name: Name) -> Numbers:
+        rows, values = self.stored(name)
+        dense = np.zeros(self.n_rows, values.dtype)
+        dense[rows] = values
+        return dense
+
+    def take(self, rows: Rows) -> Table:
+        return SparseTable(self.matrix.tocsr()[rows], self.names)
+
+    def with_columns(self, changes: Mapping[Name, Numbers | Levels]) -> Table:
+        plain = {name: self._plain(name, values) for name, values in changes.items()}
+        return self._with_stored({n: (np.flatnonzero(v), v[v != 0]) for n, v in plain.items()})
+
+    def map_numbers(self, functions: Mapping[Name, NumberFunction], schema: Schema) -> Table:
+        def image(name: Name, values: Numbers) -> Numbers:
+            images = np.empty(len(values))
+            functions[name](values.astype(np.float64), images)
+            return images
+
+        filled = {name for name in functions if image(name, np.zeros(1))[0] != 0}
+        if filled:
+            moved = f"Zero is mapped to another value in column {listed(sorted(filled, key=str))}"
+            if len(filled) * self.n_rows > MAX_FILLED_CELLS:
+                raise InputError(
+                    f"{moved}, which would add over {MAX_FILLED_CELLS:,} stored cells. "
+                    "Leave those columns out with columns=, or pass dense batches."
+                )
+            warn(f"{moved}, so those columns of the sparse result are full.")
+        stored = {
+            name: (np.arange(self.n_rows), self.numbers(name))
+            if name in filled
+            else self.stored(name)
+            for name in functions
+        }
+        return self._with_stored({n: (rows, image(n, v)) for n, (rows, v) in stored.items()})
+
+    def _with_stored(self, changes: Mapping[Name, tuple[Numbers, Numbers]]) -> Table:
+        if not changes:
+            return self
+        rows, values = zip(*(changes.get(n) or self.stored(n) for n in self.names), strict=True)
+        dtype = self._dtype_for({name: cells for name, (_, cells) in changes.items()})
+        starts = np.cumsum([0, *map(len, rows)])
+        parts = (np.concatenate(values).astype(dtype), np.concatenate(rows), starts)
+        changed = type(self._by_column)(parts, shape=self.matrix.shape)
+        changed.eliminate_zeros()
+        return SparseTable(changed.asformat(self.matrix.format), self.names)
+
+    def native(self, schema: Schema) -> Any:
+        return self.matrix.copy()
+
+    def model_input(self, schema: Schema, keep_new_levels: bool = False) -> Any:
+        return self.matrix.tocsr(copy=True)

@@ -1,0 +1,113 @@
+"""What the source's columns are, so that a model can be given exactly those."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from msgspec.structs import replace
+
+from sourceward._errors import InputError, listed, require_columns
+from sourceward._saved import Value, require
+
+MAX_COLUMNS = 200_000
+
+Name = str | int
+Kind = Literal["number", "category", "time", "other"]
+Container = Literal["pandas", "polars", "arrow", "numpy", "sparse"]
+Dtype = Literal[
+    "float64", "float32", "int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8",
+    "bool", "text", "datetime", "date", "duration", "other",
+]  # fmt: skip
+# The pandas flavours that a dtype alone does not tell apart.
+Storage = Literal["default", "object", "nullable"]
+
+
+class ColumnType(Value, frozen=True):
+    """`levels` is set for categorical dtypes, which fix their levels and the levels' order."""
+
+    name: Name
+    kind: Kind
+    dtype: Dtype
+    storage: Storage = "default"
+    levels: tuple[str, ...] | None = None
+    ordered: bool = False
+    time_zone: str | None = None
+
+    def __post_init__(self) -> None:
+        require(len(set(self.levels or ())) == len(self.levels or ()), "levels repeat")
+        require(self.kind != "number" or self.dtype[:3] in ("flo", "int", "uin"), "not a number")
+
+    @property
+    def is_integer(self) -> bool:
+        return "int" in self.dtype
+
+    def cell(self, number: float) -> float:
+        """One number as this column would hold it."""
+        if self.dtype == "float32":
+            return float(np.float32(number))
+        return int(number) if self.is_integer and number.is_integer() else number
+
+
+class Block(Value, frozen=True):
+    """Number columns that together encode one category: a one-hot block or an embedding."""
+
+    name: str
+    columns: tuple[Name, ...]
+
+
+class Schema(Value, frozen=True):
+    container: Container
+    columns: tuple[ColumnType, ...]
+    blocks: tuple[Block, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(len(self.types) == len(self.columns), "column names repeat")
+        members = [name for block in self.blocks for name in block.columns]
+        require(all(name in self.types for name in members), "a block names an absent column")
+
+    @cached_property
+    def types(self) -> dict[Name, ColumnType]:
+        return {column.name: column for column in self.columns}
+
+    @cached_property
+    def block_columns(self) -> dict[Name, tuple[Name, ...]]:
+        return {block.name: block.columns for block in self.blocks}
+
+    @cached_property
+    def features(self) -> dict[Name, Kind]:
+        """What can be mapped: each column outside a block, then each block."""
+        members = {name for block in self.blocks for name in block.columns}
+        single = {c.name: c.kind for c in self.columns if c.name not in members}
+        return single | dict.fromkeys(self.block_columns, "category")
+
+    @property
+    def names(self) -> list[Name]:
+        return list(self.types)
+
+    def select(self, names: Sequence[Name], where: str) -> "Schema":
+        require_columns(names, self.types, where)
+        blocks = tuple(block for block in self.blocks if set(block.columns) <= set(names))
+        return Schema(self.container, tuple(self.types[name] for name in names), blocks)
+
+    def declare(
+        self, categorical: Iterable[Name], blocks: Mapping[str, Sequence[Name]]
+    ) -> "Schema":
+        """Apply the user's word on which columns are codes, and which form blocks."""
+        codes = list(categorical)
+        members = [name for columns in blocks.values() for name in columns]
+        require_columns([*codes, *members], self.types, "the table")
+        if len(set(members)) < len(members) or not all(map(len, blocks.values())):
+            raise InputError("Each block needs its own columns, and at least one.")
+        if taken := [name for name in blocks if name in self.types or not isinstance(name, str)]:
+            raise InputError(f"Name block {listed(taken)} with text that is not a column's name.")
+        if wrong := [n for n in members if self.types[n].dtype == "text"]:
+            raise InputError(f"A block holds number columns, but {listed(wrong)} holds text.")
+        columns = tuple(
+            replace(column, kind="category") if column.name in codes else column
+            for column in self.columns
+        )
+        declared = {block.name: block for block in self.blocks} | {
+            name: Block(name, tuple(members)) for name, members in blocks.items()
+        }
+        return Schema(self.container, columns, tuple(declared.values()))

@@ -1,0 +1,150 @@
+import re
+from pathlib import Path
+
+import joblib
+import lightgbm
+import pandas as pd
+import pytest
+import skops.io
+from numpy.testing import assert_allclose
+from skl2onnx import to_onnx
+from sklearn.metrics import average_precision_score
+
+from tests.support import NUMBERS, linear_model
+from tests.test_models import LABELS, ROWS, TYPED, wrapper
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+@pytest.fixture
+def files(cli):
+    ROWS.to_csv("source.csv", index=False)
+    ROWS.assign(temp=ROWS.temp * 4, id=[f"{at:05}" for at in range(len(ROWS))]).to_csv(
+        "target.csv", index=False
+    )
+
+
+def saved_model(name):
+    """Writes a model in the format that the name asks for, and gives its probabilities."""
+    library = {
+        "m.txt": "lightgbm",
+        "m.json": "xgboost",
+        "m.ubj": "xgboost",
+        "m.cbm": "catboost",
+    }.get(name)
+    if library:
+        model = wrapper(library, "binary")
+        (model.booster_ if library == "lightgbm" else model).save_model(name)
+        return model.predict_proba(TYPED)[:, 1]
+    model = linear_model(ROWS, LABELS["binary"])
+    if name == "m.onnx":
+        example = ROWS[:1].astype({"plan": object} | dict.fromkeys(NUMBERS, "float32"))
+        Path(name).write_bytes(to_onnx(model, example).SerializeToString())
+    elif name == "m.skops":
+        skops.io.dump(model, name)
+    else:
+        joblib.dump(model, "m.joblib")
+        Path("scoring.py").write_text("import joblib\nmodel = joblib.load('m.joblib')\n")
+    return model.predict_proba(ROWS)[:, 1]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "m.txt",
+        "m.json",
+        "m.ubj",
+        "m.cbm",
+        "m.onnx",
+        "m.skops",
+        "scoring:model",
+        "m.joblib --trust-model",
+    ],
+)
+def test_fit_and_predict_with_each_model_format(cli, files, name):
+    expected = saved_model(name)
+    cli(f"fit --source source.csv --target target.csv --model {name} --strategy all -o a.json")
+    assert "Warning" not in cli(f"predict a.json target.csv --model {name} -o out.csv")
+    written = pd.read_csv("out.csv", dtype={"id": str})
+    assert list(written) == ["id", "prediction", "probability"]
+    assert written.id[7] == "00007"
+    assert_allclose(written.probability, expected, atol=1e-4)
+
+
+def test_a_pickle_needs_the_flag_whatever_its_name(cli, files):
+    saved_model("m.joblib")
+    Path("m.joblib").rename("m.txt")
+    assert "--trust-model" in cli(
+        "fit --source source.csv --target target.csv --model m.txt -o a.json", expect=2
+    )
+
+
+def test_profile_fit_and_apply_without_a_model(cli, files):
+    cli("profile source.csv -o source.json")
+    cli("fit --source source.json --target target.csv --strategy all -o a.json")
+    cli("apply a.json target.csv -o out.parquet")
+    pd.testing.assert_frame_equal(
+        pd.read_parquet("out.parquet").drop(columns="id"), ROWS, check_dtype=False
+    )
+    expected = saved_model("m.txt")
+    cli("predict a.json target.csv --model m.txt -o out.csv")
+    assert_allclose(pd.read_csv("out.csv").probability, expected)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit --source source.csv --target absent.csv -o a.json", "no such file"),
+        ("fit --source source.csv --target target.csv -o source.csv", "would change source.csv"),
+        ("fit --source source.csv --target target.csv -o nowhere/a.json", "folder does not exist"),
+        ("fit --source source.csv --target target.csv --label y -o a.json", "go together"),
+        ("fit --source target.csv --target source.csv -o a.json", "No column 'id'"),
+        ("fit --source source.csv --target target.csv --model source.csv -o a.json", "not a model"),
+        ("apply source.csv target.csv -o out.csv", "damaged"),
+    ],
+)
+def test_mistakes_get_one_clear_line(cli, files, command, message):
+    output = cli(command, expect=2)
+    assert message in output
+    assert output.count("\n") == 1
+
+
+def test_the_demo_gains_and_says_that_it_is_staged(cli):
+    output = cli("demo")
+    before, after = (
+        float(re.search(rf"{when} adapting +(\S+)", output)[1]) for when in ("before", "after")
+    )
+    assert "staged" in output
+    assert after > before + 0.03
+
+
+def test_help_loads_no_numerical_library(python):
+    assert python("import sys, sourceward._cli.commands; print('numpy' in sys.modules)") == "False"
+
+
+@pytest.mark.parametrize("strategy", ["auto", "greedy"])
+def test_a_city_hotel_model_gains_at_the_resort(cli, shared_data, strategy):
+    table = pd.read_parquet(shared_data / "shifts" / "hotel_bookings.parquet")
+    table = table.sample(frac=1, random_state=0)
+    hotel = table.pop("hotel")
+    codes = dict.fromkeys([*table.select_dtypes(exclude="number"), "agent", "company"], "category")
+    city, resort = table[hotel == "City Hotel"][:20_000], table[hotel == "Resort Hotel"]
+    model = lightgbm.LGBMClassifier(n_estimators=80, num_leaves=15, learning_rate=0.08, verbose=-1)
+    model.fit(city.drop(columns="is_canceled").astype(codes), city.is_canceled).booster_.save_model(
+        "city.txt"
+    )
+    rest = resort[200:].drop(columns="is_canceled")
+    for name, rows in (("city", city), ("labels", resort[:200]), ("resort", rest)):
+        rows.to_csv(f"{name}.csv", index=False)
+
+    cli(
+        "fit --source city.csv --target resort.csv --model city.txt --labeled labels.csv "
+        f"--label is_canceled --strategy {strategy} -o a.json"
+    )
+    cli("predict a.json resort.csv --model city.txt -o scores.csv")
+
+    y = resort.is_canceled[200:]
+    before = average_precision_score(y, model.predict_proba(rest.astype(codes))[:, 1])
+    after = average_precision_score(y, pd.read_csv("scores.csv").probability)
+    print(f"{strategy}: {before:.4f} -> {after:.4f}")
+    assert after - before >= 0.07

@@ -1,0 +1,154 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import scipy.sparse
+from numpy.testing import assert_array_equal
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import sourceward as sw
+from tests.support import NUMBERS, to_pandas
+
+
+@parametrize_with_checks([sw.TransportMap()])
+def test_scikit_learn_contract(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("plan_dtype", ["str", "category"])
+def test_every_library_gives_the_same_rows_in_its_own_container(domains, as_library, plan_dtype):
+    source, target = (
+        rows.astype({"plan": plan_dtype}) for rows in (domains.source, domains.target)
+    )
+    expected = sw.TransportMap().fit(source, X_target=target).transform(target)
+    rows = as_library(target)
+    mapped = sw.TransportMap().fit(as_library(source), X_target=rows).transform(rows)
+    assert type(mapped) is type(rows)
+    assert to_pandas(mapped).to_dict("list") == expected.to_dict("list")
+
+
+def test_index_order_and_extra_columns_are_kept(domains):
+    rows = (
+        domains.target.iloc[:, ::-1]
+        .assign(id=[f"00{i}" for i in range(1500)])
+        .set_axis([7, 3] * 750)
+    )
+    untouched = rows.copy()
+    fitted = sw.TransportMap().fit(domains.source, X_target=rows)
+    mapped = fitted.transform(rows)
+    assert mapped.index.equals(rows.index)
+    assert mapped.columns.equals(rows.columns)
+    assert mapped.id.equals(rows.id)
+    assert_array_equal(mapped.temp, fitted.transform(domains.target).temp)
+    mapped.iloc[0] = mapped.iloc[1]
+    pd.testing.assert_frame_equal(rows, untouched)
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "Float32", "float32", "int16", "object"])
+def test_pandas_number_dtypes_are_kept(dtype):
+    source = pd.DataFrame({"x": np.arange(100)}).astype(dtype)
+    mapped = sw.TransportMap().fit(source, X_target=source * 2).transform(source * 2)
+    pd.testing.assert_frame_equal(mapped, source, check_dtype=dtype != "object")
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
+def test_null_and_nan_each_stay_what_they_were(make):
+    source, target = make({"x": np.arange(100.0)}), make({"x": np.arange(100.0) * 2})
+    mapped = (
+        sw.TransportMap().fit(source, X_target=target).transform(make({"x": [None, np.nan, 4.0]}))
+    )
+    assert str(pa.table(mapped)["x"].to_pylist()) == "[None, nan, 2.0]"
+
+
+def test_an_absent_column_is_named_with_near_matches(domains):
+    fitted = sw.TransportMap().fit(domains.source, X_target=domains.target)
+    with pytest.raises(sw.SourcewardError, match=r"'temp'.*Did you mean 'Temps'"):
+        fitted.transform(domains.target.rename(columns={"temp": "Temps"}))
+
+
+def test_text_among_numbers_is_refused_by_name(domains):
+    rows = domains.target.astype({"temp": object})
+    rows.loc[3, "temp"] = "warm"
+    with pytest.raises(ValueError, match=r"'temp'.*'warm'"):
+        sw.TransportMap().fit(domains.source, X_target=rows)
+
+
+def test_columns_that_cannot_be_mapped_are_left_alone_with_reasons():
+    varied = np.arange(200.0)
+    source = pd.DataFrame(
+        {"flat": 1.0, "gone": varied, "id": varied.astype(str), "few": varied % 3}
+    )
+    target = pd.DataFrame(
+        {"flat": varied, "gone": None, "id": (-varied).astype(str), "few": varied % 4}
+    )
+    fitted = sw.TransportMap().fit(source, X_target=target)
+    assert fitted.reasons_ == {
+        "flat": "constant in the source",
+        "gone": "empty in the target",
+        "id": "looks like an identifier or free text (200 levels)",
+    }
+    assert fitted.transform(target.assign(few=2.4)).few[0] == 1
+
+
+def test_tiny_targets_are_refused_or_warned_about(domains):
+    with pytest.raises(sw.SourcewardError, match="At least 50"):
+        sw.TransportMap().fit(domains.source, X_target=domains.target[:1])
+    with pytest.warns(sw.SourcewardWarning, match="only 5 rows. At least 50"):
+        sw.TransportMap().fit(domains.source, X_target=domains.target[:5])
+
+
+def test_columns_by_kind_or_by_name(domains):
+    for columns, expected in (("numeric", NUMBERS), ("categorical", ["plan"]), (["age"], ["age"])):
+        fitted = sw.TransportMap(columns=columns).fit(domains.source, X_target=domains.target)
+        assert fitted.adapted_columns_ == expected
+
+
+def test_an_object_array_of_mixed_columns(domains):
+    source, target = domains.source.to_numpy(), domains.target.to_numpy()
+    mapped = sw.TransportMap().fit(source, X_target=target).transform(target)
+    assert_array_equal(
+        mapped[:, 0],
+        sw.TransportMap()
+        .fit(domains.source, X_target=domains.target)
+        .transform(domains.target)
+        .temp,
+    )
+    assert set(mapped[:, 3]) == {"basic", "plus", "pro"}
+
+
+@pytest.mark.parametrize(
+    "kind", [scipy.sparse.csr_matrix, scipy.sparse.csc_array, scipy.sparse.coo_array]
+)
+def test_sparse_rows_stay_sparse_and_equal_dense_ones(kind):
+    source, target = np.random.default_rng(0).poisson([[[0.3]], [[0.2]]], (2, 400, 6)) * [
+        [[1]],
+        [[7]],
+    ]
+    mapped = sw.TransportMap().fit(kind(source), X_target=kind(target)).transform(kind(target))
+    assert type(mapped) is kind
+    assert mapped.nnz <= np.count_nonzero(target)
+    assert_array_equal(
+        mapped.toarray(), sw.TransportMap().fit(source, X_target=target).transform(target)
+    )
+
+
+def test_filling_a_sparse_column_is_never_silent():
+    source, target = (
+        np.c_[np.arange(1.0, 101)],
+        scipy.sparse.csr_array(np.c_[np.arange(100.0) // 90]),
+    )
+    with pytest.warns(sw.SourcewardWarning, match="Zero is mapped"):
+        assert sw.TransportMap().fit(source, X_target=target).transform(target).nnz == 100
+
+
+def test_importing_and_small_jobs_load_no_framework(python):
+    code = """
+import sys, sourceward as sw
+print([name for name in ("numpy", "sklearn", "torch") if name in sys.modules])
+import numpy as np
+rows = np.arange(3000.0).reshape(-1, 3)
+sw.adapt(None, rows, rows * 2, strategy="all").transform(rows)
+print([name for name in ("numba", "ot", "torch", "lightgbm", "pyspark") if name in sys.modules])
+"""
+    assert python(code).split() == ["[]", "[]"]

@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import sourceward as sw
+from sourceward._profiles.distances import distance, wasserstein
+from sourceward._profiles.numbers import EXACT_VALUES, profile_numbers
+
+rows = st.lists(
+    st.tuples(st.floats(-9, 9) | st.just(np.nan), st.sampled_from(["a", "b", "c", None])),
+    min_size=1,
+    max_size=30,
+).map(lambda cells: pd.DataFrame(cells, columns=["x", "c"]).astype({"c": object}))
+
+SHAPES = {
+    "skewed": lambda random, n: random.lognormal(0, 3, n),
+    "signed": lambda random, n: random.standard_t(2, n),
+    "tied": lambda random, n: np.where(random.random(n) < 0.3, 0.5, random.normal(size=n)),
+    "clustered": lambda random, n: random.integers(0, 3000, n) + random.normal(0, 1e-4, n),
+}
+
+
+@given(rows, rows, rows)
+def test_merging_in_any_order_equals_profiling_everything(first, second, third):
+    whole = sw.profile(pd.concat([first, second, third]))
+    a, b, c = map(sw.profile, (first, second, third))
+    for merged in (a.merge(b, c), c.merge(b.merge(a)), sw.profile(iter([second, first, third]))):
+        assert merged.n_rows == whole.n_rows
+        assert_array_equal(merged["x"].values, whole["x"].values)
+        assert merged["c"].names == whole["c"].names
+        for name in "xc":
+            assert_array_equal(merged[name].weights, whole[name].weights)
+            assert merged[name].missing == whole[name].missing
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("order", ["random", "sorted", "outside in"])
+def test_compression_keeps_ranks_through_a_long_chain_of_merges(shape, order):
+    values = SHAPES[shape](np.random.default_rng(0), 600_000)
+    ordered = np.sort(values)
+    inward = values[np.argsort(-np.abs(values - np.median(values)))]
+    pieces = np.array_split({"random": values, "sorted": ordered, "outside in": inward}[order], 60)
+    profile = sw.profile(np.c_[pieces[0]])
+    for piece in pieces[1:]:
+        profile = profile.merge(sw.profile(np.c_[piece]))
+    true = np.searchsorted(ordered, ordered, side="right") / len(values)
+    error = np.abs(profile[0].rank_interval_of(ordered)[1] - true)
+    assert len(profile[0].values) <= EXACT_VALUES
+    assert error.max() < 0.0005
+    assert error[(true < 0.001) | (true > 0.999)].max() < 0.00003
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("p", [1, 2])
+def test_a_map_from_compressed_profiles_moves_no_value_by_a_thousandth_in_rank(shape, p):
+    random = np.random.default_rng(1)
+    source, target = np.sort(random.gamma(2, size=300_000)), SHAPES[shape](random, 300_000)
+    batches = (iter(np.array_split(np.c_[values], 20)) for values in (source, target))
+    mapped = (
+        sw.TransportMap(p=p).fit(next(batches), X_target=next(batches)).transform(np.c_[target])
+    )
+    wanted = (stats.rankdata(target) - 0.5) / len(target)
+    error = np.abs(np.searchsorted(source, mapped[:, 0]) / len(source) - wanted)
+    untied = target != 0.5
+    assert error[untied if p == 2 else ...].max() < 0.001
+    assert error[(wanted < 0.001) | (wanted > 0.999)].max() < 0.00005
+
+
+def test_distances_match_scipy():
+    first, second = np.random.default_rng(0).normal([[0], [0.4]], 1, (2, 500)).round(1)
+    profiles = profile_numbers(first), profile_numbers(second)
+    assert_allclose(distance(*profiles), stats.ks_2samp(first, second).statistic)
+    assert_allclose(wasserstein(*profiles), stats.wasserstein_distance(first, second))
+
+
+def test_saved_profiles_stand_in_for_rows(domains, tmp_path):
+    sw.profile(domains.source).save(tmp_path / "source.json")
+    from_profiles = sw.TransportMap().fit(
+        sw.load(tmp_path / "source.json"), X_target=sw.profile(domains.target)
+    )
+    from_rows = sw.TransportMap().fit(domains.source, X_target=domains.target)
+    pd.testing.assert_frame_equal(
+        from_profiles.transform(domains.target), from_rows.transform(domains.target)
+    )
+
+
+def test_profiles_of_different_columns_do_not_merge(domains):
+    with pytest.raises(sw.SourcewardError, match="'age'"):
+        sw.profile(domains.source).merge(sw.profile(domains.source.drop(columns="age")))
+
+
+@pytest.mark.parametrize("weights", [[1.0] * 3, [1.0] * 2000, [-1.0] * 1500, [np.nan] * 1500])
+def test_bad_weights_are_refused(domains, weights):
+    with pytest.raises(sw.SourcewardError, match=r"[wW]eights"):
+        sw.profile(domains.source, sample_weight=weights)

@@ -1,0 +1,64 @@
+import json
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import sourceward as sw
+from tests.support import linear_model
+
+
+@pytest.fixture
+def saved(domains, tmp_path):
+    sw.adapt(domains.model, domains.source, domains.target, strategy="all").save(
+        tmp_path / "a.json"
+    )
+    return tmp_path / "a.json"
+
+
+@pytest.mark.parametrize("strategy", ["all", "greedy", "auto"])
+def test_a_round_trip_changes_nothing(domains, tmp_path, strategy):
+    labeled = domains.target[:300], 1 - domains.y_target[:300]
+    adapted = sw.adapt(
+        domains.model, domains.source, domains.target, labeled=labeled, strategy=strategy
+    )
+    adapted.save(tmp_path / "a.json")
+    loaded = sw.load(tmp_path / "a.json", model=domains.model)
+    assert_array_equal(loaded.predict_proba(domains.target), adapted.predict_proba(domains.target))
+    pd.testing.assert_frame_equal(
+        loaded.transform(domains.target), adapted.transform(domains.target)
+    )
+    assert str(loaded) == str(adapted)
+
+
+def test_another_model_is_warned_about(saved, domains):
+    with pytest.warns(sw.SourcewardWarning, match="not the model"):
+        sw.load(saved, model=linear_model(domains.source[:500], domains.y_source[:500]))
+
+
+def test_without_a_model_it_transforms_but_does_not_predict(saved, domains):
+    loaded = sw.load(saved)
+    assert loaded.transform(domains.target).temp.mean() == pytest.approx(20, abs=0.5)
+    with pytest.raises(sw.SourcewardError, match="no model"):
+        loaded.predict_proba(domains.target)
+
+
+def test_reindenting_is_not_damage(saved):
+    saved.write_text(json.dumps(json.loads(saved.read_text()), indent=2))
+    assert "temp" in sw.load(saved).adapted_columns
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:-40], "damaged"),
+        (lambda text: "", "damaged"),
+        (lambda text: "[" * 100_000, "damaged"),
+        (lambda text: text.replace('"draws":8', '"draws":7'), "checksum"),
+        (lambda text: text.replace('"version":1', '"version":99'), "newer sourceward"),
+    ],
+)
+def test_damaged_and_newer_files_are_refused(saved, damage, message):
+    saved.write_text(damage(saved.read_text()))
+    with pytest.raises(sw.SourcewardError, match=message):
+        sw.load(saved)
