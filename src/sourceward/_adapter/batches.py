@@ -66,7 +66,7 @@ def with_predictions(batch: Any, recipe: Recipe, box: BlackBox, table: Table) ->
 
 
 def prediction_columns(recipe: Recipe, box: BlackBox, table: Table) -> dict[Name, Any]:
-    output, scores = box.output, recipe.scores(box, table)
+    output, scores = box.output, recipe.scoring.scores(box, table)
     labels = output.labels(scores)
     kinds = {"prediction": labels if labels.ndim == 2 else labels[:, None]}
     if output.form in ("probability", "margin"):

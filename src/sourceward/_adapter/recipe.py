@@ -4,12 +4,16 @@ from functools import cached_property
 
 import numpy as np
 
+from sourceward._choice.correction import Correction
 from sourceward._choice.findings import Findings
+from sourceward._choice.score_maps import mapped_scores
+from sourceward._maps.numbers import NumberMap
 from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Output
 from sourceward._profiles.distances import Summary
 from sourceward._profiles.levels import LevelProfile
+from sourceward._profiles.numbers import NumberProfile
 from sourceward._profiles.synthetic import synthetic_rows
 from sourceward._saved import Floats, Value, require
 from sourceward._tables.schema import Name, Schema
@@ -19,29 +23,77 @@ MAX_CALLS = 1_000
 PROBE_ROWS = 32
 
 
-class Recipe(Value, frozen=True):
-    """`fingerprint` is the model's scores for `probe_rows`, by which it is recognised."""
+class Scoring(Value, frozen=True):
+    """From rows to scores: map the inputs, average the draws, correct, then map the scores."""
 
     inputs: TableMap
     draws: int
+    correction: Correction | None = None
+    score_map: NumberMap | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            1 <= self.calls <= MAX_CALLS and self.draws > 0, "the number of calls is out of range"
+        )
+        if self.correction:
+            self.correction.view_maps(self.inputs)
+            kinds = self.inputs.schema.features
+            for term in self.correction.terms:
+                require(
+                    kinds.get(term.name) == ("number" if term.levels is None else "category"),
+                    "a term does not fit its column",
+                )
+
+    @property
+    def calls(self) -> int:
+        """Model calls a row."""
+        return self.draws + (len(self.correction.views) if self.correction else 0)
+
+    @property
+    def changes_output(self) -> bool:
+        return self.correction is not None or self.score_map is not None
+
+    def scores(self, box: BlackBox, table: Table) -> Floats:
+        parts = [self._scores(box, chunk) for chunk in box.chunks(table)]
+        return np.vstack(parts) if parts else np.zeros((0, box.output.width))
+
+    def _scores(self, box: BlackBox, table: Table) -> Floats:
+        if self.calls > 1:
+            table = table.compact(self.inputs.schema)
+        drawn = [
+            box.scores(self.inputs.apply(table, draw, self.draws)) for draw in range(self.draws)
+        ]
+        scores = np.mean(drawn, axis=0)
+        if self.correction:
+            scores = self.correction.apply(box, self.inputs, table, scores)
+        return mapped_scores(self.score_map, box.output, scores) if self.score_map else scores
+
+
+class Recipe(Value, frozen=True):
+    """`fingerprint` is the model's scores for `probe_rows`, by which it is recognised."""
+
+    scoring: Scoring
     findings: Findings
     output: Output | None = None
     fingerprint: Floats | None = None
 
     def __post_init__(self) -> None:
-        require(1 <= self.draws <= MAX_CALLS, "the number of draws is out of range")
-        kinds = {c.name: isinstance(c.source, LevelProfile) for c in self.findings.columns}
-        expected = {name: kind == "category" for name, kind in self.schema.features.items()}
-        require(kinds == expected, "the findings do not match the columns")
+        expected = {"number": NumberProfile, "time": NumberProfile, "category": LevelProfile}
+        kinds = {n: {expected.get(kind, type(None))} for n, kind in self.schema.features.items()}
+        found = {c.name: {type(c.source), type(c.target)} for c in self.findings.columns}
+        require(found == kinds, "the findings do not match the columns")
+        width = self.output.width if self.output else 0
+        correction, score_map = self.scoring.correction, self.scoring.score_map
+        require(not correction or len(correction.slope) == width, "the correction does not fit")
+        require(not score_map or width == 1, "the score map does not fit")
+
+    @property
+    def inputs(self) -> TableMap:
+        return self.scoring.inputs
 
     @property
     def schema(self) -> Schema:
         return self.inputs.schema
-
-    @property
-    def changes_scores(self) -> bool:
-        """Whether predictions are more than one call of the model on the mapped rows."""
-        return self.draws > 1
 
     @cached_property
     def source_summaries(self) -> dict[Name, Summary | None]:
@@ -63,13 +115,3 @@ class Recipe(Value, frozen=True):
 
     def probe_rows(self) -> Table:
         return synthetic_rows(self.schema, self.source_summaries, PROBE_ROWS)
-
-    def scores(self, box: BlackBox, table: Table) -> Floats:
-        parts = [self._scores(box, chunk) for chunk in box.chunks(table)]
-        return np.vstack(parts) if parts else np.zeros((0, box.output.width))
-
-    def _scores(self, box: BlackBox, table: Table) -> Floats:
-        drawn = (
-            box.scores(self.inputs.apply(table, draw, self.draws)) for draw in range(self.draws)
-        )
-        return np.asarray(sum(drawn) / self.draws)

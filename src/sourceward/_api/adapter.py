@@ -62,6 +62,21 @@ class Adapter:
         """The steps of greedy selection, including the one that stopped it."""
         return self._recipe.findings.path
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Assumptions, suspicions and warnings, in plain words."""
+        return self._recipe.findings.notes
+
+    @property
+    def changes_output(self) -> bool:
+        """Whether the model's scores are changed too, so that `transform` is only a part."""
+        return self._recipe.scoring.changes_output
+
+    @property
+    def model_calls(self) -> int:
+        """How many times the model scores each row."""
+        return self._recipe.scoring.calls
+
     def transform(self, X: Any) -> Any:
         """The rows as the model should see them, in the same container and order."""
         if is_spark(X):
@@ -76,9 +91,9 @@ class Adapter:
 
         def answer(table: Table) -> Any:
             if not box.output.predicts_labels:
-                return box.output.own_form(recipe.scores(box, table))
-            if recipe.changes_scores or not table.n_rows:
-                return box.output.labels(recipe.scores(box, table))
+                return box.output.own_form(recipe.scoring.scores(box, table))
+            if recipe.scoring.changes_output or recipe.scoring.draws > 1 or not table.n_rows:
+                return box.output.labels(recipe.scoring.scores(box, table))
             return box.own_labels(recipe.inputs.apply(table))
 
         return self._answer(X, answer)
@@ -132,7 +147,9 @@ class Adapter:
 
         def method(X: Any) -> Any:
             box = self._bound()
-            return self._answer(X, lambda table: shape(box.output, self._recipe.scores(box, table)))
+            return self._answer(
+                X, lambda table: shape(box.output, self._recipe.scoring.scores(box, table))
+            )
 
         method.__name__ = "predict_proba" if form == "probability" else "decision_function"
         return method
@@ -164,7 +181,7 @@ class Adapter:
 
         box = self._bound()
         predicted = box.output.labels(
-            self._recipe.scores(box, matched_rows(X, self._recipe.schema))
+            self._recipe.scoring.scores(box, matched_rows(X, self._recipe.schema))
         )
         metric = r2_score if box.output.task == "regression" else accuracy_score
         return float(metric(y, predicted, sample_weight=sample_weight))

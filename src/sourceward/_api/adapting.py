@@ -4,26 +4,25 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
-from sourceward._adapter.binding import expected_by, fingerprint_of
-from sourceward._adapter.recipe import MAX_CALLS, Recipe
+from sourceward._adapter.binding import expected_by
+from sourceward._adapter.finishing import Wishes, finish
+from sourceward._adapter.recipe import MAX_CALLS
 from sourceward._api.adapter import Adapter
-from sourceward._api.labels import GivenLabels, read_labels, split_labeled
+from sourceward._api.labels import read_labels, split_labeled
 from sourceward._choice.auto import choose_automatically
-from sourceward._choice.describing import describe
 from sourceward._choice.evidence import NO_LABELS
 from sourceward._choice.findings import Evidence
 from sourceward._choice.greedy import choose_all, choose_greedily
 from sourceward._choice.labelled import unusable_because
 from sourceward._choice.metrics import resolve_metric
 from sourceward._choice.problem import Choice, Problem, Supervision
+from sourceward._choice.score_maps import check_request
 from sourceward._errors import InputError, check_choice, names_in, warn
 from sourceward._maps.fitting import Columns, Cost, MapSettings, fit_table_map, seed_of
 from sourceward._maps.levels import Unseen
 from sourceward._maps.numbers import Tails
 from sourceward._maps.table_map import BlockOutput
-from sourceward._models.black_box import BlackBox, open_black_box
+from sourceward._models.black_box import open_black_box
 from sourceward._models.callers import caller_of
 from sourceward._profiles.domain import Request, read_domain, request_like, rows_of
 from sourceward._running import progress
@@ -48,6 +47,9 @@ def adapt(
     task: str | None = None,
     pos_label: Any = None,
     max_calls: int = 8,
+    inputs_only: bool = False,
+    align_scores: bool = False,
+    positive_share: float | str | None = None,
     p: int = 1,
     tails: Tails = "clip",
     costs: Mapping[Name, Cost] | None = None,
@@ -85,6 +87,12 @@ def adapt(
         The class of interest of a binary model. The default is its last.
     max_calls : int
         The most model calls that one row may cost when served.
+    inputs_only : bool
+        Change nothing but the rows, so that `model(transform(rows))` is the whole result.
+    align_scores : bool
+        Give the scores the source's distribution, so that thresholds keep their alert rates.
+    positive_share : float or "estimate", optional
+        Shift a binary model's probabilities to this share of positives in the target.
     p, tails, costs, unseen, block_output
         How the maps are made; see `TransportMap`.
     random_state : int or None
@@ -132,33 +140,23 @@ def adapt(
     if caller is not None:
         trial = rows_of(old, TRIAL_ROWS)
         box = open_black_box(caller, candidates.schema, trial, task, given and given.y)
-    problem = Problem(old, new, settings, candidates, max_calls, box)
-    supervision, unused = _supervision(given, box, metric, pos_label, seed)
+    check_request(box and box.output, align_scores, positive_share, inputs_only)
+    calls = 1 if inputs_only else max_calls
+    problem = Problem(old, new, settings, candidates, calls, inputs_only, box)
+    scorer = box and resolve_metric(metric, box.output, pos_label)
+    supervision = unused = None
+    if box and scorer and given:
+        labelled = given.encoded(box.output, seed)
+        if unused := unusable_because(labelled.outcomes, box.output):
+            warn(unused := f"{unused} The labels were not used.")
+        else:
+            supervision = Supervision(box, labelled, scorer)
 
     choice = _choose(strategy, problem, supervision)
     if unused:
         choice = dataclasses.replace(choice, evidence=Evidence(f"{unused} No gain is claimed."))
-    draws = choice.draws if choice.inputs.stochastic else 1
-    recipe = Recipe(choice.inputs, draws, describe(problem, choice, strategy, obstacles))
-    if box is not None:
-        recipe = replace(recipe, output=box.output, fingerprint=fingerprint_of(recipe, box))
-    return Adapter(recipe, model, box)
-
-
-def _supervision(
-    given: GivenLabels | None, box: BlackBox | None, metric: Any, pos_label: Any, seed: int
-) -> tuple[Supervision | None, str | None]:
-    """The labels ready for use, or else why they cannot be used."""
-    if box is None:
-        return None, None
-    scorer = resolve_metric(metric, box.output, pos_label)
-    if given is None:
-        return None, None
-    labelled = given.encoded(box.output, seed)
-    if because := unusable_because(labelled.outcomes, box.output):
-        warn(message := f"{because} The labels were not used.")
-        return None, message
-    return Supervision(box, labelled, scorer), None
+    wishes = Wishes(strategy, align_scores, positive_share, scorer.positive if scorer else 1)
+    return Adapter(finish(problem, supervision, choice, obstacles, wishes), model, box)
 
 
 def _choose(strategy: str, problem: Problem, supervision: Supervision | None) -> Choice:

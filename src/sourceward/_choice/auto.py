@@ -1,8 +1,72 @@
-"""The default strategy."""
+"""The default strategy: repair changes of measurement, then learn what any labels can teach."""
 
-from sourceward._choice.greedy import choose_all, choose_greedily
+from dataclasses import replace
+
+import numpy as np
+
+from sourceward._choice.design import Design
+from sourceward._choice.evidence import NO_LABELS, cross_fitted, estimate_gain
+from sourceward._choice.greedy import greedy_selection
+from sourceward._choice.labelled import Index
+from sourceward._choice.learning import Learner
+from sourceward._choice.measurement import Repairs, repair_measurement
 from sourceward._choice.problem import Choice, Problem, Supervision
+from sourceward._running import progress
+from sourceward._saved import Floats
+
+EVIDENCE_FOLDS, EVIDENCE_FOLDS_FOR_MANY, MANY_LABELS = 5, 2, 4_000
+MAX_CORRECTED_SCORES = 50
+# Greedy selection keeps a column on an even chance. A default must be surer than that.
+SURE_WINS = 0.9
+
+_EXTENTS = {
+    "none": "Left-out labelled rows did not back a correction of the scores, so there is none.",
+    "recalibration": "The labels recalibrate the scores. They did not back a fuller correction.",
+}
 
 
 def choose_automatically(problem: Problem, supervision: Supervision | None) -> Choice:
-    return choose_greedily(problem, supervision) if supervision else choose_all(problem, None)
+    repairs = repair_measurement(problem)
+    inputs = problem.candidates.with_maps(repairs.maps)
+    label_free = Choice(inputs, 1, repairs.reasons, NO_LABELS, notes=repairs.notes)
+    if supervision is None:
+        return label_free
+    if problem.inputs_only or supervision.box.output.width > MAX_CORRECTED_SCORES:
+        shifted = [name for name in problem.most_shifted if name in repairs.shifted]
+        more = greedy_selection(problem, supervision, repairs.maps, shifted, 1, SURE_WINS)
+        return replace(more, reasons=repairs.reasons | more.reasons, notes=repairs.notes)
+    return _corrected(problem, supervision, repairs, label_free)
+
+
+def _corrected(
+    problem: Problem, supervision: Supervision, repairs: Repairs, label_free: Choice
+) -> Choice:
+    progress("Learning from the labels")
+    box, rows, outcomes = supervision.box, supervision.labelled.rows, supervision.labelled.outcomes
+    design = Design(problem, box, repairs, fallback=rows)
+    features = design.features(rows)
+    learner = Learner(features, outcomes, box.output, shifted=bool(repairs.shifted))
+    learned = learner.learn(np.arange(len(outcomes)))
+    frozen, repaired = box.scores(rows), box.scores(label_free.inputs.apply(rows))
+
+    def scores_learned_from(training: Index) -> Floats:
+        partial = learner.learn(training)
+        return (
+            repaired if partial.extent == "none" else box.output.from_links(partial.links(features))
+        )
+
+    held_out, correction = repaired, None
+    if learned.extent != "none":
+        progress("Estimating the gain")
+        folds = EVIDENCE_FOLDS if len(outcomes) < MANY_LABELS else EVIDENCE_FOLDS_FOR_MANY
+        held_out = cross_fitted(supervision, scores_learned_from, folds, problem.settings.seed)
+        correction = design.correction(
+            learned.intercept, learned.slope, learned.blend, learned.terms
+        )
+    return replace(
+        label_free,
+        correction=correction,
+        evidence=estimate_gain(supervision, frozen, held_out, problem.settings.seed),
+        notes=repairs.notes + ([_EXTENTS[learned.extent]] if learned.extent in _EXTENTS else []),
+        held_out=(frozen, held_out),
+    )

@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from sourceward._choice.findings import Evidence
-from sourceward._choice.labelled import Index, Outcomes
+from sourceward._choice.labelled import Index
 from sourceward._choice.problem import Supervision
 from sourceward._saved import Floats
 
 CONFIDENCE = 0.9
+# Resampling rows leaves out how much the choice itself varies with the labels.
+WIDENING = 1.2
 FEWEST_LABELS = 30
 FEWEST_OF_A_CLASS = 5
 
@@ -17,12 +19,25 @@ NO_LABELS = Evidence("No labels were used, so no gain is claimed.")
 
 
 def cross_fitted(
-    outcomes: Outcomes, choose: Callable[[Index], Floats], folds: int, seed: int
+    supervision: Supervision, choose: Callable[[Index], Floats], folds: int, seed: int
 ) -> Floats:
     """Each row's scores under a choice made without it. `choose` scores all the rows."""
-    parts = [(held, choose(train)[held]) for train, held in outcomes.folds(folds, seed)]
-    order = np.argsort(np.concatenate([held for held, _ in parts]))
-    return np.vstack([scores for _, scores in parts])[order]
+    splits = supervision.labelled.outcomes.folds(folds, seed)
+    scores = [choose(training) for training, _ in splits]
+    output = supervision.box.output
+    if output.task == "binary" and output.form != "vote":
+        scores = _on_one_scale(scores)
+    held_out = np.empty_like(scores[0])
+    for (_, held), found in zip(splits, scores, strict=True):
+        held_out[held] = found[held]
+    return held_out
+
+
+def _on_one_scale(scores: list[Floats]) -> list[Floats]:
+    """Folds calibrate differently, and ranking their rows together would count that as error."""
+    ordered = [np.sort(found[:, 0]) for found in scores]
+    common = np.mean(ordered, axis=0)
+    return [common[np.searchsorted(own, found)] for own, found in zip(ordered, scores, strict=True)]
 
 
 def estimate_gain(supervision: Supervision, frozen: Floats, adapted: Floats, seed: int) -> Evidence:
@@ -41,7 +56,11 @@ def estimate_gain(supervision: Supervision, frozen: Floats, adapted: Floats, see
             "Too few labels to tell: the metric is undefined.", metric.name, len(outcomes)
         )
     low, high = np.quantile(gains, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    low, high = float(min(low, after - before)), float(max(high, after - before))
+    gain = after - before
+    low, high = (
+        float(gain - WIDENING * max(gain - low, 0)),
+        float(gain + WIDENING * max(high - gain, 0)),
+    )
     if low == high == 0:
         verdict = "The score is unchanged."
     else:
@@ -54,7 +73,7 @@ def estimate_gain(supervision: Supervision, frozen: Floats, adapted: Floats, see
     statement = (
         f"{verdict} On {len(outcomes):,} labelled rows, each held out from the choice, "
         f"{metric.name.replace('_', ' ')} goes from {before:.3f} to {after:.3f}: a gain of "
-        f"{after - before:+.3f} ({CONFIDENCE:.0%} interval {low:+.3f} to {high:+.3f})."
+        f"{gain:+.3f} ({CONFIDENCE:.0%} interval {low:+.3f} to {high:+.3f})."
     )
     return Evidence(statement, metric.name, len(outcomes), before, after, (low, high))
 

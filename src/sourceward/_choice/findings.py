@@ -1,8 +1,10 @@
 """What was decided and why, kept with the adapter for its report and its checks."""
 
+from typing import Literal
+
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._saved import Value
+from sourceward._saved import Floats, Value, require
 from sourceward._tables.schema import Name
 
 
@@ -67,6 +69,16 @@ class ColumnFinding(Value, frozen=True):
     wasserstein: float | None = None
 
 
+class Curve(Value, frozen=True):
+    chart: Literal["scores", "precision_recall", "calibration"]
+    label: str
+    x: Floats
+    y: Floats
+
+    def __post_init__(self) -> None:
+        require(len(self.x) == len(self.y), "lengths differ")
+
+
 class Findings(Value, frozen=True):
     strategy: str
     source_rows: float
@@ -75,3 +87,4 @@ class Findings(Value, frozen=True):
     evidence: Evidence
     path: tuple[Step, ...] = ()
     notes: tuple[str, ...] = ()
+    charts: tuple[Curve, ...] = ()

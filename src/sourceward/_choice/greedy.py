@@ -1,6 +1,8 @@
 """The paper's strategies: adapt every column, or add them one at a time while that helps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from sourceward._choice.findings import Step
 from sourceward._choice.labelled import Index
 from sourceward._choice.problem import MAX_TRIED_COLUMNS, Choice, Problem, Supervision
 from sourceward._choice.trials import Subset, Trials
+from sourceward._maps.table_map import ColumnMap
 from sourceward._running import progress
 from sourceward._tables.schema import Name
 
@@ -28,43 +31,56 @@ def choose_all(problem: Problem, supervision: Supervision | None) -> Choice:
 
 
 def choose_greedily(problem: Problem, supervision: Supervision) -> Choice:
-    outcomes, seed = supervision.labelled.outcomes, problem.settings.seed
-    trials = Trials(
-        supervision.box, problem.candidates, supervision.labelled.rows, problem.max_calls
+    choice = greedy_selection(
+        problem, supervision, {}, problem.most_shifted, problem.max_calls, 0.5
     )
-
-    def select(rows: Index) -> tuple[Subset, list[Step]]:
-        return greedy_path(trials, supervision, rows, frozenset(), problem.most_shifted, seed)
-
-    _, path = select(np.arange(len(outcomes)))
-    held_out = cross_fitted(
-        outcomes, lambda rows: trials.scores(select(rows)[0]), EVIDENCE_FOLDS, seed
-    )
-    frozen = trials.scores(frozenset())
-    picks = path_reasons(path)
     reasons = dict.fromkeys(
         problem.candidates.maps, f"not among the {MAX_TRIED_COLUMNS} most shifted"
     )
     reasons |= dict.fromkeys(problem.most_shifted, "mapping it did not help on the labelled rows")
-    scores = frozen, held_out if picks else frozen
+    return replace(choice, reasons=reasons | choice.reasons)
+
+
+def greedy_selection(
+    problem: Problem,
+    supervision: Supervision,
+    settled: Mapping[Name, ColumnMap],
+    candidates: Sequence[Name],
+    draws: int,
+    least_wins: float,
+) -> Choice:
+    """Select from `candidates`, on top of the `settled` maps."""
+    outcomes, seed = supervision.labelled.outcomes, problem.settings.seed
+    maps = problem.candidates.with_maps({**problem.candidates.only(candidates).maps, **settled})
+    trials, start = (
+        Trials(supervision.box, maps, supervision.labelled.rows, draws),
+        frozenset(settled),
+    )
+
+    def select(rows: Index) -> tuple[Subset, list[Step]]:
+        return _path(trials, supervision, rows, start, candidates, seed, least_wins)
+
+    _, path = select(np.arange(len(outcomes)))
+    picks, held_out = _path_reasons(path), trials.scores(start)
+    if picks:
+        held_out = cross_fitted(
+            supervision, lambda rows: trials.scores(select(rows)[0]), EVIDENCE_FOLDS, seed
+        )
+    scores = trials.scores(frozenset()), held_out
+    evidence = estimate_gain(supervision, *scores, seed)
     return Choice(
-        problem.candidates.only(picks),
-        problem.max_calls,
-        reasons | picks,
-        estimate_gain(supervision, *scores, seed),
-        tuple(path),
-        held_out=scores,
+        maps.only([*settled, *picks]), draws, picks, evidence, tuple(path), held_out=scores
     )
 
 
-def greedy_path(
+def _path(
     trials: Trials,
     supervision: Supervision,
     rows: Index,
     start: Subset,
     candidates: Sequence[Name],
     seed: int,
-    least_wins: float = 0.5,
+    least_wins: float,
 ) -> tuple[Subset, list[Step]]:
     """Add the best column while it strictly wins `least_wins` of the same paired resamples."""
     outcomes, metric = supervision.labelled.outcomes.take(rows), supervision.metric
@@ -88,10 +104,10 @@ def greedy_path(
     return chosen, path
 
 
-def path_reasons(path: Sequence[Step]) -> dict[Name, str]:
+def _path_reasons(path: Sequence[Step]) -> dict[Name, str]:
     return {
         step.column: f"mapping it raised the score on the labelled rows by "
         f"{step.score - before.score:.3f}, and won {step.wins:.0%} of resamples"
-        for before, step in zip(path, path[1:], strict=False)
+        for before, step in pairwise(path)
         if step.kept and step.column is not None
     }

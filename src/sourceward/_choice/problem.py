@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from sourceward._choice.correction import Correction
 from sourceward._choice.findings import Evidence, Step
 from sourceward._choice.labelled import Labelled
 from sourceward._choice.metrics import Metric
@@ -25,7 +26,8 @@ class Problem:
     settings: MapSettings
     candidates: TableMap
     max_calls: int
-    box: BlackBox | None = None
+    inputs_only: bool
+    box: BlackBox | None
 
     @cached_property
     def shifts(self) -> dict[Name, float]:
@@ -60,4 +62,5 @@ class Choice:
     evidence: Evidence
     path: tuple[Step, ...] = ()
     notes: list[str] = field(default_factory=list)
+    correction: Correction | None = None
     held_out: tuple[Floats, Floats] | None = None

@@ -102,6 +102,15 @@ def fit(
         Option(help="Needed only where the model's answers do not show it."),
     ] = None,
     max_calls: Annotated[int, Option(help="The most model calls a row may cost when served.")] = 8,
+    inputs_only: Annotated[
+        bool, Option("--inputs-only", help="Change only the rows, never the scores.")
+    ] = False,
+    align_scores: Annotated[
+        bool, Option("--align-scores", help="Keep the source's alert rates.")
+    ] = False,
+    positive_share: Annotated[
+        str | None, Option(metavar="SHARE", help="The target's share of positives, or estimate.")
+    ] = None,
     random_state: Annotated[int, Option(help="The seed.")] = 0,
     labeled: Annotated[
         Path | None, Option(help="Target rows with outcomes.", rich_help_panel=_LABELS)
@@ -168,6 +177,9 @@ def fit(
             task=task,
             pos_label=pos_label,
             max_calls=max_calls,
+            inputs_only=inputs_only,
+            align_scores=align_scores,
+            positive_share=options.number_or_word(positive_share),
             p=p,
             tails=tails,
             unseen=unseen,

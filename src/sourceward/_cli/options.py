@@ -75,6 +75,13 @@ def names(values: list[str] | None) -> list[str] | None:
     return [part.strip().replace("\0", ",") for part in parts if part.strip()]
 
 
+def number_or_word(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
+
+
 def blocks_of(values: list[str] | None) -> dict[str, list[str]]:
     pairs = [value.partition("=") for value in values or ()]
     if not all(name and members for name, _, members in pairs):

@@ -70,7 +70,7 @@ def fit_table_map(
     require_columns(settings.costs, schema.features, "the source, for costs")
     if numbers := [name for name in settings.costs if schema.features[name] != "category"]:
         raise InputError(f"A cost is given for {listed(numbers)}. Declare it categorical first.")
-    asked = _asked_for(schema, settings.columns)
+    asked = asked_for(schema, settings.columns)
     maps: dict[Name, ColumnMap] = {}
     reasons: dict[Name, str] = {}
     for name, kind in schema.features.items():
@@ -121,7 +121,7 @@ def _check_sizes(source: Profile, target: Profile) -> None:
             warn(f"The {role} has only {rows} rows. {need}")
 
 
-def _asked_for(schema: Schema, columns: Columns) -> set[Name]:
+def asked_for(schema: Schema, columns: Columns) -> set[Name]:
     if columns is not None and not isinstance(columns, str):
         require_columns(columns, schema.features, "the features that can be mapped")
         return set(columns)

@@ -75,13 +75,13 @@ class Output(Value, frozen=True):
             )
         return codes
 
-    def links(self, scores: Floats) -> Floats:
+    def links(self, scores: Floats, least: float = SMALLEST_PROBABILITY) -> Floats:
         """Scores on an unbounded scale: a logit for each class, or the value itself."""
         if self.form == "margin" and self.task == "multiclass":
             scores = self.probabilities(scores)
         elif self.form in ("margin", "value"):
             return scores
-        least = SMALLEST_VOTE if self.form == "vote" else SMALLEST_PROBABILITY
+        least = SMALLEST_VOTE if self.form == "vote" else least
         bounded = np.clip(scores, least, 1 - least)
         return np.log(bounded) - np.log1p(-bounded)
 

@@ -1,13 +1,36 @@
-"""The short form of the report."""
+"""The short form of the report, for terminals."""
+
+import textwrap
 
 from sourceward._adapter.recipe import Recipe
+from sourceward._errors import printable
+from sourceward._report.summary import notes, verdict
+
+SHOWN_COLUMNS, SHOWN_UNTOUCHED = 15, 5
+WIDTH = 100
 
 
 def as_text(recipe: Recipe) -> str:
-    findings = recipe.findings
-    lines = [
-        f"Adapted {len(recipe.inputs.maps)} of {len(findings.columns)} columns.",
-        findings.evidence.statement,
-    ]
-    lines += [f"  {c.name!r}: {c.reason}" for c in findings.columns]
-    return "\n".join([*lines, *findings.notes])
+    columns = recipe.findings.columns
+    adapted = [column for column in columns if column.adapted][:SHOWN_COLUMNS]
+    others = [column for column in columns if not column.adapted]
+    # Columns that could not be measured at all are the ones that a user most needs to hear of.
+    others.sort(key=lambda column: column.reason == "no shift beyond chance")
+    shown = adapted + others[: max(SHOWN_UNTOUCHED, SHOWN_COLUMNS - len(adapted))]
+    names = [printable(str(c.name))[:30] for c in shown]
+    width = max(map(len, names), default=0)
+    lines = [verdict(recipe), *_wrapped(recipe.findings.evidence.statement), ""]
+    for name, column in zip(names, shown, strict=True):
+        ending = "" if column.adapted else ": left alone"
+        lines.append(
+            f"  {'*' if column.adapted else ' '} {name:{width}}  {printable(column.reason)}{ending}"
+        )
+    if len(columns) > len(shown):
+        lines.append(f"    and {len(columns) - len(shown):,} more columns, in the report")
+    for note in notes(recipe):
+        lines += ["", *_wrapped(f"Note: {note}")]
+    return "\n".join(lines)
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(printable(text), WIDTH, subsequent_indent="  ")

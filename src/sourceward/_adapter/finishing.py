@@ -1,0 +1,113 @@
+"""From a choice to a finished recipe: the score map, the findings and the fingerprint."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from sourceward._adapter.binding import fingerprint_of
+from sourceward._adapter.recipe import Recipe, Scoring
+from sourceward._choice import score_maps
+from sourceward._choice.charts import score_charts
+from sourceward._choice.describing import describe
+from sourceward._choice.evidence import estimate_gain
+from sourceward._choice.problem import Choice, Problem, Supervision
+from sourceward._errors import InputError
+from sourceward._maps.numbers import NumberMap
+from sourceward._profiles.domain import SAMPLE_ROWS, rows_of
+from sourceward._saved import Floats
+from sourceward._tables.schema import Name
+
+ROWS_TO_DESCRIBE = 3_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Wishes:
+    """What the user asked of the output. `positive` is the code of the class of interest."""
+
+    strategy: str
+    align_scores: bool
+    positive_share: Any
+    positive: int
+
+
+def finish(
+    problem: Problem,
+    supervision: Supervision | None,
+    choice: Choice,
+    obstacles: dict[Name, str],
+    wishes: Wishes,
+) -> Recipe:
+    draws = choice.draws if choice.inputs.stochastic else 1
+    scoring, box = Scoring(choice.inputs, draws, choice.correction), problem.box
+    if box is None:
+        return Recipe(scoring, describe(problem, choice, wishes.strategy, obstacles))
+
+    remaps = wishes.align_scores or wishes.positive_share is not None
+    most = SAMPLE_ROWS if remaps else ROWS_TO_DESCRIBE
+    source = None if problem.source.sample is None else box.scores(rows_of(problem.source, most))
+    frozen = adapted = None
+    if problem.target.sample is not None:
+        rows = rows_of(problem.target, most)
+        frozen = box.scores(rows)
+        adapted = scoring.scores(box, rows) if choice.inputs.maps or choice.correction else frozen
+
+    notes, held_out, evidence = list(choice.notes), choice.held_out, choice.evidence
+    if remaps:
+        score_map, note = _score_map(problem, supervision, wishes, source, adapted)
+        scoring, notes = replace(scoring, score_map=score_map), [*notes, note]
+        adapted = (
+            None if adapted is None else score_maps.mapped_scores(score_map, box.output, adapted)
+        )
+        if supervision and held_out:
+            held_out = held_out[0], score_maps.mapped_scores(score_map, box.output, held_out[1])
+            evidence = estimate_gain(supervision, *held_out, problem.settings.seed)
+    elif (
+        wishes.strategy == "auto"
+        and not choice.correction
+        and source is not None
+        and adapted is not None
+    ):
+        notes += filter(
+            None, [score_maps.share_suspicion(box.output, wishes.positive, source, adapted)]
+        )
+
+    final = dataclasses.replace(choice, notes=notes, evidence=evidence)
+    charts = score_charts(
+        box.output, wishes.positive, (source, frozen, adapted), supervision, held_out
+    )
+    findings = replace(describe(problem, final, wishes.strategy, obstacles), charts=charts)
+    recipe = Recipe(scoring, findings, box.output)
+    return replace(recipe, fingerprint=fingerprint_of(recipe, box))
+
+
+def _score_map(
+    problem: Problem,
+    supervision: Supervision | None,
+    wishes: Wishes,
+    source: Floats | None,
+    target: Floats | None,
+) -> tuple[NumberMap, str]:
+    assert problem.box is not None
+    output, share, basis = problem.box.output, wishes.positive_share, "as given"
+    by_labels = share == "estimate" and supervision is not None
+    needs_source = wishes.align_scores or (share == "estimate" and not by_labels)
+    if target is None or (needs_source and source is None):
+        raise InputError(
+            "Changing the scores' distribution needs whole rows to score, which a profile does "
+            f"not hold. Give rows of the {'target' if target is None else 'source'}."
+        )
+    if source is not None and wishes.align_scores:
+        return score_maps.alignment(output, source, target)
+    if by_labels and supervision is not None:
+        outcomes, basis = (
+            supervision.labelled.outcomes,
+            "as among the labelled rows, if those are a random sample",
+        )
+        share = float(np.average(outcomes.y == wishes.positive, weights=outcomes.weights))
+    elif share == "estimate" and source is not None:
+        last = score_maps.estimated_share(source, target)
+        share = last if wishes.positive else 1 - last
+        basis = "as estimated from the scores, if the model is calibrated on the source"
+    return score_maps.share_correction(output, share, wishes.positive, target, basis)

@@ -1,0 +1,69 @@
+"""Curves of the model's scores, small enough to be saved with the adapter for its report."""
+
+import numpy as np
+
+from sourceward._choice.findings import Curve
+from sourceward._choice.problem import Supervision
+from sourceward._models.outputs import Output
+from sourceward._saved import Floats
+
+POINTS = 50
+CALIBRATION_BINS = 10
+ROWS_A_BIN = 25
+
+
+def score_charts(
+    output: Output,
+    positive: int,
+    samples: tuple[Floats | None, Floats | None, Floats | None],
+    supervision: Supervision | None,
+    held_out: tuple[Floats, Floats] | None,
+) -> tuple[Curve, ...]:
+    """`samples` are the scores of source rows, and of target rows before and after adapting."""
+
+    def headline(scores: Floats) -> Floats:
+        """The positive's score, the first value, or the highest of the classes' scores."""
+        if output.task == "binary" and not positive:
+            return -scores[:, 0] if output.form == "margin" else 1 - scores[:, 0]
+        return scores[:, 0] if output.task == "regression" else scores.max(axis=1)
+
+    ranks = np.linspace(0.005, 0.995, POINTS)
+    curves = [
+        Curve("scores", label, np.quantile(headline(scores), ranks), ranks)
+        for label, scores in zip(("source", "target", "adapted"), samples, strict=True)
+        if scores is not None
+    ]
+    if (
+        supervision is None
+        or held_out is None
+        or output.form == "vote"
+        or output.task == "multilabel"
+    ):
+        return tuple(curves)
+    outcomes = supervision.labelled.outcomes
+    for label, scores in zip(("target", "adapted"), held_out, strict=True):
+        if output.task == "regression":
+            truth = outcomes.y[:, 0]
+        else:
+            truth = outcomes.y == (positive if output.task == "binary" else scores.argmax(axis=1))
+        if output.task == "binary":
+            curves.append(_precision_recall(label, headline(scores), truth, outcomes.weights))
+        if output.form != "margin":
+            curves.append(_calibration(label, headline(scores), truth, outcomes.weights))
+    return tuple(curves)
+
+
+def _precision_recall(label: str, scores: Floats, hits: Floats, weights: Floats) -> Curve:
+    order = np.argsort(-scores, kind="stable")
+    last_of_tie = np.flatnonzero(np.diff(scores[order], append=-np.inf))
+    found = np.cumsum((weights * hits)[order])[last_of_tie]
+    recall, precision = found / found[-1], found / np.cumsum(weights[order])[last_of_tie]
+    at = np.unique(np.searchsorted(recall, np.linspace(0, 1, POINTS + 1)[1:]))
+    return Curve("precision_recall", label, recall[at], precision[at])
+
+
+def _calibration(label: str, scores: Floats, truth: Floats, weights: Floats) -> Curve:
+    count = int(np.clip(len(scores) // ROWS_A_BIN, 2, CALIBRATION_BINS))
+    bins = np.array_split(np.argsort(scores, kind="stable"), count)
+    means = [[np.average(v[rows], weights=weights[rows]) for rows in bins] for v in (scores, truth)]
+    return Curve("calibration", label, np.array(means[0]), np.array(means[1]))

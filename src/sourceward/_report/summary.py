@@ -1,0 +1,203 @@
+"""The report's content, as plain data. The text and HTML forms only lay it out."""
+
+from typing import Any
+
+import numpy as np
+
+from sourceward._adapter.recipe import Recipe
+from sourceward._choice.findings import ColumnFinding
+from sourceward._errors import listed
+from sourceward._maps.levels import LevelMap
+from sourceward._maps.numbers import NumberMap
+from sourceward._profiles.levels import LevelProfile
+from sourceward._profiles.numbers import NumberProfile
+from sourceward._tables.schema import Name
+
+REPORT_VERSION = 1
+DETAILED_COLUMNS = 40
+SHOWN_LEVELS = 12
+RANKS = np.linspace(0.005, 0.995, 67)
+# A column has gone absent if it is filled this much less often than in the source.
+ABSENT_RATIO = 0.2
+
+
+def summarise(recipe: Recipe) -> dict[str, Any]:
+    findings, evidence = recipe.findings, recipe.findings.evidence
+    detailed = _worth_detail(recipe)
+    return {
+        "version": REPORT_VERSION,
+        "verdict": verdict(recipe),
+        "strategy": findings.strategy,
+        "task": recipe.output and recipe.output.task,
+        "source_rows": round(findings.source_rows),
+        "target_rows": round(findings.target_rows),
+        "model_calls": recipe.scoring.calls,
+        "changes_output": recipe.scoring.changes_output,
+        "evidence": {
+            "statement": evidence.statement,
+            "metric": evidence.metric,
+            "n_labels": evidence.n_labels,
+            "before": evidence.before,
+            "after": evidence.after,
+            "gain": evidence.gain,
+            "interval": evidence.interval and list(evidence.interval),
+        },
+        "notes": notes(recipe),
+        "absent_columns": absent_columns(recipe),
+        "columns": [_column(recipe, c, c.name in detailed) for c in findings.columns],
+        "selection_path": [
+            {"column": step.column, "score": step.score, "wins": step.wins, "kept": step.kept}
+            for step in findings.path
+        ],
+        "correction": _correction(recipe),
+        "charts": {
+            chart: {
+                c.label: {"x": c.x.tolist(), "y": c.y.tolist()}
+                for c in findings.charts
+                if c.chart == chart
+            }
+            for chart in dict.fromkeys(curve.chart for curve in findings.charts)
+        },
+    }
+
+
+def verdict(recipe: Recipe) -> str:
+    mapped, total = len(recipe.inputs.maps), len(recipe.findings.columns)
+    changes = [f"{mapped:,} of {total:,} columns {'is' if mapped == 1 else 'are'} adapted"] * bool(
+        mapped
+    )
+    changes += ["the scores are corrected from the labels"] * bool(recipe.scoring.correction)
+    changes += ["the scores are rescaled"] * bool(recipe.scoring.score_map)
+    if not changes:
+        return "Nothing to adapt: the model is left as it is."
+    sentence = " and ".join(changes)
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def notes(recipe: Recipe) -> list[str]:
+    found = list(recipe.findings.notes)
+    if absent := absent_columns(recipe):
+        found.insert(
+            0,
+            f"Mostly missing or zero in the target, unlike the source: {listed(absent)}. No map restores lost values.",
+        )
+    if recipe.findings.strategy == "all" and recipe.findings.evidence.gain is None:
+        found.append(
+            "Mapping every column does harm where the population itself differs. Check it with labels."
+        )
+    return found
+
+
+def absent_columns(recipe: Recipe) -> list[Name]:
+    def presence(summary: Any) -> float:
+        zeros = (
+            summary.weights[summary.values == 0].sum() if isinstance(summary, NumberProfile) else 0
+        )
+        return float((summary.total - zeros) / ((summary.total + summary.missing) or 1))
+
+    return [
+        column.name
+        for column in recipe.findings.columns
+        if column.source is not None
+        and presence(column.target) < ABSENT_RATIO * presence(column.source)
+        and presence(column.source) * recipe.findings.target_rows >= 20
+        and presence(column.source) >= 0.05
+    ]
+
+
+def _worth_detail(recipe: Recipe) -> set[Name]:
+    ranked = sorted(recipe.findings.columns, key=lambda column: not column.adapted)
+    usable = [
+        c.name
+        for c in ranked
+        if c.source and c.target and c.source.n_distinct and c.target.n_distinct
+    ]
+    return set(usable[:DETAILED_COLUMNS])
+
+
+def _column(recipe: Recipe, column: ColumnFinding, detailed: bool) -> dict[str, Any]:
+    source, target, column_map = column.source, column.target, recipe.inputs.maps.get(column.name)
+    entry: dict[str, Any] = {
+        "name": column.name,
+        "kind": recipe.schema.features[column.name],
+        "adapted": column.adapted,
+        "reason": column.reason,
+        "effect": column.effect,
+        "shift": column.shift,
+        "wasserstein": column.wasserstein,
+        "missing": source
+        and target
+        and {"source": source.missing_share, "target": target.missing_share},
+    }
+    if detailed and isinstance(source, NumberProfile) and isinstance(target, NumberProfile):
+        values = target.quantiles(RANKS)
+        entry["quantiles"] = {
+            "ranks": RANKS.tolist(),
+            "source": source.quantiles(RANKS).tolist(),
+            "target": values.tolist(),
+            "adapted": column_map(values).tolist() if isinstance(column_map, NumberMap) else None,
+        }
+    if detailed and isinstance(source, LevelProfile) and isinstance(target, LevelProfile):
+        names = sorted({*source.names, *target.names})
+        shares = np.c_[source.shares_of(names), target.shares_of(names)]
+        entry["levels"] = [
+            {"level": names[at], "source": float(shares[at, 0]), "target": float(shares[at, 1])}
+            for at in np.argsort(-shares.max(axis=1), kind="stable")[:SHOWN_LEVELS]
+        ]
+        entry["flows"] = _flows(column_map, target) if isinstance(column_map, LevelMap) else []
+    return entry
+
+
+def _flows(level_map: LevelMap, target: LevelProfile) -> list[dict[str, Any]]:
+    """The largest moves between levels, by the share of all target rows that each takes."""
+    mass = target.shares_of(level_map.origins)[level_map.owners] * level_map.shares
+    flows: list[dict[str, Any]] = []
+    for at in np.argsort(-mass, kind="stable"):
+        origin, image = (
+            level_map.origins[level_map.owners[at]],
+            level_map.images[level_map.destinations[at]],
+        )
+        if origin != image:
+            share = float(level_map.shares[at])
+            flows.append(
+                {
+                    "from": origin,
+                    "to": image,
+                    "share_of_level": share,
+                    "share_of_rows": float(mass[at]),
+                }
+            )
+        if len(flows) == SHOWN_LEVELS:
+            break
+    return flows
+
+
+def _correction(recipe: Recipe) -> dict[str, Any] | None:
+    correction = recipe.scoring.correction
+    if correction is None:
+        return None
+    terms = []
+    for term in correction.terms:
+        entries = term.values.reshape(term.n_entries, -1)
+        terms.append(
+            {
+                "column": term.name,
+                "range": float(np.ptp(entries[:-1], axis=0).max()),
+                "knots": None if term.knots is None else term.knots.tolist(),
+                "levels": term.levels and list(term.levels),
+                "values": entries.tolist(),
+            }
+        )
+    return {
+        "intercept": correction.intercept.tolist(),
+        "slope": (1 + correction.slope).tolist(),
+        "views": [
+            {
+                "mapped": list(view.mapped),
+                "repaired": view.repaired,
+                "weights": view.weights.tolist(),
+            }
+            for view in correction.views
+        ],
+        "terms": sorted(terms, key=lambda term: -term["range"]),  # type: ignore[operator]
+    }
