@@ -1,21 +1,39 @@
 """Table 1 of the transport paper: the authors' SVMs on Amazon reviews."""
 
+import numpy as np
 import pandas as pd
 
 import sourceward as sw
 from benchmarks import amazon, published
 from benchmarks.common import arguments, cached, print_table
+from sourceward.baselines import CORAL, JointTransport
 
-METHODS = {
-    "Source": lambda model, source, target: model.predict(target),
-    "1D OT": lambda model, source, target: model.predict(
-        sw.TransportMap().fit(source, X_target=target).transform(target)
-    ),
-}
+MAPS = {"CORAL": CORAL, "OT": JointTransport, "1D OT": sw.TransportMap}
+METHODS = ["Source", *MAPS, "1D OT, aligned", "auto, aligned"]
 
 
-def accuracy(method, model, source, target, y):
-    return float((METHODS[method](model, source, target) == y).mean())
+def mapped_target(method, source, target, stored):
+    """Table 2 scores the same mapped rows, so they are kept."""
+    if not stored.exists():
+        np.save(
+            unfinished := stored.with_suffix(".part.npy"),
+            MAPS[method]().fit(source, X_target=target).transform(target).astype(np.float32),
+        )
+        unfinished.replace(stored)
+    return np.load(stored)
+
+
+def stored_rows(cache, width, pair, method):
+    return cache / f"mapped_{width}_{'_'.join(pair)}_{method.replace(' ', '')}.npy"
+
+
+def accuracy(method, stored, model, source, target, y):
+    if method in MAPS:
+        target = mapped_target(method, source, target, stored)
+    elif method != "Source":
+        strategy = "auto" if method.startswith("auto") else "all"
+        model = sw.adapt(model, source, target, strategy=strategy, align_scores=True)
+    return float((model.predict(target) == y).mean())
 
 
 def accuracies(data, width, cache, methods):
@@ -24,7 +42,14 @@ def accuracies(data, width, cache, methods):
         name, model = amazon.pair_name(source, target), amazon.published_svm(data, source, width)
         inputs = model, features[f"{source}_train"][0], *features[f"{target}_test"]
         table[name] = {
-            method: cached(cache, f"table1 {width} {name} {method}", accuracy, method, *inputs)
+            method: cached(
+                cache,
+                f"table1 {width} {name} {method}",
+                accuracy,
+                method,
+                stored_rows(cache, width, (source, target), method),
+                *inputs,
+            )
             for method in methods
         }
     return pd.DataFrame(table).T

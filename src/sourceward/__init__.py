@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from sourceward._api.loading import load
     from sourceward._api.profiling import profile
     from sourceward._api.transport_map import TransportMap
+    from sourceward._classifiers.absence import FeatureAbsenceClassifier
+    from sourceward._classifiers.importance import ImportanceWeightedClassifier
     from sourceward._files.table_file import TableFile
     from sourceward._profiles.profile import Profile
 
@@ -21,6 +23,8 @@ __version__ = "1.0.0"
 
 __all__ = [
     "Adapter",
+    "FeatureAbsenceClassifier",
+    "ImportanceWeightedClassifier",
     "Profile",
     "SourcewardError",
     "SourcewardWarning",
@@ -33,6 +37,8 @@ __all__ = [
 
 _HOMES = {
     "Adapter": "_api.adapter",
+    "FeatureAbsenceClassifier": "_classifiers.absence",
+    "ImportanceWeightedClassifier": "_classifiers.importance",
     "Profile": "_profiles.profile",
     "TableFile": "_files.table_file",
     "TransportMap": "_api.transport_map",
@@ -43,6 +49,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "baselines":
+        return importlib.import_module("sourceward.baselines")
     if name not in _HOMES:
         raise AttributeError(f"module 'sourceward' has no attribute {name!r}")
     return getattr(importlib.import_module(f"sourceward.{_HOMES[name]}"), name)

@@ -7,6 +7,7 @@ import numpy as np
 
 from sourceward._adapter.recipe import Recipe
 from sourceward._errors import InputError, listed
+from sourceward._files.svmlight import is_svmlight, read_svmlight
 from sourceward._files.table_file import OpenFile, TableFile
 from sourceward._models.black_box import BlackBox
 from sourceward._profiles.domain import expecting
@@ -50,6 +51,12 @@ def mapped_file(recipe: Recipe, file: TableFile, as_text: bool) -> Iterator[Any]
 
 def predicted_file(recipe: Recipe, box: BlackBox, file: TableFile) -> Iterator[Any]:
     """The columns that the model does not read, such as ids, and then its predictions."""
+    if is_svmlight(file.path):
+        import pyarrow as pa
+
+        rows = as_table(read_svmlight(file.path, len(recipe.schema.columns))[0])
+        yield with_predictions(pa.table({}), recipe, box, rows.matched(recipe.schema, "the rows"))
+        return
     for stored, typed in open_rows(recipe, file).batches():
         table = as_table(typed).matched(recipe.schema, "the rows")
         extras = [at for at, name in enumerate(table.names) if name not in box.schema.types]

@@ -1,6 +1,6 @@
 """Read the `labeled` argument."""
 
-from dataclasses import dataclass
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ MAX_LABELS = 1_000_000
 MAX_USED_LABELS = 20_000
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class GivenLabels:
     rows: Table
     y: Any
@@ -51,30 +51,32 @@ def read_labels(labeled: Any, groups: Any, weights: Any, source: Profile) -> Giv
     given = {"labels": y, "groups": groups, "weights": weights}
     named = [value for value in given.values() if isinstance(value, str)]
     schema, known = source.schema, request_like(source, "labelled rows").expected
-    expected = Expected([*schema.names, *named], known.types, known.levels)
     data = data.limit(MAX_LABELS + 1).toArrow() if is_spark(data) else data
-    parts: list[Table] = []
-    columns: dict[str, list[Any]] = {name: [] for name in named}
-    for table in tables_of(data, expected):
+    tables: list[Table] = []
+    for table in tables_of(data, dataclasses.replace(known, also=named)):
         require_columns(named, table.names, "the labelled rows")
-        for name in named:
-            columns[name].append(_cells(table, name))
-        parts.append(table.matched(schema, "the labelled rows").compact(schema))
-        if sum(part.n_rows for part in parts) > MAX_LABELS:
+        tables.append(table)
+        if sum(part.n_rows for part in tables) > MAX_LABELS:
             raise InputError(f"There are over {MAX_LABELS:,} labelled rows. Give a sample of them.")
-    if not sum(part.n_rows for part in parts):
+    if not sum(table.n_rows for table in tables):
         raise InputError("There are no labelled rows. Add some, or leave the labels out.")
-    rows = concatenate(parts, schema)
+    rows = concatenate(
+        [t.matched(schema, "the labelled rows").compact(schema) for t in tables], schema
+    )
     for role, value in given.items():
         if value is not None:
             given[role] = (
-                np.concatenate(columns[value]) if isinstance(value, str) else np.asarray(value)
+                column_values(tables, value) if isinstance(value, str) else np.asarray(value)
             )
             if given[role].shape[:1] != (rows.n_rows,):
                 raise InputError(
                     f"There are {rows.n_rows:,} labelled rows, but {role} of shape {given[role].shape}."
                 )
     return GivenLabels(rows, *given.values())
+
+
+def column_values(tables: list[Table], name: str) -> Any:
+    return np.concatenate([_cells(table, name) for table in tables])
 
 
 def _cells(table: Table, name: str) -> Any:

@@ -7,6 +7,7 @@ from sourceward._adapter.binding import bind
 from sourceward._adapter.recipe import Recipe
 from sourceward._api.adapter import Adapter
 from sourceward._atomic import FilePath
+from sourceward._classifiers.stored import LinearModel
 from sourceward._errors import InputError
 from sourceward._profiles.profile import Profile
 
@@ -21,9 +22,13 @@ def load(path: FilePath, model: Any = None) -> Any:
         For an adapter, the model that it was fitted with; another one gives a warning.
         Without it, the adapter can transform, report, check and export, but not predict.
     """
-    value = _saved.load(path, {"adapter": Recipe, "profile": Profile})
+    value = _saved.load(path, {"adapter": Recipe, "profile": Profile, "classifier": LinearModel})
     if isinstance(value, Recipe):
         return Adapter(value, model, None if model is None else bind(value, model))
     if model is not None:
         raise InputError(f"{path} is not an adapter, so it takes no model.")
+    if isinstance(value, LinearModel):
+        from sourceward._classifiers.absence import FeatureAbsenceClassifier
+
+        return FeatureAbsenceClassifier._restored(value)
     return value

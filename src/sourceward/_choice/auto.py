@@ -50,10 +50,7 @@ def _corrected(
     frozen, repaired = box.scores(rows), box.scores(label_free.inputs.apply(rows))
 
     def scores_learned_from(training: Index) -> Floats:
-        partial = learner.learn(training)
-        return (
-            repaired if partial.extent == "none" else box.output.from_links(partial.links(features))
-        )
+        return box.output.from_links(learner.learn(training, learned.extent).links(features))
 
     held_out, correction = repaired, None
     if learned.extent != "none":

@@ -63,7 +63,8 @@ class Learner:
         self._axes = _principal_axes(features.terms)
         self._components = features.terms @ self._axes
 
-    def learn(self, rows: Index) -> Learned:
+    def learn(self, rows: Index, extent: Extent | None = None) -> Learned:
+        """Fit to these rows. Unless it is given, left-out rows decide the extent."""
         outcomes, links, y = self._outcomes.take(rows), self._features.links[rows], self._y[rows]
         changes = self._features.changes[:, rows]
         unit = np.ones(y.shape[1]) if self._logistic else (y.std(axis=0) + 1e-12) / LABEL_DEVIATION
@@ -94,12 +95,17 @@ class Learner:
             return float(by_group.mean() / (by_group.std() + 1e-12) * np.sqrt(len(by_group)))
 
         averaged, recalibrated = np.einsum("nfk,f->nk", left_out, chances), left_out[:, 0]
-        extent: Extent = "none"
-        chosen = np.zeros_like(coefficients[:, 0])
-        if min(advantage(averaged, recalibrated), advantage(averaged, links)) > self._bars[0]:
-            extent, chosen = "full", np.einsum("dfk,f->dk", coefficients, chances)
-        elif advantage(recalibrated, links) > self._bars[1]:
-            extent, chosen = "recalibration", coefficients[:, 0]
+        if extent is None:
+            backing = min(advantage(averaged, recalibrated), advantage(averaged, links))
+            recalibrates = advantage(recalibrated, links) > self._bars[1]
+            extent = (
+                "full" if backing > self._bars[0] else "recalibration" if recalibrates else "none"
+            )
+        chosen = {
+            "full": np.einsum("dfk,f->dk", coefficients, chances),
+            "recalibration": coefficients[:, 0],
+            "none": np.zeros_like(coefficients[:, 0]),
+        }[extent]
         intercept, factors, terms = np.split(chosen, [1, 1 + len(leading)])
         shift = (intercept[0] - (factors * means).sum(axis=0)) * unit
         return Learned(extent, shift, factors[0], factors[1:], self._axes @ terms * unit)

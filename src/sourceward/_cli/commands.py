@@ -215,3 +215,50 @@ def predict(
         adapted = options.adapter_from(adapter, options.model_from(model, trust_model))
         n_rows = adapted.predict_file(table(rows), output)
     print(f"Wrote {n_rows:,} predictions to {output}")
+
+
+@app.command()
+@reads_tables
+def train(
+    *,
+    table: OpenTable,
+    source: Annotated[Path, Option(help="Labelled source rows: a table or an svmlight file.")],
+    output: Output,
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="The outcome; svmlight has its own.")
+    ] = None,
+    target: Annotated[Path | None, Option(help="Rows of the new domain, or their profile.")] = None,
+    C: Annotated[float, Option("--C", help="The inverse strength of the L2 penalty.")] = 1.0,
+    loss: Annotated[Literal["logistic", "squared"], Option(help="The loss.")] = "logistic",
+    absence_rates: Annotated[
+        str, Option(help="estimate, learn, or one rate for all features.")
+    ] = "estimate",
+    transfer: Annotated[
+        Literal["dropout", "gaussian", "laplace", "poisson", "empirical"],
+        Option(help="What a present cell may turn into."),
+    ] = "dropout",
+    rescale: Annotated[bool, Option(help="Keep a corrupted cell's mean.")] = True,
+    class_weight: Annotated[
+        Literal["balanced"] | None, Option(help="Weigh classes equally.")
+    ] = None,
+    categorical: Categorical = None,
+) -> None:
+    """Train a linear classifier that is ready for features going absent."""
+    from sourceward._cli.training import read_source, read_target
+
+    with working(output, inputs=(source, target)):
+        rows, y = read_source(table(source), label, options.names(categorical) or [])
+        model = sw.FeatureAbsenceClassifier(
+            C,
+            loss=loss,
+            absence_rates=options.number_or_word(absence_rates),
+            transfer=transfer,
+            rescale=rescale,
+            class_weight=class_weight,
+        )
+        model.fit(rows, y, X_target=target and read_target(table(target), rows)).save(output)
+    rates = model.absence_rates_
+    print(
+        f"Trained on {len(y):,} rows. {(rates > 0.5).sum():,} of {len(rates):,} features are "
+        f"present less than half as often in the target.\nSaved the model to {output}"
+    )

@@ -58,7 +58,8 @@ class TableFile:
 class Expected:
     """What is known about a table before it is read.
 
-    `columns` are the ones to read, or None for all but `ignored`.
+    `columns` are the ones to read, or None for all but `ignored`. `also` are read besides, such
+    as labels and weights.
     """
 
     columns: Collection[Name] | None = None
@@ -66,6 +67,7 @@ class Expected:
     levels: Mapping[Name, Collection[str]] = field(default_factory=dict)
     categorical: Collection[Name] = ()
     ignored: Collection[Name] = ()
+    also: Collection[Name] = ()
 
 
 class OpenFile:
@@ -78,11 +80,14 @@ class OpenFile:
             *expected.types,
             *expected.categorical,
             *expected.ignored,
+            *expected.also,
         ]
         with self._naming_the_file():
             self._raw = _open_raw(file, set(expected.columns or expected.types))
             self.names = _matched_names(self._raw.schema.names, known)
-        if expected.columns is not None and not _is_positional(expected.columns, self.names):
+        if expected.columns is not None and not _is_positional(
+            expected.columns, self.names, expected.also
+        ):
             require_columns(map(str, expected.columns), self.names, str(file.path))
         with self._naming_the_file():
             self.text_columns = self._type_text_columns()
@@ -117,12 +122,15 @@ class OpenFile:
         expected = self._expected
         types = {str(name): column for name, column in expected.types.items()}
         levels = {str(name): names for name, names in expected.levels.items()}
-        named = expected.columns is not None and not _is_positional(expected.columns, self.names)
+        named = expected.columns is not None and not _is_positional(
+            expected.columns, self.names, expected.also
+        )
         wanted = (
             set(map(str, expected.columns or ()))
             if named
             else set(self.names) - set(expected.ignored)
         )
+        wanted |= set(map(str, expected.also))
         untyped = set(self._raw.untyped)
         texts = [
             name
@@ -191,9 +199,11 @@ def format_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _is_positional(columns: Collection[Name], headers: list[str]) -> bool:
+def _is_positional(columns: Collection[Name], headers: list[str], also: Collection[Name]) -> bool:
     """Whether the columns are those of an array, which a file can only match by position."""
-    return all(isinstance(name, int) for name in columns) and len(columns) == len(headers)
+    return all(isinstance(name, int) for name in columns) and len(columns) == len(
+        set(headers) - set(also)
+    )
 
 
 def _matched_names(headers: list[str], known: list[Name]) -> list[str]:

@@ -59,6 +59,11 @@ def caller_of(model: Any) -> Caller:
         return _onnx(model)
     if hasattr(model, "predict") or hasattr(model, "predict_proba"):
         caller = _estimator(model)
+        if ("sourceward", "FeatureAbsenceClassifier") in lineage and caller.classes is not None:
+            caller.columns, caller.types = (
+                model._encoding.schema.names,
+                model._encoding.schema.types,
+            )
         if ("lightgbm", "LGBMModel") in lineage and model.__sklearn_is_fitted__():
             return _with_lightgbm_columns(caller, model.booster_)
         if ("xgboost", "XGBModel") in lineage and model.__sklearn_is_fitted__():

@@ -1,5 +1,6 @@
 """Read a source or a target, in any form, into a profile and a bounded sample of its rows."""
 
+import dataclasses
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from sourceward import _saved
 from sourceward._errors import InputError, require_columns
 from sourceward._files.raw import is_unnamed
+from sourceward._files.svmlight import is_svmlight, read_svmlight
 from sourceward._files.table_file import Expected, OpenFile, TableFile
 from sourceward._profiles.profile import Profile, conform, merged, profile_table
 from sourceward._profiles.synthetic import synthetic_rows
@@ -69,7 +71,9 @@ class Request:
         columns = tuple(_as_declared(c, declared.get(c.name), from_file) for c in found.columns)
         # Models are trained on pandas far more often than on the Arrow that files are read into.
         found = replace(
-            found, columns=columns, container="pandas" if from_file else found.container
+            found,
+            columns=columns,
+            container="pandas" if from_file and found.container == "arrow" else found.container,
         )
         return found.declare(expected.categorical, self.blocks)
 
@@ -109,7 +113,8 @@ def read_domain(data: Any, request: Request) -> Domain:
         from sourceward._profiles.spark import read_spark
 
         return Domain(*read_spark(data, request))
-    tables = tables_of(data, _with_weight_column(request))
+    named = [request.weights] if isinstance(request.weights, str) else []
+    tables = tables_of(data, dataclasses.replace(request.expected, also=named))
     first = next(tables, None)
     if first is None:
         raise InputError(f"The {request.role} gave no batch. An iterator can be read only once.")
@@ -144,6 +149,9 @@ def summarise(tables: Iterable[Table], schema: Schema, request: Request) -> Doma
 
 
 def tables_of(data: Any, expected: Expected) -> Iterator[Table]:
+    if is_path(data) and is_svmlight(as_file(data).path):
+        width = None if expected.columns is None else len(expected.columns)
+        return iter([as_table(read_svmlight(as_file(data).path, width)[0])])
     if is_path(data):
         return (as_table(typed) for _, typed in OpenFile(as_file(data), expected).batches())
     return map(as_table, data if is_stream(data) else [data])
@@ -228,15 +236,6 @@ def _pieces(table: Table) -> Iterator[Table]:
     if table.n_rows <= 2 * PIECE_ROWS or table.container == "sparse":
         return iter([table])
     return (table.take(slice(at, at + PIECE_ROWS)) for at in range(0, table.n_rows, PIECE_ROWS))
-
-
-def _with_weight_column(request: Request) -> Expected:
-    expected, name = request.expected, request.weights
-    if not isinstance(name, str):
-        return expected
-    types = {**expected.types, name: ColumnType(name, "number", "float64")}
-    ignored = [other for other in expected.ignored if other != name]
-    return Expected(expected.columns, types, expected.levels, expected.categorical, ignored)
 
 
 def _as_declared(found: ColumnType, declared: ColumnType | None, from_file: bool) -> ColumnType:

@@ -1,0 +1,141 @@
+"""Rows as one numeric matrix, in which zero means absent."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from sourceward._errors import InputError, listed, warn
+from sourceward._profiles.levels import profile_levels
+from sourceward._profiles.profile import Profile, conform
+from sourceward._saved import Floats, Value, require
+from sourceward._tables.levels import positions
+from sourceward._tables.matrices import MatrixTable
+from sourceward._tables.schema import Name, Schema
+from sourceward._tables.table import Table
+
+MAX_ENCODED_LEVELS = 1_000
+
+
+class Encoding(Value, frozen=True):
+    """Numbers stay as they are, and each of a category's `levels` becomes an indicator.
+
+    Columns that are neither have no levels, and give no feature.
+    """
+
+    schema: Schema
+    levels: tuple[tuple[str, ...] | None, ...]
+
+    def __post_init__(self) -> None:
+        numbers = [column.kind == "number" for column in self.schema.columns]
+        require(numbers == [levels is None for levels in self.levels], "levels do not match")
+
+    @property
+    def feature_names(self) -> list[Name]:
+        return [
+            feature
+            for name, levels in zip(self.schema.names, self.levels, strict=True)
+            for feature in ([name] if levels is None else [f"{name}={level}" for level in levels])
+        ]
+
+    @property
+    def owners(self) -> list[Name]:
+        """The column that each feature comes from."""
+        counts = [1 if levels is None else len(levels) for levels in self.levels]
+        return [n for n, count in zip(self.schema.names, counts, strict=True) for _ in range(count)]
+
+    def matrix(self, table: Table, where: str) -> Any:
+        """Dense or CSR floats. It may share memory with the table, so never write to it."""
+        table = table.matched(self.schema, where)
+        if all(levels is None for levels in self.levels):
+            if isinstance(table, MatrixTable) and table.matrix.dtype.kind in "fiub":
+                return _absent_as_zero(table.matrix, table.names)
+            return _absent_as_zero(
+                np.column_stack([table.floats(n) for n in self.schema.names]), self.schema.names
+            )
+        parts = []
+        for name, levels in zip(self.schema.names, self.levels, strict=True):
+            if levels is None:
+                parts.append(
+                    scipy.sparse.csr_array(_absent_as_zero(table.floats(name)[:, None], [name]))
+                )
+            elif levels:
+                places = table.levels(name).places(positions(levels), -1, -1)
+                rows = np.flatnonzero(places >= 0)
+                shape = table.n_rows, len(levels)
+                parts.append(
+                    scipy.sparse.csr_array((np.ones(len(rows)), (rows, places[rows])), shape)
+                )
+        return scipy.sparse.hstack(parts, format="csr")
+
+    def presence_in(self, profile: Profile) -> Floats:
+        """Each feature's share of cells that are neither zero nor missing."""
+        profile, shares = conform(profile, self.schema, "the target"), []
+        for name, levels in zip(self.schema.names, self.levels, strict=True):
+            summary = profile[name]
+            if levels is None:
+                shares.append([summary.total - summary.weights[summary.values == 0].sum()])
+            elif levels:
+                shares.append(summary.shares_of(levels) * summary.total)
+        return np.concatenate(shares) / profile.weight
+
+
+def fit_encoding(table: Table, categorical: list[Name]) -> Encoding:
+    schema = table.schema()
+    schema = schema.declare(categorical, {}) if categorical else schema
+    levels: list[tuple[str, ...] | None] = []
+    for column in schema.columns:
+        summary = profile_levels(table.levels(column.name)) if column.kind == "category" else None
+        names = summary.compressed(MAX_ENCODED_LEVELS).names if summary else ()
+        is_identifier = summary and summary.n_distinct > max(50, table.n_rows / 2)
+        levels.append(None if column.kind == "number" else () if is_identifier else names)
+    if unused := [
+        column.name for column, names in zip(schema.columns, levels, strict=True) if names == ()
+    ]:
+        if len(unused) == len(levels):
+            raise InputError(
+                "No column holds numbers or categories, so there is nothing to learn from."
+            )
+        warn(
+            f"Column {listed(unused)} is not used: it is empty, or holds times, identifiers or lists."
+        )
+    return Encoding(schema, tuple(levels))
+
+
+def squared(matrix: Any, power: int = 2) -> Any:
+    """|cells| to a power: 0 marks those that are present. A sparse result shares the indices."""
+    cells = matrix.data if scipy.sparse.issparse(matrix) else matrix
+    raised = (
+        np.square(cells)
+        if power == 2
+        else np.abs(cells)
+        if power
+        else (cells != 0).astype(np.float64)
+    )
+    if scipy.sparse.issparse(matrix):
+        return scipy.sparse.csr_array((raised, matrix.indices, matrix.indptr), matrix.shape)
+    return raised
+
+
+def _absent_as_zero(matrix: Any, names: list[Name]) -> Any:
+    is_sparse = scipy.sparse.issparse(matrix)
+    matrix = (
+        scipy.sparse.csr_array(matrix, dtype=np.float64)
+        if is_sparse
+        else np.asarray(matrix, np.float64)
+    )
+    if np.isfinite((matrix.data if is_sparse else matrix).sum()) and (
+        not is_sparse or matrix.has_canonical_format
+    ):
+        return matrix
+    matrix = matrix.copy()
+    if is_sparse:
+        matrix.sum_duplicates()
+    cells = matrix.data if is_sparse else matrix
+    if np.isinf(cells).any():
+        at = matrix.indices[np.isinf(cells)][0] if is_sparse else np.argwhere(np.isinf(cells))[0, 1]
+        raise InputError(
+            f"Column {names[at]!r} holds infinity. Replace it with NaN or a finite number."
+        )
+    cells[np.isnan(cells)] = 0
+    return matrix

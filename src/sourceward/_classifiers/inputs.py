@@ -1,0 +1,41 @@
+"""Check a classifier's labels and row weights."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from sourceward._errors import InputError
+from sourceward._profiles.domain import checked_weights
+from sourceward._saved import Floats
+
+
+def checked_classes(y: Any, n_rows: int) -> tuple[Any, Any]:
+    """The sorted classes, and each row's place among them."""
+    if y is None:
+        raise InputError("This classifier requires y to be passed, but the target y is None.")
+    try:
+        labels = column_or_1d(
+            check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True
+        )
+        check_classification_targets(labels)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The labels cannot be used: {error}") from error
+    if len(labels) != n_rows:
+        raise InputError(
+            f"There are {n_rows:,} rows but {len(labels):,} labels. Give one for each row."
+        )
+    classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise InputError("The labels hold only one class, and at least two are needed.")
+    return classes, codes
+
+
+def checked_row_weights(sample_weight: Any, n_rows: int) -> Floats:
+    weights = np.ones(n_rows) if sample_weight is None else checked_weights(sample_weight)
+    if len(weights) != n_rows or not weights.any():
+        raise InputError(
+            f"sample_weight needs a weight for each of the {n_rows:,} rows, not all zero."
+        )
+    return weights
