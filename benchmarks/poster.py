@@ -46,10 +46,14 @@ def pairs(data):
 
 
 def best_penalty(X, y):
-    """By five-fold cross-validation of the plain model, on the source alone."""
+    """By the plain model's five-fold log loss on the source, which is steadier than accuracy."""
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     search = GridSearchCV(
-        LogisticRegression(max_iter=2000), {"C": PENALTIES}, cv=folds, refit=False
+        LogisticRegression(max_iter=2000),
+        {"C": PENALTIES},
+        scoring="neg_log_loss",
+        cv=folds,
+        refit=False,
     )
     return search.fit(X, y).best_params_["C"]
 
@@ -67,7 +71,7 @@ def fitted(method, C, X, y, X_target, labeled=None):
 
 
 def errors(method, C, source, target):
-    """Target error of a fit to the whole source; source error on a fifth held out of another fit."""
+    """Target error of a fit to the whole source; source error on a fifth held out of another."""
     (X, y), (X_target, y_target), labeled = source, target, None
     if str(TARGET_LABELS) in method:
         X_target, rows, y_target, labels = train_test_split(

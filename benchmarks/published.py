@@ -1,5 +1,6 @@
 """Accuracies published by Zhang, Germain, Kessaci and Biernacki, in the order of `amazon.PAIRS`."""
 
+# ruff: noqa: E501
 # fmt: off
 SVM = {
     5000: {

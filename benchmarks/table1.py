@@ -9,7 +9,7 @@ from benchmarks.common import arguments, cached, print_table
 from sourceward.baselines import CORAL, JointTransport
 
 MAPS = {"CORAL": CORAL, "OT": JointTransport, "1D OT": sw.TransportMap}
-METHODS = ["Source", *MAPS, "1D OT, aligned", "auto, aligned"]
+METHODS = ["Source", *MAPS, "aligned scores"]
 
 
 def mapped_target(method, source, target, stored):
@@ -31,8 +31,7 @@ def accuracy(method, stored, model, source, target, y):
     if method in MAPS:
         target = mapped_target(method, source, target, stored)
     elif method != "Source":
-        strategy = "auto" if method.startswith("auto") else "all"
-        model = sw.adapt(model, source, target, strategy=strategy, align_scores=True)
+        model = sw.adapt(model, source, target, columns=[], align_scores=True)
     return float((model.predict(target) == y).mean())
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._adapter.recipe import Recipe
+from sourceward._adapter.recipe import Recipe, Scoring
 from sourceward._errors import InputError, listed
 from sourceward._files.svmlight import is_svmlight, read_svmlight
 from sourceward._files.table_file import OpenFile, TableFile
+from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
 from sourceward._profiles.domain import expecting
 from sourceward._tables import as_table
@@ -17,18 +18,18 @@ from sourceward._tables.table import Table
 
 
 def open_rows(recipe: Recipe, file: TableFile) -> OpenFile:
-    return OpenFile(file, expecting(recipe.schema, recipe.known_levels))
+    return OpenFile(file, expecting(recipe.schema, recipe.seen_levels))
 
 
-def mapped_batch(recipe: Recipe, batch: Any) -> Any:
+def mapped_batch(inputs: TableMap, batch: Any) -> Any:
     """The batch with its mapped columns replaced, in types that are the same for every batch."""
     import pyarrow as pa
 
-    table = as_table(batch).matched(recipe.schema, "the rows")
-    mapped = recipe.inputs.apply(table).native(recipe.schema)
-    for name in recipe.inputs.changed_columns:
-        at, column = table.names.index(name), recipe.schema.types[name]
-        whole = getattr(recipe.inputs.maps.get(name), "whole", False)
+    table = as_table(batch).matched(inputs.schema, "the rows")
+    mapped = inputs.apply(table).native(inputs.schema)
+    for name in inputs.changed_columns:
+        at, column = table.names.index(name), inputs.schema.types[name]
+        whole = getattr(inputs.maps.get(name), "whole", False)
         if column.kind == "number" and column.is_integer:
             dtype = pa.int64() if whole else pa.float64()
             mapped = mapped.set_column(
@@ -41,7 +42,7 @@ def mapped_file(recipe: Recipe, file: TableFile, as_text: bool) -> Iterator[Any]
     opened = open_rows(recipe, file)
     changed = set(map(str, recipe.inputs.changed_columns))
     for stored, typed in opened.batches():
-        mapped = mapped_batch(recipe, typed)
+        mapped = mapped_batch(recipe.inputs, typed)
         for name, column in opened.text_columns.items():
             if name not in changed and (as_text or column.type.dtype == "text"):
                 kept = column.as_written(stored[name], typed[name])
@@ -55,25 +56,28 @@ def predicted_file(recipe: Recipe, box: BlackBox, file: TableFile) -> Iterator[A
         import pyarrow as pa
 
         rows = as_table(read_svmlight(file.path, len(recipe.schema.columns))[0])
-        yield with_predictions(pa.table({}), recipe, box, rows.matched(recipe.schema, "the rows"))
+        yield pa.table(
+            prediction_columns(recipe.scoring, box, rows.matched(recipe.schema, "the rows"))
+        )
         return
     for stored, typed in open_rows(recipe, file).batches():
         table = as_table(typed).matched(recipe.schema, "the rows")
         extras = [at for at, name in enumerate(table.names) if name not in box.schema.types]
-        yield with_predictions(stored.select(extras), recipe, box, table)
+        yield with_predictions(
+            stored.select(extras), prediction_columns(recipe.scoring, box, table)
+        )
 
 
-def with_predictions(batch: Any, recipe: Recipe, box: BlackBox, table: Table) -> Any:
+def with_predictions(batch: Any, columns: dict[Name, Any]) -> Any:
     import pyarrow as pa
 
-    columns = prediction_columns(recipe, box, table)
     if taken := [name for name in columns if name in batch.column_names]:
         raise InputError(f"The rows already have a column {listed(taken)}. Rename or drop it.")
     return pa.table(dict(zip(batch.column_names, batch.columns, strict=True)) | columns)
 
 
-def prediction_columns(recipe: Recipe, box: BlackBox, table: Table) -> dict[Name, Any]:
-    output, scores = box.output, recipe.scoring.scores(box, table)
+def prediction_columns(scoring: Scoring, box: BlackBox, table: Table) -> dict[Name, Any]:
+    output, scores = box.output, scoring.scores(box, table)
     labels = output.labels(scores)
     kinds = {"prediction": labels if labels.ndim == 2 else labels[:, None]}
     if output.form in ("probability", "margin"):

@@ -37,7 +37,7 @@ def bind(recipe: Recipe, model: Any) -> BlackBox:
     if recipe.fingerprint is None:
         return box
     if saved.form != "vote":
-        # The same model in another wrapper, such as a native booster, shapes its answers its own way.
+        # The same model in another wrapper, such as a booster, shapes its answers its own way.
         try:
             found = open_black_box(caller, recipe.schema, probe, saved.task, None).output
             if found.width == saved.width:

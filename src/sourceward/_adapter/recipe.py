@@ -100,7 +100,7 @@ class Recipe(Value, frozen=True):
         return {column.name: column.source for column in self.findings.columns}
 
     @cached_property
-    def known_levels(self) -> dict[Name, set[str]]:
+    def seen_levels(self) -> dict[Name, set[str]]:
         """The spelling of every level that fitting saw, as far as it was kept."""
         known = {}
         for column in self.findings.columns:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sourceward._errors import InputTypeError
 from sourceward._maps.table_map import TableMap
-from sourceward._profiles.domain import is_path, is_stream
+from sourceward._profiles.domain import is_path, is_spark, is_stream
 from sourceward._tables import as_table
 from sourceward._tables.schema import Schema
 from sourceward._tables.table import Table
@@ -18,6 +18,10 @@ def matched_rows(rows: Any, schema: Schema) -> Table:
 
 
 def transform_rows(inputs: TableMap, rows: Any) -> Any:
+    if is_spark(rows):
+        from sourceward._adapter.spark import transform_spark
+
+        return transform_spark(inputs, rows)
     if isinstance(rows, Mapping) and inputs.maps_single_cells:
         return inputs.apply_to_record(rows)
     if is_stream(rows):

@@ -1,8 +1,9 @@
 """A frozen model together with its adaptation."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,17 +12,28 @@ from sourceward._adapter import batches
 from sourceward._adapter.binding import bind
 from sourceward._adapter.recipe import Recipe
 from sourceward._adapter.rows import matched_rows, transform_rows
-from sourceward._atomic import FilePath, refuse_overwriting
+from sourceward._atomic import FilePath, refuse_overwriting, write_text
 from sourceward._choice.findings import Evidence, Step
-from sourceward._errors import InputError
+from sourceward._errors import InputError, import_extra, names_in
 from sourceward._files.table_file import TableFile, format_suffix
 from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Output
-from sourceward._profiles.domain import as_file, is_spark, is_stream
+from sourceward._profiles.domain import (
+    Request,
+    as_file,
+    expecting,
+    is_spark,
+    is_stream,
+    read_domain,
+)
+from sourceward._report.summary import summarise
 from sourceward._report.text import as_text
 from sourceward._saved import Floats
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
+
+if TYPE_CHECKING:
+    from sourceward._monitoring import CheckResult
 
 
 class Adapter:
@@ -79,10 +91,6 @@ class Adapter:
 
     def transform(self, X: Any) -> Any:
         """The rows as the model should see them, in the same container and order."""
-        if is_spark(X):
-            from sourceward._adapter.spark import transform_spark
-
-            return transform_spark(self._recipe, X)
         return transform_rows(self._recipe.inputs, X)
 
     def predict(self, X: Any) -> Any:
@@ -129,8 +137,55 @@ class Adapter:
         """Write versioned JSON. It holds column values and level names, but no model or rows."""
         _saved.save(path, "adapter", self._recipe)
 
+    def summary(self) -> dict[str, Any]:
+        """The report's content, as data that JSON can hold."""
+        return summarise(self._recipe)
+
+    def report(self, path: FilePath | None = None) -> str:
+        """The report as one HTML page. Also written to `path`; as JSON if that ends in .json."""
+        from sourceward._report.page import as_page
+
+        as_json = path is not None and Path(path).suffix.lower() == ".json"
+        text = json.dumps(self.summary(), indent=1) if as_json else as_page(self.summary())
+        if path is not None:
+            write_text(path, text)
+        return text
+
+    def check(self, rows: Any) -> "CheckResult":
+        """Whether new rows still look like the fitted target. They may be a file or a `Profile`."""
+        from sourceward._monitoring import check_profile
+
+        schema = self._recipe.schema
+        request = Request("rows", expecting(schema, self._recipe.seen_levels), like=schema)
+        return check_profile(self._recipe, read_domain(rows, request).profile)
+
+    def to_sql(
+        self, table: str = "target", *, dialect: str = "duckdb", keep: Sequence[str] = ()
+    ) -> str:
+        """A SELECT from `table` that equals `transform`.
+
+        `dialect` is duckdb, postgres, spark, bigquery or snowflake. `keep` names further columns
+        to select, such as ids.
+        """
+        import_extra("sqlglot", "sql")
+        from sourceward._export.sql import to_sql
+
+        return to_sql(self._recipe, table, dialect, names_in("keep", keep))
+
+    def to_onnx(self, model: Any = None) -> Any:
+        """An ONNX graph that equals `transform`, and then runs `model`, a file or a proto."""
+        import_extra("onnx", "onnx")
+        from sourceward._export.onnx_graph import to_onnx
+
+        return to_onnx(self._recipe, model)
+
     def __repr__(self) -> str:
         return as_text(self._recipe)
+
+    def _repr_html_(self) -> str:
+        from sourceward._report.page import as_card
+
+        return as_card(self.summary())
 
     def _bound(self) -> BlackBox:
         if self._box is None:
@@ -158,7 +213,7 @@ class Adapter:
         if is_spark(rows):
             from sourceward._adapter.spark import predict_spark
 
-            return predict_spark(self._recipe, self._model, self._bound(), rows)
+            return predict_spark(self._recipe.scoring, self._bound(), rows)
         if is_stream(rows):
             return (answer(matched_rows(batch, self._recipe.schema)) for batch in rows)
         return answer(matched_rows(rows, self._recipe.schema))

@@ -140,7 +140,7 @@ def adapt(
     if caller is not None:
         trial = rows_of(old, TRIAL_ROWS)
         box = open_black_box(caller, candidates.schema, trial, task, given and given.y)
-    check_request(box and box.output, align_scores, positive_share, inputs_only)
+    check_request(box.output if box else None, align_scores, positive_share, inputs_only)
     calls = 1 if inputs_only else max_calls
     problem = Problem(old, new, settings, candidates, calls, inputs_only, box)
     scorer = box and resolve_metric(metric, box.output, pos_label)

@@ -7,7 +7,6 @@ import numpy as np
 
 from sourceward._choice.labelled import Labelled, Outcomes, encode_outcomes
 from sourceward._errors import InputError, InputTypeError, require_columns
-from sourceward._files.table_file import Expected
 from sourceward._models.outputs import Output
 from sourceward._profiles.domain import checked_weights, is_spark, request_like, tables_of
 from sourceward._profiles.profile import Profile
@@ -70,7 +69,8 @@ def read_labels(labeled: Any, groups: Any, weights: Any, source: Profile) -> Giv
             )
             if given[role].shape[:1] != (rows.n_rows,):
                 raise InputError(
-                    f"There are {rows.n_rows:,} labelled rows, but {role} of shape {given[role].shape}."
+                    f"There are {rows.n_rows:,} labelled rows, "
+                    f"but {role} of shape {given[role].shape}."
                 )
     return GivenLabels(rows, *given.values())
 

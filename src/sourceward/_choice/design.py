@@ -34,7 +34,7 @@ ROOM = np.array([0.2, 0.6, 0.2])
 
 @dataclass(frozen=True)
 class Features:
-    """`links` is (rows, scores), `changes` is (views, rows, scores), `terms` is (rows, features)."""
+    """Shaped (rows, scores), (views, rows, scores) and (rows, features)."""
 
     links: Floats
     changes: Floats

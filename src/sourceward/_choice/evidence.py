@@ -85,5 +85,8 @@ def _shortage(supervision: Supervision) -> str | None:
         return f"there are {outcomes.n_groups} {unit}, and an estimate needs {FEWEST_LABELS}"
     for code, label in enumerate(output.classes if output.task == "binary" else ()):
         if (count := len(np.unique(outcomes.groups[outcomes.y == code]))) < FEWEST_OF_A_CLASS:
-            return f"only {count} are {label!r}, and an estimate needs {FEWEST_OF_A_CLASS} of each class"
+            return (
+                f"only {count} are {label!r}, "
+                f"and an estimate needs {FEWEST_OF_A_CLASS} of each class"
+            )
     return None

@@ -85,7 +85,8 @@ def repair_measurement(problem: Problem) -> Repairs:
     if not has_rows:
         repairs.notes.append(
             "A domain was given as a profile, so columns were judged one at a time, by their "
-            "values, ranges, shapes and spellings. With rows, they are also checked against each other."
+            "values, ranges, shapes and spellings. With rows, "
+            "they are also checked against each other."
         )
     _judge_suspects(problem, suspects, repairs, has_rows)
     repairs.shifted |= set(repairs.maps)
@@ -131,6 +132,7 @@ def _judge_suspects(
     problem: Problem, suspects: dict[Name, ColumnPair], repairs: Repairs, has_rows: bool
 ) -> None:
     """Each repair can clear or expose another column, so the rest are tested again after it."""
+    quantile_maps = {n: m for n, m in problem.candidates.maps.items() if isinstance(m, NumberMap)}
     consistency = None
     if has_rows and suspects and len(problem.candidates.maps) > 1:
         by_shift = sorted(problem.candidates.maps, key=lambda name: -problem.shifts[name])
@@ -149,16 +151,14 @@ def _judge_suspects(
 
     def urgency(name: Name) -> tuple[bool, float]:
         found = judge(name) if len(suspects) <= MAX_WITNESSES else None
-        gain = found.error(problem.candidates.maps[name]) / found.error() if found else 1.0
+        gain = found.error(quantile_maps[name]) / found.error() if found else 1.0
         return suspects[name].outside < OUT_OF_RANGE, gain
 
     admit(repairs.maps)
     for _ in range(RETESTS):
         remaining = [name for name in suspects if name not in repairs.maps]
         for name in sorted(remaining, key=urgency):
-            quantile_map = problem.candidates.maps[name]
-            assert isinstance(quantile_map, NumberMap)
-            verdict = _verdict(suspects[name], quantile_map, judge(name))
+            verdict = _verdict(suspects[name], quantile_maps[name], judge(name))
             if isinstance(verdict, Repair):
                 repairs.maps[name], verdict = verdict
                 admit({name: repairs.maps[name]})
@@ -200,7 +200,7 @@ def _verdict(pair: ColumnPair, quantile_map: NumberMap, judge: Judge | None) -> 
 
 
 def _closest_conversion(pair: ColumnPair) -> Conversion | None:
-    """The simplest conversion that gives the source's distribution: a known one, else a fitted one."""
+    """The simplest conversion that gives the source's distribution, a known one first."""
     known = sorted(pair.known, key=pair.mismatch)[:1]
     fits = {conversion: pair.mismatch(conversion) for conversion in [*known, *pair.fitted]}
     noise = 0.4 / np.sqrt(max(min(pair.source.total, pair.target.total), 50))

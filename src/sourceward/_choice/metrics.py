@@ -118,7 +118,8 @@ def _scorer(metric: Any, output: Output, positive: int) -> Callable[..., float]:
     def predict_proba(_: Any, answers: Any) -> Any:
         return output.class_probabilities(answers.scores)[:, :: -1 if flipped else 1]
 
-    mixin, methods = RegressorMixin, {"predict": predict}
+    methods: dict[str, Any] = {"predict": predict}
+    mixin = RegressorMixin
     if output.task != "regression":
         mixin, methods = (
             ClassifierMixin,

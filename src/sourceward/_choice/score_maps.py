@@ -26,7 +26,8 @@ def check_request(
         return
     if align_scores and positive_share is not None:
         raise InputError(
-            "align_scores assumes that the share of positives is unchanged. Drop it or positive_share."
+            "align_scores assumes that the share of positives is unchanged. "
+            "Drop it or positive_share."
         )
     if inputs_only or output is None:
         raise InputError(
@@ -75,14 +76,15 @@ def share_correction(
     links, wanted = _links(output, target), share if positive else 1 - share
     shift = brentq(lambda by: output.from_links(links + by).mean() - wanted, -800, 800)
     note = (
-        f"Probabilities are shifted so that {share:.1%} of the target is {output.classes[positive]!r}, "
+        f"Probabilities are shifted so that {share:.1%} of the target is "
+        f"{output.classes[positive]!r}, "
         f"{basis}. This assumes that the rows of each class look as they did in the source."
     )
     return NumberMap(np.zeros(1), np.array([shift]), 1.0), note
 
 
 def estimated_share(source: Floats, target: Floats) -> float:
-    """The share of the last class that makes the target's scores likeliest (Saerens et al., 2002)."""
+    """The share of the last class that makes the target's scores likeliest."""
     from scipy.optimize import minimize_scalar
 
     before = float(np.clip(source.mean(), 1e-6, 1 - 1e-6))
@@ -112,7 +114,8 @@ def share_suspicion(output: Output, positive: int, source: Floats, target: Float
         return None
     shares = (before, after) if positive else (1 - before, 1 - after)
     return (
-        f"The share of positives may have changed, from about {shares[0]:.1%} to {shares[1]:.1%}: the "
+        f"The share of positives may have changed, from about {shares[0]:.1%} to {shares[1]:.1%}: "
+        "the "
         "scores moved as they would then. Mapping columns would remove that signal. If so, "
         "correct the probabilities with positive_share."
     )

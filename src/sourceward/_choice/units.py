@@ -70,9 +70,8 @@ class ColumnPair:
 
     def __init__(self, source: NumberProfile, target: NumberProfile) -> None:
         self.full_source, self.full_target = source, target
-        shared = np.intersect1d(
-            *(p.values[p.weights >= _HEAVY_TIE * p.total] for p in (source, target))
-        )
+        old, new = (p.values[p.weights >= _HEAVY_TIE * p.total] for p in (source, target))
+        shared = np.intersect1d(old, new)
         self._markers = shared[(shared == 0) | (shared == source.values[0]) & (shared < 0)]
         self.source, self.target = (
             _without(profile, self._markers) for profile in (source, target)

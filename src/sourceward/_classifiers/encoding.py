@@ -97,7 +97,8 @@ def fit_encoding(table: Table, categorical: list[Name]) -> Encoding:
                 "No column holds numbers or categories, so there is nothing to learn from."
             )
         warn(
-            f"Column {listed(unused)} is not used: it is empty, or holds times, identifiers or lists."
+            f"Column {listed(unused)} is not used: it is empty, or holds times, "
+            "identifiers or lists."
         )
     return Encoding(schema, tuple(levels))
 

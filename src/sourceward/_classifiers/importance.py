@@ -95,7 +95,8 @@ class ImportanceWeightedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEsti
         if self.effective_sample_size_ < COLLAPSED_SHARE * n_rows:
             warn(
                 f"The weights leave an effective sample size of {self.effective_sample_size_:,.0f} "
-                f"out of {n_rows:,} rows: the domains hardly overlap. Lower clip, or do not reweight."
+                f"out of {n_rows:,} rows: the domains hardly overlap. Lower clip, "
+                "or do not reweight."
             )
         self.estimator_ = estimator.fit(
             X, y, **{keyword: self.weights_ * checked_row_weights(sample_weight, n_rows)}

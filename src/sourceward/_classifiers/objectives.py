@@ -17,6 +17,7 @@ from sourceward._classifiers.transfers import Transfer
 from sourceward._saved import Floats
 
 Result = tuple[float, Floats, Floats]
+PAIRS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -65,67 +66,62 @@ class Objective:
         return float(value), (X.T @ pull) * self._bias + penalty, pull.sum(axis=0)
 
     def quadratic(self, weights: Floats, intercepts: Floats) -> Result:
-        """The log loss, expanded to second order in the noise."""
-        X, truth, row_weights = (
-            self._training.X,
-            self._training.indicators,
-            self._training.row_weights,
-        )
-        margins = X @ (weights * self._bias) + intercepts
-        if margins.shape[1] == 1:
+        """The log loss, expanded to second order in the noise.
+
+        Arrays here have a row for each class, since sums over classes are then contiguous.
+        """
+        X, row_weights, truth = self._training.X, self._training.row_weights, self._truth
+        margins = np.ascontiguousarray((weights * self._bias).T @ X.T) + intercepts[:, None]
+        if len(margins) == 1:
             chances = expit(margins)
             normaliser = np.maximum(margins, 0) - np.log(np.maximum(chances, 1 - chances))
         else:
-            peak = margins.max(axis=1, keepdims=True)
+            peak = margins.max(axis=0)
             chances = np.exp(margins - peak)
-            total = chances.sum(axis=1, keepdims=True)
-            chances, normaliser = chances / total, peak + np.log(total)
-        losses = normaliser[:, 0] - np.einsum("nk,nk->n", margins, truth)
-        slopes, direct = chances - truth, np.zeros_like(weights)
+            total = chances.sum(axis=0)
+            chances /= total
+            normaliser = peak + np.log(total)
+        value = normaliser.ravel() @ row_weights - np.vdot(margins, truth)
+        slopes, direct = chances * row_weights - truth, np.zeros(1)
         if self._is_noisy:
-            add_noise = self._binary_noise if margins.shape[1] == 1 else self._multinomial_noise
-            add_noise(weights, chances, losses, slopes, direct)
-        slopes *= row_weights[:, None]
-        return float(row_weights @ losses), (X.T @ slopes) * self._bias + direct, slopes.sum(axis=0)
+            noise = self._binary_noise if len(margins) == 1 else self._multinomial_noise
+            penalty, direct = noise(weights, chances, slopes)
+            value += penalty
+        return float(value), (slopes @ X).T * self._bias + direct, slopes.sum(axis=1)
 
-    def _binary_noise(
-        self, weights: Floats, chances: Floats, losses: Floats, slopes: Floats, direct: Floats
-    ) -> None:
-        curvature = chances * (1 - chances)
-        penalty = curvature * (self._sizes @ (self._dispersion * weights**2)) / 2
-        losses += penalty[:, 0]
+    @cached_property
+    def _truth(self) -> Floats:
+        return np.ascontiguousarray(self._training.indicators.T) * self._training.row_weights
+
+    def _binary_noise(self, weights: Floats, chances: Floats, slopes: Floats) -> tuple[float, Any]:
+        """The penalty and its direct gradient. Its gradient in the margins is added to `slopes`."""
+        curvature = chances * (1 - chances) * self._training.row_weights
+        penalty = curvature * ((self._dispersion * weights**2 / 2).T @ self._sizes.T)
         slopes += penalty * (1 - 2 * chances)
-        direct += (
-            (self._sizes.T @ (curvature * self._training.row_weights[:, None]))
-            * self._dispersion
-            * weights
-        )
+        return float(penalty.sum()), (curvature @ self._sizes).T * self._dispersion * weights
 
     def _multinomial_noise(
-        self, weights: Floats, chances: Floats, losses: Floats, slopes: Floats, direct: Floats
-    ) -> None:
-        """Half the sum, over pairs of classes, of p_k p_l times the variance of their margins' gap."""
-        involved = np.zeros_like(chances)
-        for first in range(weights.shape[1] - 1):
-            later = slice(first + 1, None)
-            gaps = weights[:, first, None] - weights[:, later]
-            both = chances[:, first, None] * chances[:, later]
-            penalties = both * (self._sizes @ (self._dispersion * gaps**2 / 2))
-            involved[:, first] += penalties.sum(axis=1)
-            involved[:, later] += penalties
-            pull = (
-                (self._sizes.T @ (both * self._training.row_weights[:, None]))
-                * self._dispersion
-                * gaps
-            )
-            direct[:, first] += pull.sum(axis=1)
-            direct[:, later] -= pull
-        twice = involved.sum(axis=1)
-        losses += twice / 2
-        slopes += involved - chances * twice[:, None]
+        self, weights: Floats, chances: Floats, slopes: Floats
+    ) -> tuple[float, Any]:
+        """Each pair of classes costs p_k p_l times half the variance of their margins' gap."""
+        involved, direct = np.zeros_like(chances), np.zeros_like(weights)
+        classes, weighted = np.eye(len(chances)), chances * self._training.row_weights
+        pairs = np.array(np.triu_indices(len(chances), 1))
+        for first, second in np.array_split(pairs, 1 + pairs.shape[1] // PAIRS_AT_ONCE, axis=1):
+            contrasts = classes[first] - classes[second]
+            gaps, both = weights @ contrasts.T, weighted[first]
+            for row, other in zip(both, second, strict=True):
+                row *= chances[other]
+            direct += ((both @ self._sizes).T * self._dispersion * gaps) @ contrasts
+            both *= (self._dispersion * gaps**2 / 2).T @ self._sizes.T
+            involved += np.abs(contrasts).T @ both
+        twice = involved.sum(axis=0)
+        slopes += involved
+        slopes -= chances * twice
+        return float(twice.sum() / 2), direct
 
     def bound(self, weights: Floats, intercepts: Floats) -> Result:
-        """Jensen's convex upper bound: log of the sum over classes of E exp(margin - true margin)."""
+        """Jensen's convex upper bound: log of the classes' summed E exp(margin - true margin)."""
         training, cells, binary = self._training, self._training.cells, weights.shape[1] == 1
         if binary:
             weights, intercepts = np.c_[np.zeros(len(weights)), weights], np.r_[0, intercepts]

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import traceback
 import warnings
 from typing import Any
 
@@ -22,6 +23,9 @@ def main() -> None:
             app(prog_name="sourceward")
         except (SourcewardError, OSError) as error:
             print("Error:", *map(printable, str(error).split("\n")), file=sys.stderr)
+            sys.exit(EXIT_ERROR)
+        except Exception:  # Python's own exit code, 1, would read as an alert from check.
+            traceback.print_exc()
             sys.exit(EXIT_ERROR)
 
 

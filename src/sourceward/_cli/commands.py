@@ -1,5 +1,6 @@
 """The commands."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,6 +8,7 @@ import typer
 from typer import Option
 
 import sourceward as sw
+from sourceward._atomic import atomic_path, write_text
 from sourceward._cli import options
 from sourceward._cli.options import (
     AdapterFile,
@@ -23,6 +25,7 @@ from sourceward._errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
+_CHECK_EXIT_CODES = {"ok": 0, "changed": 1, "harmful": 3}
 _LABELS, _MAPS = "Labels", "Maps"
 
 
@@ -92,6 +95,7 @@ def fit(
     source: Annotated[Path, Option(help="Rows like the model's training data, or their profile.")],
     target: Annotated[Path, Option(help="Rows of the new domain, or their profile.")],
     output: Output,
+    report: Annotated[Path | None, Option(help="Also write the report: .html or .json.")] = None,
     model: Annotated[str | None, Option(help=options.MODEL_HELP)] = None,
     trust_model: TrustModel = False,
     strategy: Annotated[
@@ -161,7 +165,7 @@ def fit(
         raise InputError("--labeled FILE and --label COLUMN go together. Give both.")
     chosen = options.names(columns)
     by_kind = chosen in (["all"], ["numeric"], ["categorical"])
-    with working(output, inputs=(source, target, labeled, model)):
+    with working(output, report, inputs=(source, target, labeled, model)):
         adapter = sw.adapt(
             None if model is None else options.model_from(model, trust_model),
             table(source),
@@ -187,6 +191,8 @@ def fit(
             random_state=random_state,
         )
         adapter.save(output)
+        if report:
+            adapter.report(report)
     print(adapter, f"Saved the adapter to {output}", sep="\n\n")
 
 
@@ -215,6 +221,54 @@ def predict(
         adapted = options.adapter_from(adapter, options.model_from(model, trust_model))
         n_rows = adapted.predict_file(table(rows), output)
     print(f"Wrote {n_rows:,} predictions to {output}")
+
+
+@app.command()
+@reads_tables
+def check(
+    *,
+    table: OpenTable,
+    adapter: AdapterFile,
+    rows: RowsFile,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Has the target moved again? Exits with 0 if not, 1 if so, 3 if the adapter now does harm."""
+    with working(inputs=()):
+        result = options.adapter_from(adapter).check(table(rows))
+    print(json.dumps(result.to_dict(), indent=1) if as_json else result)
+    raise typer.Exit(_CHECK_EXIT_CODES[result.status])
+
+
+@app.command()
+def export(
+    *,
+    adapter: AdapterFile,
+    to: Annotated[Literal["sql", "onnx"], Option(help="The format.")],
+    output: Output,
+    dialect: Annotated[
+        str, Option(help="SQL: duckdb, postgres, spark, bigquery or snowflake.")
+    ] = "duckdb",
+    table: Annotated[str, Option(help="SQL: the table to select from.")] = "target",
+    keep: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="SQL: further columns to select.")
+    ] = None,
+    model: Annotated[
+        Path | None, Option(help="ONNX: a model to join the maps in front of.")
+    ] = None,
+) -> None:
+    """Write the maps as SQL or ONNX, for serving without Python."""
+    if to == "sql" and model:
+        raise InputError("--model goes with --to onnx. SQL gives the mapped rows only.")
+    with working(output, inputs=(adapter, model)):
+        adapted = options.adapter_from(adapter)
+        if to == "sql":
+            write_text(
+                output, adapted.to_sql(table, dialect=dialect, keep=options.names(keep) or ())
+            )
+        else:
+            with atomic_path(output) as unfinished:
+                unfinished.write_bytes(adapted.to_onnx(model).SerializeToString())
+    print(f"Wrote {output}")
 
 
 @app.command()

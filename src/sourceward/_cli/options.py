@@ -119,9 +119,9 @@ def working(*outputs: Path | None, inputs: tuple[Path | str | None, ...]) -> Ite
     from rich.text import Text
 
     if sys.stderr.isatty():
-        with Console(stderr=True).status("Working") as status:
-            with progress_to(lambda message: status.update(Text(printable(message)))):
-                yield
+        status = Console(stderr=True).status("Working")
+        with status, progress_to(lambda message: status.update(Text(printable(message)))):
+            yield
     else:
         with progress_to(_occasional_lines()):
             yield

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sourceward._errors import InputError, listed
-from sourceward._files.raw import RawFile, batch_rows, checked_names
+from sourceward._files.raw import RawFile, batch_rows, checked_names, rebatched
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -40,17 +40,7 @@ def open_parquet(path: Path) -> RawFile:
                     columns += [pa.repeat(constant, len(batch)) for constant in constants]
                     yield pa.table(columns, names=names).cast(schema)
 
-    def batches() -> Iterator[Any]:
-        held: list[Any] = []
-        for piece in pieces():
-            held.append(piece)
-            if 2 * sum(map(len, held)) >= batch_rows(len(names)):
-                yield pa.concat_tables(held)
-                held = []
-        if held:
-            yield pa.concat_tables(held)
-
-    return RawFile(schema, batches, keys)
+    return RawFile(schema, lambda: rebatched(pieces()), keys)
 
 
 def _widened(field: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,22 @@ class RawFile:
 
 def batch_rows(width: int) -> int:
     return max(BATCH_CELLS // max(width, 1), 256)
+
+
+def rebatched(tables: Iterable[Any]) -> Iterator[Any]:
+    """Small Arrow tables joined, so that work done once a batch stays a small share."""
+    import pyarrow as pa
+
+    held: list[Any] = []
+    rows = 0
+    for table in tables:
+        held.append(table)
+        rows += len(table)
+        if 2 * rows >= batch_rows(table.num_columns):
+            yield pa.concat_tables(held)
+            held, rows = [], 0
+    if held:
+        yield pa.concat_tables(held)
 
 
 def header_key(name: object) -> str:
@@ -58,7 +74,8 @@ def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: i
     counting = names == [str(number) for number in range(len(names))]
     if at is None or (2 * len(numbers) > len(names) and not counting):
         raise InputError(
-            "no row names all its columns. Add the names, or give the header's row with --header-row."
+            "no row names all its columns. Add the names, "
+            "or give the header's row with --header-row."
         )
     return at
 

@@ -102,7 +102,8 @@ def inferred_type(name: Name, seen: Spelling, is_category: bool) -> ColumnType:
     if few_strays and seen.numbers >= 0.8 * seen.filled and not (is_category or seen.has_codes):
         raise InputError(
             f"column {name!r} holds numbers, but also {listed(sorted(seen.other_examples))}. "
-            "Correct those cells or leave them empty. If it holds codes, name it with --categorical."
+            "Correct those cells or leave them empty. If it holds codes, "
+            "name it with --categorical."
         )
     return ColumnType(name, "category", "text")
 

@@ -90,7 +90,8 @@ def _xlsx(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
         rows += len(batch)
         if rows > XLSX_ROWS or len(schema) > XLSX_COLUMNS:
             raise InputError(
-                f"An xlsx sheet holds {XLSX_ROWS:,} rows by {XLSX_COLUMNS:,} columns. Write Parquet."
+                f"An xlsx sheet holds {XLSX_ROWS:,} rows by {XLSX_COLUMNS:,} columns. "
+                "Write Parquet."
             )
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()

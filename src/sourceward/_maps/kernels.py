@@ -31,13 +31,15 @@ def map_numbers(
     floor_bits = np.float64(floor).view(np.int64)
     one = uint64(1)
     for row in range(len(values)):
-        value = np.float64(values[row])
+        value: Any = np.float64(values[row])
         if value != value:
             out[row] = value
             continue
         value = min(max(value, low), high)
         offset = value - centre
-        away = min((np.float64(abs(offset) + floor).view(np.int64) - floor_bits) >> shift, side - 1)
+        away: Any = min(
+            (np.float64(abs(offset) + floor).view(np.int64) - floor_bits) >> shift, side - 1
+        )
         cell = uint64(side + (away ^ -np.int64(offset < 0)))
         at, past = uint64(first[cell]), uint64(first[cell + one])
         while past - at > _LONGEST_SCAN:

@@ -125,7 +125,7 @@ class LevelMap(Value, frozen=True, tag="levels"):
         new = np.flatnonzero((fixed[:-1] == MISSING) & ~planned[:-1])
         if self.unseen == "keep":
             fixed[new] = len(names) + np.arange(len(new))
-            names += [levels.names[at] for at in new]
+            names += [levels.names[at] for at in new.tolist()]
         elif self.unseen == "commonest":
             fixed[new] = 0
         elif self.unseen == "error" and len(occurring := np.intersect1d(new, levels.codes)):
@@ -154,7 +154,8 @@ def _level_map(
     source: LevelProfile, names: tuple[str, ...], plan: Plan, unseen: Unseen
 ) -> LevelMap:
     order = np.lexsort((-plan.mass, plan.origins))
-    origins, destinations, mass = (part[order[plan.mass[order] > NEGLIGIBLE]] for part in plan)
+    kept = order[plan.mass[order] > NEGLIGIBLE]
+    origins, destinations, mass = plan.origins[kept], plan.destinations[kept], plan.mass[kept]
     planned, starts = np.unique(origins, return_index=True)
     commonest_first = np.argsort(-source.weights, kind="stable")
     return LevelMap(

@@ -63,7 +63,11 @@ def _frequency_plan(source: LevelProfile, target: LevelProfile) -> Plan:
     surplus[shared] -= staying
     deficit[twin[shared]] -= staying
     moving = _paired_in_order(surplus, target_rarity, deficit, source_rarity)
-    return Plan(*map(np.concatenate, zip((shared, twin[shared], staying), moving, strict=True)))
+    return Plan(
+        np.r_[shared, moving.origins],
+        np.r_[twin[shared], moving.destinations],
+        np.r_[staying, moving.mass],
+    )
 
 
 def _paired_in_order(surplus: Floats, rarity: Floats, deficit: Floats, other: Floats) -> Plan:

@@ -275,7 +275,7 @@ def _onnx_input(table: Any, spec: Any, dtype: Dtype) -> Any:
     name = next((n for n in table.names if spec.name == re.sub(r"\W", "_", str(n))), spec.name)
     if dtype == "text":
         cells = numpy_column(table.levels(name), ColumnType(name, "category", "text"))
-        values = np.where(cells == cells, cells, "")  # noqa: PLR0124
+        values = np.where(cells == cells, cells, "")
     else:
         values = table.numbers(name).astype(dtype)
     return values[:, None] if len(spec.shape) == 2 else values

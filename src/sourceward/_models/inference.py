@@ -22,7 +22,7 @@ def infer_output(caller: Caller, raw: NDArray[Any], task: str | None, y: Any) ->
         raise ModelError("The model returned NaN or infinity. Check that it accepts these rows.")
     labels = np.zeros(0) if y is None else np.asarray(y)
     declared = _flat_classes(caller.classes)
-    task = cast(Task, task or _task(caller, raw, declared, labels))
+    task = task or _task(caller, raw, declared, labels)
     form = _form(caller, raw, task)
     classes: list[Any] = []
     if task in ("binary", "multiclass"):
@@ -36,7 +36,7 @@ def infer_output(caller: Caller, raw: NDArray[Any], task: str | None, y: Any) ->
         task = "binary" if len(classes) == 2 else "multiclass"
     columns = {"binary": 1, "multiclass": len(classes)}.get(task, width or 1)
     predicts_labels = task != "regression" and (caller.labels is not None or form == "vote")
-    return Output(task, form, columns, width, predicts_labels, tuple(classes))
+    return Output(cast(Task, task), form, columns, width, predicts_labels, tuple(classes))
 
 
 def with_threshold(output: Output, scores: Any, labels: Any) -> Output:
@@ -45,7 +45,7 @@ def with_threshold(output: Output, scores: Any, labels: Any) -> Output:
     if (decided == output.decisions(scores)).all():
         return output
     below, above = scores[decided == 0, 0], scores[decided == 1, 0]
-    edges = [side for side in (below.max(initial=-np.inf), above.min(initial=np.inf))]
+    edges = [below.max(initial=-np.inf), above.min(initial=np.inf)]
     if edges[0] >= edges[1]:
         return output
     cut = np.mean(edges) if np.isfinite(edges).all() else min(edges, key=abs) - 1e-9 * len(above)

@@ -68,7 +68,7 @@ class Output(Value, frozen=True):
                 position = {n: [bool(c) for c in self.classes].index(n == names[1]) for n in names}
         codes = levels.places(position, -1, -1)  # type: ignore[arg-type]
         if (codes < 0).any():
-            strange = [name for name in levels.names if name not in position] or [None]
+            strange = [name for name in levels.names if name not in position] or ["a missing value"]
             raise error(
                 f"{subject} {listed(strange)}, but the model's classes are "
                 f"{listed(self.classes, 10)}. Use those classes, with none missing."

@@ -112,7 +112,7 @@ def read_domain(data: Any, request: Request) -> Domain:
     if is_spark(data):
         from sourceward._profiles.spark import read_spark
 
-        return Domain(*read_spark(data, request))
+        return read_spark(data, request)
     named = [request.weights] if isinstance(request.weights, str) else []
     tables = tables_of(data, dataclasses.replace(request.expected, also=named))
     first = next(tables, None)
@@ -186,7 +186,7 @@ def checked_weights(weights: Any) -> Floats:
 
 
 def spelled_as(wanted: Iterable[Name], present: Sequence[Name]) -> list[Name]:
-    """A model's column names as the table spells them. LightGBM and ONNX replace some characters."""
+    """A model's columns as the table spells them. LightGBM and ONNX replace some characters."""
     exact = set(present)
     if exact.issuperset(wanted):
         return list(wanted)

@@ -79,11 +79,13 @@ def notes(recipe: Recipe) -> list[str]:
     if absent := absent_columns(recipe):
         found.insert(
             0,
-            f"Mostly missing or zero in the target, unlike the source: {listed(absent)}. No map restores lost values.",
+            f"Mostly missing or zero in the target, unlike the source: {listed(absent)}. "
+            "No map restores lost values.",
         )
     if recipe.findings.strategy == "all" and recipe.findings.evidence.gain is None:
         found.append(
-            "Mapping every column does harm where the population itself differs. Check it with labels."
+            "Mapping every column does harm where the population itself differs. "
+            "Check it with labels."
         )
     return found
 
@@ -199,5 +201,5 @@ def _correction(recipe: Recipe) -> dict[str, Any] | None:
             }
             for view in correction.views
         ],
-        "terms": sorted(terms, key=lambda term: -term["range"]),  # type: ignore[operator]
+        "terms": sorted(terms, key=lambda term: -term["range"]),
     }

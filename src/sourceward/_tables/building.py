@@ -61,7 +61,7 @@ def polars_series(values: Any, column: ColumnType, keep_new_levels: bool) -> Any
         codes, typed = _dictionary(values, column, keep_new_levels)
         dtype = pl.Enum(typed) if column.ordered else pl.Categorical
         at = pl.from_arrow(_arrow_codes(codes))
-        return pl.Series(str(column.name), typed, dtype=dtype).gather(at)  # type: ignore[arg-type]
+        return pl.Series(str(column.name), typed, dtype=dtype).gather(at)
     return pl.Series(str(column.name), arrow_array(values, column, keep_new_levels))
 
 

@@ -62,7 +62,8 @@ class Table(ABC):
         if not 0 < len(self.names) <= MAX_COLUMNS:
             raise InputError(
                 f"The table has {len(self.names)} feature(s) (shape=({self.n_rows}, "
-                f"{len(self.names)})) while a minimum of 1 is required. The limit is {MAX_COLUMNS:,}."
+                f"{len(self.names)})) while a minimum of 1 is required. "
+                f"The limit is {MAX_COLUMNS:,}."
             )
         return Schema(self.container, tuple(self.column_type(name) for name in self.names))
 

@@ -1,0 +1,48 @@
+"""Map and score a Spark DataFrame on its executors, with the code that serves local rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from sourceward._adapter.batches import mapped_batch, prediction_columns, with_predictions
+from sourceward._adapter.recipe import Scoring
+from sourceward._files.raw import rebatched
+from sourceward._maps.table_map import TableMap
+from sourceward._models.black_box import BlackBox
+from sourceward._tables import as_table
+
+
+def transform_spark(inputs: TableMap, frame: Any) -> Any:
+    def transform(batch: Any) -> Any:
+        mapped = mapped_batch(inputs, batch)
+        plain = [
+            pa.field(field.name, field.type.value_type)
+            if pa.types.is_dictionary(field.type)
+            else field
+            for field in mapped.schema
+        ]
+        return mapped.cast(pa.schema(plain))
+
+    return _by_batch(frame, transform)
+
+
+def predict_spark(scoring: Scoring, box: BlackBox, frame: Any) -> Any:
+    """Spark keeps no row order, so the predictions come with all the rows' own columns."""
+
+    def predict(batch: Any) -> Any:
+        table = as_table(batch).matched(scoring.inputs.schema, "the rows")
+        return with_predictions(batch, prediction_columns(scoring, box, table))
+
+    return _by_batch(frame, predict)
+
+
+def _by_batch(frame: Any, change: Callable[[Any], Any]) -> Any:
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    def change_partition(batches: Iterable[Any]) -> Iterator[Any]:
+        for table in rebatched(pa.table(batch) for batch in batches):
+            yield from change(table).to_batches()
+
+    schema = from_arrow_schema(change(frame.limit(0).toArrow()).schema, prefer_timestamp_ntz=True)
+    return frame.mapInArrow(change_partition, schema)

@@ -1,0 +1,75 @@
+"""What can be exported exactly. Everything else is refused."""
+
+from typing import Literal
+
+from sourceward._adapter.recipe import Recipe
+from sourceward._errors import InputError, listed, warn
+from sourceward._maps.levels import LevelMap
+from sourceward._tables.levels import level_value
+from sourceward._tables.schema import ColumnType, Name
+
+INPUTS_ONLY = "Fit again with inputs_only=True, or --inputs-only."
+Spelled = Literal["text", "number", "bool"]
+
+
+def check_exportable(recipe: Recipe, with_model: bool = False) -> None:
+    inputs, draws = recipe.inputs, recipe.scoring.draws
+    if recipe.scoring.changes_output:
+        raise InputError(
+            f"This adapter also changes the model's output, which an export cannot. {INPUTS_ONLY}"
+        )
+    if odd := [
+        n
+        for n in read_features(recipe)
+        if n in inputs.schema.block_columns or inputs.schema.features[n] == "time"
+    ]:
+        raise InputError(
+            f"{listed(odd)} is a block or a time, and those cannot be exported. "
+            "Fit again without it."
+        )
+    for name, column_map in inputs.maps.items():
+        if not isinstance(column_map, LevelMap):
+            continue
+        if column_map.unseen == "error":
+            raise InputError("An export cannot raise unseen='error'. Fit again with another rule.")
+        if (arrives_as(recipe, name), leaves_as(inputs.schema.types[name]), column_map.unseen) == (
+            "text",
+            "number",
+            "keep",
+        ):
+            raise InputError(
+                f"Column {name!r} turns text into number codes, so unseen levels cannot be kept. "
+                "Fit again with unseen='missing'."
+            )
+    if draws > 1:
+        averaged = f"The adapter's predictions average {draws} draws of {listed(inputs.stochastic)}"
+        if with_model:
+            raise InputError(f"{averaged}, but a joined model runs once. {INPUTS_ONLY}")
+        warn(
+            f"{averaged}. The export makes one draw, the same as transform. For equal predictions: "
+            f"{INPUTS_ONLY}"
+        )
+
+
+def read_features(recipe: Recipe) -> list[Name]:
+    keys = (
+        [column.name for column in recipe.inputs.dice.columns] if recipe.inputs.stochastic else []
+    )
+    return list(dict.fromkeys([*recipe.inputs.maps, *keys]))
+
+
+def leaves_as(column: ColumnType) -> Spelled:
+    return "text" if column.dtype == "text" else "bool" if column.dtype == "bool" else "number"
+
+
+def arrives_as(recipe: Recipe, name: Name) -> Spelled:
+    """As in the source, unless the target's levels do not fit the source's type."""
+    column = recipe.schema.types[name]
+    if column.kind != "category":
+        return "number"
+    seen = recipe.seen_levels[name]
+    return (
+        leaves_as(column)
+        if all(level_value(level, column.dtype) is not None for level in seen)
+        else "text"
+    )

@@ -1,0 +1,56 @@
+"""Profile a Spark DataFrame on its executors. The driver gets profiles and a bounded sample."""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from sourceward._errors import InputError, require_columns
+from sourceward._files.raw import rebatched
+from sourceward._profiles.domain import Domain, Request, sample_size, summarise
+from sourceward._profiles.profile import merged
+from sourceward._tables import as_table
+
+# However many partitions there are, the driver receives at most this many profiles.
+PROFILES_TO_DRIVER = 8
+
+
+def read_spark(frame: Any, request: Request) -> Domain:
+    if not isinstance(request.weights, str | None):
+        raise InputError("For a Spark DataFrame, give the weights as the name of a column.")
+    empty = as_table(frame.limit(0).toArrow())
+    schema = request.schema_for(empty.schema(), from_file=True)
+    names = [*map(str, schema.names), *filter(None, [request.weights])]
+    require_columns(names, empty.names, request.where)
+    frame = frame.select(
+        [frame["`" + name.replace("`", "``") + "`"] for name in dict.fromkeys(names)]
+    )
+    on_executor = Request(request.role, like=schema, weights=request.weights)
+    nothing = frame.limit(0).toArrow()
+
+    def profile_partition(batches: Iterable[Any]) -> Iterator[Any]:
+        tables = map(as_table, rebatched(pa.table(batch) for batch in batches))
+        yield _packed(summarise(chain([as_table(nothing)], tables), schema, on_executor).profile)
+
+    def merge_partition(batches: Iterable[Any]) -> Iterator[Any]:
+        profiles = (pickle.loads(cell.as_py()) for batch in batches for cell in batch[0])
+        if (first := next(profiles, None)) is not None:
+            yield _packed(merged(chain([first], profiles)))
+
+    packed = frame.mapInArrow(profile_partition, "profile binary").repartition(PROFILES_TO_DRIVER)
+    found = [
+        pickle.loads(row[0])
+        for row in packed.mapInArrow(merge_partition, "profile binary").collect()
+    ]
+    profile = merged(found or [summarise([as_table(nothing)], schema, on_executor).profile])
+    if request.sample_seed is None:
+        return Domain(profile, None)
+    share = min(1.0, 1.1 * sample_size(schema) / max(profile.n_rows, 1))
+    drawn = as_table(frame.sample(fraction=share, seed=request.sample_seed).toArrow())
+    return Domain(profile, summarise([drawn], schema, request).sample)
+
+
+def _packed(profile: Any) -> Any:
+    return pa.record_batch({"profile": [pickle.dumps(profile)]})

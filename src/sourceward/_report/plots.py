@@ -1,0 +1,73 @@
+"""Charts as inline SVG. They hold numbers and fixed words only, never a user's text."""
+
+import io
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+STYLES: dict[str, dict[str, Any]] = {
+    "source": {"color": "#8a94a3", "linewidth": 3.5},
+    "target": {"color": "#d9730d", "linewidth": 1.6},
+    "adapted": {"color": "#1668c1", "linewidth": 1.6, "linestyle": "--"},
+    "map": {"color": "#1668c1", "linewidth": 1.6},
+    "steps": {"color": "#1668c1", "marker": "o"},
+}
+_SETTINGS: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "sourceward",
+    "font.size": 9,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans"],
+}
+# Matplotlib's settings are global, so reports are drawn one at a time.
+_LOCK = threading.Lock()
+
+
+def line_chart(
+    lines: Mapping[str, Mapping[str, Sequence[float]]],
+    x_label: str,
+    y_label: str,
+    diagonal: bool = False,
+) -> Markup:
+    with _LOCK, matplotlib.rc_context(_SETTINGS):
+        figure = Figure((3.7, 2.4))
+        axes = figure.add_axes((0.19, 0.19, 0.78, 0.73))
+        for label, line in lines.items():
+            axes.plot(line["x"], line["y"], label=label, **STYLES[label])
+        if diagonal:
+            ends = np.percentile(np.concatenate([line["x"] for line in lines.values()]), [0, 100])
+            axes.plot(ends, ends, color="#c5cbd3", linewidth=1, zorder=0)
+        axes.set(xlabel=x_label, ylabel=y_label)
+        axes.locator_params(nbins=4)
+        axes.locator_params(axis="x", integer="steps" in lines)
+        axes.ticklabel_format(scilimits=(-3, 5), useOffset=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        if len(lines) > 1:
+            axes.legend(frameon=False)
+        text = io.StringIO()
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        )
+    body = text.getvalue().partition("<svg")[2].partition(">")[2]
+    opening = Markup('<svg viewBox="0 0 266.4 172.8" role="img" aria-label="{} against {}">')
+    return opening.format(y_label, x_label) + Markup(body)
+
+
+def distributions(quantiles: Mapping[str, Any]) -> Markup:
+    sides = [side for side in ("source", "target", "adapted") if quantiles[side]]
+    return line_chart(
+        {s: {"x": quantiles[s], "y": quantiles["ranks"]} for s in sides},
+        "value",
+        "share of rows below",
+    )
+
+
+def curve(
+    x: Sequence[float], y: Sequence[float], x_label: str, y_label: str, style: str = "map"
+) -> Markup:
+    return line_chart({style: {"x": x, "y": y}}, x_label, y_label)

@@ -1,0 +1,127 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import psycopg
+import pyarrow as pa
+import pytest
+import sqlglot
+
+import sourceward as sw
+from tests.export_cases import (
+    LEVELS,
+    ODD_NAME,
+    SETTINGS,
+    adapter,
+    assert_equals_transform,
+    edge_rows,
+)
+from tests.support import need
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """A throwaway server on a Unix socket. PostgreSQL refuses to run as root."""
+    found = [
+        *Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"),
+        *filter(None, [shutil.which("pg_ctl")]),
+    ]
+    need(found, "a PostgreSQL server's pg_ctl")
+    user = "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def control(*words):
+            subprocess.run(
+                [found[0], *words, "-D", f"{folder}/data"],
+                check=True,
+                user=user,
+                cwd=folder,
+                stdout=subprocess.DEVNULL,
+            )
+
+        control("init", "-o", "-U tester -A trust -E UTF8 --no-sync")
+        control(
+            "start", "-o", f"-k {folder} -c listen_addresses= -c jit=off", "-l", f"{folder}/log"
+        )
+        try:
+            with psycopg.connect(
+                host=folder, user="tester", dbname="postgres", autocommit=True
+            ) as connection:
+                yield connection
+        finally:
+            control("stop", "-m", "immediate")
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+@pytest.mark.parametrize("nan_is_null", [True, False])
+def test_duckdb_equals_transform(settings, nan_is_null):
+    adapted, rows = adapter(settings), pa.Table.from_pandas(edge_rows())
+    connection = duckdb.connect()
+    connection.register(
+        "new rows",
+        rows
+        if nan_is_null
+        else rows.set_column(0, ODD_NAME, pa.array(edge_rows()[ODD_NAME].to_numpy())),
+    )
+    assert_equals_transform(
+        connection.sql(adapted.to_sql("new rows", keep=["id"])).df().sort_values("id"), adapted
+    )
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_postgres_equals_transform(postgres, settings):
+    adapted, rows = adapter(settings), edge_rows()
+    types = ["float8", "float8", "real", "text", "integer", "boolean", "integer"]
+    columns = ", ".join(
+        f"{psycopg.sql.Identifier(n).as_string()} {t}" for n, t in zip(rows, types, strict=True)
+    )
+    postgres.execute(f"DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})")
+    cells = rows.astype(object).where(rows.notna(), None).to_numpy().tolist()
+    postgres.cursor().executemany(f"INSERT INTO t VALUES ({', '.join(['%s'] * 7)})", cells)
+    cursor = postgres.execute(
+        adapted.to_sql("public.t", dialect="postgres", keep=["id"]), binary=True
+    )
+    found = pd.DataFrame(cursor.fetchall(), columns=[column.name for column in cursor.description])
+    assert_equals_transform(found.sort_values("id"), adapted)
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
+def test_warehouse_dialects_parse_back_with_their_text_intact(dialect):
+    source = pd.DataFrame({"a b": LEVELS * 40, "x": range(200)})
+    adapted = sw.adapt(
+        None,
+        source,
+        source[::3][:50].assign(x=lambda rows: rows.x * 2),
+        strategy="all",
+        inputs_only=True,
+    )
+    (query,) = sqlglot.parse(adapted.to_sql(dialect=dialect), read=dialect)
+    assert query.named_selects == ["a b", "x"]
+    assert {node.this for node in query.find_all(sqlglot.exp.Literal) if node.is_string} == {
+        *LEVELS,
+        "NaN",
+    } - ({"NaN"} if dialect == "bigquery" else set())
+
+
+def test_repairs_export_from_the_command_line(cli, domains):
+    target = domains.target.assign(plan=domains.target.plan.str.upper())
+    sw.adapt(domains.model, domains.source, target).save("a.json")
+    cli("export a.json --to sql --table target -o q.sql")
+    pd.testing.assert_frame_equal(
+        duckdb.sql(Path("q.sql").read_text()).df(), domains.clean, check_dtype=False
+    )
+
+
+def test_what_would_differ_is_refused_or_warned_about(domains):
+    inputs = domains.model, domains.source, domains.target
+    for export in ("to_sql", "to_onnx"):
+        with pytest.raises(sw.SourcewardError, match="inputs_only"):
+            getattr(sw.adapt(*inputs, align_scores=True), export)()
+        with pytest.warns(sw.SourcewardWarning, match="average 8 draws"):
+            getattr(sw.adapt(*inputs, strategy="all"), export)()
