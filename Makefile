@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,absence adapt auto_with_labels \
+	auto_without_labels comparisons containers export_sql files level_maps number_maps saving))
+
+.PHONY: demo test lint test-oldest
 
 demo: $(VENV)/.installed
 	$(BIN)/sourceward demo
@@ -26,3 +29,14 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e ".[dev]"
 	touch $@ $(VENV)/.installed
+
+# The direct dependencies at the lowest versions that pyproject.toml allows.
+test-oldest: $(VENV)/.installed-oldest
+	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile -W default $(CORE_TESTS)
+
+$(VENV)/.installed-oldest: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv $(VENV)/oldest
+	$(BIN)/python .ci/oldest_versions.py > $(VENV)/oldest/constraints.txt
+	$(VENV)/oldest/bin/python -m pip install --quiet -c $(VENV)/oldest/constraints.txt \
+		-e ".[onnx,polars,sql,xlsx]" duckdb hypothesis pytest pytest-xdist "psycopg[binary]"
+	touch $@

@@ -20,6 +20,6 @@ def report():
 if __name__ == "__main__":
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1060, "height": 740})
+        page = browser.new_page(viewport={"width": 1060, "height": 785})
         page.set_content(report())
         page.screenshot(path=sys.argv[1])

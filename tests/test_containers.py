@@ -28,6 +28,18 @@ def test_every_library_gives_the_same_rows_in_its_own_container(domains, as_libr
     assert to_pandas(mapped).to_dict("list") == expected.to_dict("list")
 
 
+@pytest.mark.parametrize("dtype", [pl.Categorical, pl.Enum(["pro", "plus", "basic", "unused"])])
+def test_polars_categorical_dtypes_are_kept(domains, dtype):
+    target = domains.target.assign(plan=domains.target.plan.mask(domains.target.age < 20))
+    old, new = (pl.from_pandas(rows).cast({"plan": dtype}) for rows in (domains.source, target))
+    fitted = sw.TransportMap().fit(old, X_target=new)
+    expected = sw.TransportMap().fit(domains.source, X_target=target).transform(target).plan
+    for size in (5, 1500):
+        mapped = fitted.transform(new[:size])["plan"]
+        assert mapped.dtype == dtype
+        assert mapped.cast(pl.String).fill_null("").to_list() == expected[:size].fillna("").tolist()
+
+
 def test_index_order_and_extra_columns_are_kept(domains):
     rows = (
         domains.target.iloc[:, ::-1]

@@ -113,8 +113,9 @@ def test_types_are_inferred_alike_when_nothing_is_known(folder, name):
 
 
 @pytest.mark.parametrize("late", ["2.6", '"2,6"'])
-def test_a_first_decimal_after_100_000_whole_numbers(tmp_path, late):
-    (tmp_path / "t.csv").write_text("x,y\n" + "1,1\n" * 1_200_000 + f"{late},1\n")
+def test_a_first_decimal_after_100_000_whole_numbers(tmp_path, late, monkeypatch):
+    monkeypatch.setattr("sourceward._files.delimited.BLOCK_BYTES", 20_000)
+    (tmp_path / "t.csv").write_text("x,y\n" + "1,1\n" * 100_000 + f"{late},1\n")
     assert sw.profile(tmp_path / "t.csv")["x"].values.tolist() == [1, 2.6]
 
 

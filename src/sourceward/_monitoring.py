@@ -6,7 +6,7 @@ the same target raise none, whether they are few or many.
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from scipy.special import betainc
@@ -109,7 +109,7 @@ class _ColumnCheck:
     def __init__(self, recipe: Recipe, column: ColumnFinding, rows: Profile, risk: float) -> None:
         self.name, self._recipe, self._risk = column.name, recipe, risk
         self._source: Any = column.source
-        self._then: Any = column.target
+        self._then = cast(Any, column.target)
         self._now: Any = rows[column.name]
         self._rows = recipe.findings.target_rows, effective_rows(rows)
         self._filled = (

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from sourceward._adapter.batches import mapped_batch, prediction_columns, with_predictions
 from sourceward._adapter.recipe import Scoring
-from sourceward._files.raw import rebatched
 from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
+from sourceward._profiles.spark import over_partitions
 from sourceward._tables import as_table
 
 
@@ -40,9 +40,9 @@ def predict_spark(scoring: Scoring, box: BlackBox, frame: Any) -> Any:
 def _by_batch(frame: Any, change: Callable[[Any], Any]) -> Any:
     from pyspark.sql.pandas.types import from_arrow_schema
 
-    def change_partition(batches: Iterable[Any]) -> Iterator[Any]:
-        for table in rebatched(pa.table(batch) for batch in batches):
+    def change_partition(tables: Iterable[Any]) -> Iterator[Any]:
+        for table in tables:
             yield from change(table).to_batches()
 
     schema = from_arrow_schema(change(frame.limit(0).toArrow()).schema, prefer_timestamp_ntz=True)
-    return frame.mapInArrow(change_partition, schema)
+    return over_partitions(frame, change_partition, schema)

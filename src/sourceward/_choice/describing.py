@@ -18,6 +18,7 @@ from sourceward._tables.schema import Name
 
 KEPT_KNOTS = 65
 KEPT_LEVELS = 2_000
+FEW_ADAPTED = 50
 EFFECT_ROWS = 500
 EFFECT_CELLS = 30_000_000
 
@@ -58,7 +59,11 @@ def _small(summary: Any, private: bool) -> Any:
 
 
 def _effects(problem: Problem, choice: Choice) -> dict[Name, float]:
-    """How far mapping each column alone moves the scores of some target rows, on average."""
+    """How far switching each column's map on or off moves some target rows' scores, on average.
+
+    The other chosen maps stay on, since one broken column can saturate the model and hide the
+    rest. If there are many, that costs too much, and each column is mapped alone.
+    """
     maps = problem.candidates.with_maps(problem.candidates.maps | choice.inputs.maps)
     ranked = sorted(
         maps.maps, key=lambda name: (name not in choice.inputs.maps, -problem.shifts[name])
@@ -69,5 +74,6 @@ def _effects(problem: Problem, choice: Choice) -> dict[Name, float]:
     progress("Measuring each column's effect on the model")
     n_rows = min(EFFECT_ROWS, max(EFFECT_CELLS // (len(names) * len(maps.schema.columns)), 20))
     trials = Trials(problem.box, maps.only(names), rows_of(problem.target, n_rows), draws=1)
-    frozen, mapped = trials.scores(frozenset()), trials.scores_with_each(frozenset(), names)
-    return {n: float(np.abs(s - frozen).mean()) for n, s in zip(names, mapped, strict=True)}
+    adapted = frozenset(choice.inputs.maps if len(choice.inputs.maps) <= FEW_ADAPTED else ())
+    chosen, toggled = trials.scores(adapted), trials.scores_of([adapted ^ {name} for name in names])
+    return {n: float(np.abs(s - chosen).mean()) for n, s in zip(names, toggled, strict=True)}

@@ -107,7 +107,7 @@ def _path(
 def _path_reasons(path: Sequence[Step]) -> dict[Name, str]:
     return {
         step.column: f"mapping it raised the score on the labelled rows by "
-        f"{step.score - before.score:.3f}, and won {step.wins:.0%} of resamples"
+        f"{step.score - before.score:.2g}, and won {step.wins:.0%} of resamples"
         for before, step in pairwise(path)
         if step.kept and step.column is not None
     }

@@ -36,6 +36,10 @@ class Trials:
         by_draw = self._known[subset].reshape(self._draws, self._n_rows, -1)
         return by_draw.mean(axis=0) if self._is_stochastic(subset) else by_draw[0]
 
+    def scores_of(self, subsets: Sequence[Subset]) -> list[Floats]:
+        self._score_additions(frozenset(), [s for s in subsets if s not in self._known])
+        return [self.scores(subset) for subset in subsets]
+
     def scores_with_each(self, base: Subset, candidates: Sequence[Name]) -> list[Floats]:
         self.scores(base)
         additions = [frozenset([name]) for name in candidates if base | {name} not in self._known]

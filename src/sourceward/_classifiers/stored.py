@@ -22,7 +22,8 @@ class LinearModel(Value, frozen=True):
     def __post_init__(self) -> None:
         n_features, n_classes = len(self.encoding.feature_names), len(self.classes)
         require(
-            len(self.intercepts) == (1 if n_classes == 2 else n_classes) > 0, "classes do not match"
+            n_classes > 1 and len(self.intercepts) == (1 if n_classes == 2 else n_classes),
+            "classes do not match",
         )
         require(len(self.weights) == n_features * len(self.intercepts), "lengths differ")
         require(len(self.absence_rates) == len(self.shrinkage) == n_features, "lengths differ")

@@ -7,9 +7,9 @@ import numba
 import numpy as np
 from numba import uint64
 
-from sourceward._maps import dice
+from sourceward._maps.dice import SIDES, scramble
 
-_LONGEST_SCAN = 8
+_RUN = 512
 
 
 def _compiled(function: Callable[..., Any]) -> Any:
@@ -19,42 +19,56 @@ def _compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(nogil=True)(function)
 
 
-_scramble = numba.njit(inline="always")(dice.scramble)
-_roll = numba.njit(inline="always")(dice.roll)
+_scramble = numba.njit(inline="always")(scramble)
 
 
 @_compiled
 def map_numbers(
     values: Any, out: Any, segments: Any, low: float, high: float, whole: bool,
-    first: Any, centre: float, floor: float, shift: int, side: int,
+    first: Any, starts: Any, centre: float, floor: float, shift: int, side: int,
 ) -> None:  # fmt: skip
-    floor_bits = np.float64(floor).view(np.int64)
-    one = uint64(1)
+    """In short runs: finding cells is a pass of its own so that it compiles to vector code."""
+    one, table = uint64(1), segments.ravel()
+    clipped, cells = np.empty(_RUN), np.empty(_RUN, np.uint64)
+    for start in range(0, len(values), _RUN):
+        run, written = values[start : start + _RUN], out[start : start + _RUN]
+        _find_cells(run, clipped, cells, low, high, centre, floor, shift, side)
+        for row in range(len(run)):
+            value, cell = clipped[row], cells[row]
+            at = uint64(first[cell])
+            # Most cells hold one knot or none, so one step without a branch settles them.
+            at += uint64(value >= starts[at + one])
+            if value >= starts[at + one]:
+                past = uint64(first[cell + one])
+                while at < past:
+                    middle = (at + past) >> one
+                    at, past = (
+                        (middle + one, past) if value >= starts[middle + one] else (at, middle)
+                    )
+            at *= uint64(3)
+            image = table[at + one] + table[at + uint64(2)] * (value - table[at])
+            ceiling = table[at + uint64(4)]
+            clipped[row] = ceiling if image > ceiling else image
+        if whole:
+            for row in range(len(run)):
+                clipped[row] = np.floor(clipped[row] + 0.5)
+        for row in range(len(run)):
+            written[row] = clipped[row]
+
+
+@_compiled
+def _find_cells(
+    values: Any, clipped: Any, cells: Any, low: float, high: float,
+    centre: float, floor: float, shift: int, side: int,
+) -> None:  # fmt: skip
+    floor_bits, by, last = np.float64(floor).view(np.uint64), uint64(shift & 63), uint64(side - 1)
     for row in range(len(values)):
         value: Any = np.float64(values[row])
-        if value != value:
-            out[row] = value
-            continue
-        value = min(max(value, low), high)
+        value = low if value < low else value
+        value = high if value > high else value
         offset = value - centre
-        away: Any = min(
-            (np.float64(abs(offset) + floor).view(np.int64) - floor_bits) >> shift, side - 1
-        )
-        cell = uint64(side + (away ^ -np.int64(offset < 0)))
-        at, past = uint64(first[cell]), uint64(first[cell + one])
-        while past - at > _LONGEST_SCAN:
-            middle = (at + past) >> one
-            if value >= segments[middle + one, 0]:
-                at = middle + one
-            else:
-                past = middle
-        # One step without a branch settles most values, and is never mispredicted.
-        at += uint64(value >= segments[at + one, 0])
-        while value >= segments[at + one, 0]:
-            at += one
-        image = segments[at, 1] + segments[at, 2] * (value - segments[at, 0])
-        image = min(image, segments[at + one, 1])
-        out[row] = np.floor(image + 0.5) if whole else image
+        away: Any = min((np.float64(abs(offset) + floor).view(np.uint64) - floor_bits) >> by, last)
+        clipped[row], cells[row] = value, last - away if offset < 0 else uint64(side) + away
 
 
 @_compiled
@@ -86,11 +100,14 @@ def draw_levels(
 ) -> None:  # fmt: skip
     one = uint64(1)
     for row in range(len(codes)):
-        rolled = _roll(keys[row], multiplier, offset)
+        rolled = np.int64((uint64(keys[row]) * uint64(multiplier) + uint64(offset)) % uint64(SIDES))
         at = uint64(starts[codes[row]])
-        options = uint64(stops[codes[row]]) - at
-        while options > 2:
-            half = options >> one
-            at += half * uint64(rolled >= limits[at + half - one])
-            options -= half
-        out[row] = destinations[at + uint64(rolled >= limits[at])]
+        # The likeliest options come first, so two steps without a branch settle most rows.
+        at += uint64(rolled >= limits[at])
+        at += uint64(rolled >= limits[at])
+        if rolled >= limits[at]:
+            last = uint64(stops[codes[row]]) - one
+            while at < last:
+                middle = (at + last) >> one
+                at, last = (middle + one, last) if rolled >= limits[middle] else (at, middle)
+        out[row] = destinations[at]

@@ -15,9 +15,10 @@ CELLS_A_SIDE = 16_384
 
 
 class KnotIndex(NamedTuple):
-    """`first[c]` knots lie in cells before c. The other fields define the cells."""
+    """`first[c]` knots lie in cells before c. `starts` is the knots, padded as segments are."""
 
     first: NDArray[np.uint16]
+    starts: Floats
     centre: float
     floor: float
     shift: int
@@ -27,15 +28,20 @@ class KnotIndex(NamedTuple):
 def index_knots(knots: Floats) -> KnotIndex:
     side = int(min(CELLS_A_SIDE, 64 * len(knots)))
     centres = {float(knots[len(knots) // 2]), float(knots[0]), float(knots[-1]), 0.0}
-    candidates = [_index_around(knots, centre, side) for centre in sorted(centres)]
+    candidates = [
+        _index_around(knots, centre, share, side)
+        for centre in sorted(centres)
+        for share in (0.01, 0.5)
+    ]
     return min(candidates, key=lambda index: np.square(np.diff(index.first), dtype=float).sum())
 
 
-def _index_around(knots: Floats, centre: float, side: int) -> KnotIndex:
+def _index_around(knots: Floats, centre: float, share: float, side: int) -> KnotIndex:
+    """Cells are about even as far out as the nearest `share` of the knots."""
     with np.errstate(over="ignore"):
         offsets = knots - centre
         sizes = np.abs(offsets)
-        nearest = min(len(knots) - 1, 1 + len(knots) // 100)
+        nearest = min(len(knots) - 1, 1 + int(len(knots) * share))
         floor = float(np.partition(sizes, nearest)[nearest]) or 1.0
         steps = (sizes + floor).view(np.int64) - np.float64(floor).view(np.int64)
     shift = int(steps.max() // side).bit_length()
@@ -43,4 +49,11 @@ def _index_around(knots: Floats, centre: float, side: int) -> KnotIndex:
     cells = side + np.where(offsets < 0, -1 - away, away)
     first = np.concatenate([[0], np.cumsum(np.bincount(cells, minlength=2 * side))])
     narrow = np.uint16 if len(knots) < 2**16 else np.uint32
-    return KnotIndex(first.astype(narrow), centre, floor, shift, side)
+    return KnotIndex(
+        first.astype(narrow),
+        np.concatenate([knots[:1], knots, [np.nan]]),
+        centre,
+        floor,
+        shift,
+        side,
+    )

@@ -74,6 +74,7 @@ class LevelMap(Value, frozen=True, tag="levels"):
         origin = levels.lookup(self.origin_position, -1, -1)
         planned = origin >= 0
         fixed, names = self._fixed_images(levels, planned, name)
+        fixed = fixed.astype(np.min_scalar_type(-len(names) - 2))
         if not self.is_stochastic:
             fixed[planned] = self.destinations[origin[planned]]
             return Levels(fixed[levels.codes], names)
@@ -81,9 +82,9 @@ class LevelMap(Value, frozen=True, tag="levels"):
         starts = np.where(planned, self.starts[origin], len(self.shares) + np.arange(len(fixed)))
         stops = np.where(planned, self.starts[origin + 1], starts + 1)
         limits = np.concatenate([self.limits, np.full(len(fixed), SIDES)])
-        destinations = np.concatenate([self.destinations, fixed]).astype(np.int32)
+        destinations = np.concatenate([self.destinations, fixed]).astype(fixed.dtype)
         if kernels:
-            codes = np.empty(len(levels.codes), np.int32)
+            codes = np.empty(len(levels.codes), fixed.dtype)
             kernels.draw_levels(
                 levels.codes, keys, codes, *throw, starts, stops, limits, destinations
             )

@@ -140,7 +140,7 @@ def summarise(tables: Iterable[Table], schema: Schema, request: Request) -> Doma
                 if weights is not None and len(weights) < table.n_rows:
                     break
                 sampler.offer(table, weights)
-                yield profile_table(table, own, weights)
+                yield profile_table(table.by_column(), own, weights)
         if given is not None and len(given) != done:
             raise InputError(f"There are {len(given):,} weights; give one for each row.")
 

@@ -1,7 +1,7 @@
 """Profile a Spark DataFrame on its executors. The driver gets profiles and a bounded sample."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -30,16 +30,19 @@ def read_spark(frame: Any, request: Request) -> Domain:
     on_executor = Request(request.role, like=schema, weights=request.weights)
     nothing = frame.limit(0).toArrow()
 
-    def profile_partition(batches: Iterable[Any]) -> Iterator[Any]:
-        tables = map(as_table, rebatched(pa.table(batch) for batch in batches))
-        yield _packed(summarise(chain([as_table(nothing)], tables), schema, on_executor).profile)
+    def profile_partition(tables: Iterable[Any]) -> Iterator[Any]:
+        yield _packed(
+            summarise(map(as_table, chain([nothing], tables)), schema, on_executor).profile
+        )
 
     def merge_partition(batches: Iterable[Any]) -> Iterator[Any]:
         profiles = (pickle.loads(cell.as_py()) for batch in batches for cell in batch[0])
         if (first := next(profiles, None)) is not None:
             yield _packed(merged(chain([first], profiles)))
 
-    packed = frame.mapInArrow(profile_partition, "profile binary").repartition(PROFILES_TO_DRIVER)
+    packed = over_partitions(frame, profile_partition, "profile binary").repartition(
+        PROFILES_TO_DRIVER
+    )
     found = [
         pickle.loads(row[0])
         for row in packed.mapInArrow(merge_partition, "profile binary").collect()
@@ -50,6 +53,17 @@ def read_spark(frame: Any, request: Request) -> Domain:
     share = min(1.0, 1.1 * sample_size(schema) / max(profile.n_rows, 1))
     drawn = as_table(frame.sample(fraction=share, seed=request.sample_seed).toArrow())
     return Domain(profile, summarise([drawn], schema, request).sample)
+
+
+def over_partitions(frame: Any, work: Callable[[Iterable[Any]], Iterable[Any]], result: Any) -> Any:
+    """Run `work` on each partition's Arrow tables. It gives record batches of schema `result`."""
+    names = frame.columns
+
+    def on_executor(batches: Iterable[Any]) -> Iterable[Any]:
+        return work(rebatched(pa.table(batch).rename_columns(names) for batch in batches))
+
+    # mapInArrow cannot find a column whose name has a dot.
+    return frame.toDF(*(f"column{at}" for at in range(len(names)))).mapInArrow(on_executor, result)
 
 
 def _packed(profile: Any) -> Any:

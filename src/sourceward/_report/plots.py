@@ -40,7 +40,9 @@ def line_chart(
         for label, line in lines.items():
             axes.plot(line["x"], line["y"], label=label, **STYLES[label])
         if diagonal:
-            ends = np.percentile(np.concatenate([line["x"] for line in lines.values()]), [0, 100])
+            ends = np.percentile(
+                [v for line in lines.values() for v in (*line["x"], *line["y"])], [0, 100]
+            )
             axes.plot(ends, ends, color="#c5cbd3", linewidth=1, zorder=0)
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.locator_params(nbins=4)

@@ -60,7 +60,7 @@ def polars_series(values: Any, column: ColumnType, keep_new_levels: bool) -> Any
     if isinstance(values, Levels) and column.levels is not None and column.dtype == "text":
         codes, typed = _dictionary(values, column, keep_new_levels)
         dtype = pl.Enum(typed) if column.ordered else pl.Categorical
-        at = pl.from_arrow(_arrow_codes(codes))
+        at = pl.from_arrow(_arrow_codes(codes, np.uint32))
         return pl.Series(str(column.name), typed, dtype=dtype).gather(at)
     return pl.Series(str(column.name), arrow_array(values, column, keep_new_levels))
 
@@ -79,10 +79,9 @@ def arrow_array(values: Any, column: ColumnType, keep_new_levels: bool) -> Any:
         )
     if not isinstance(values, np.ndarray):
         return values
-    missing = np.isnan(values)
-    mask = missing if missing.any() else None
+    mask = np.isnan(values) if has_nan(values) else None
     if column.kind == "time":
-        ticks = pa.array(np.rint(np.where(missing, 0, values)).astype(np.int64), mask=mask)
+        ticks = pa.array(np.rint(np.nan_to_num(values)).astype(np.int64), mask=mask)
         if column.dtype == "duration":
             return ticks.cast(pa.duration("us"))
         moments = ticks.cast(pa.timestamp("us", column.time_zone))
@@ -111,6 +110,10 @@ def microseconds(times: Any) -> NDArray[np.float64]:
     else:
         times = times.cast(pa.timestamp("us", getattr(times.type, "tz", None)), safe=False)
     return np.asarray(times.cast(pa.int64()).to_numpy(zero_copy_only=False), dtype=np.float64)
+
+
+def has_nan(values: NDArray[Any]) -> bool:
+    return bool(len(values) and np.isnan(values.min()))
 
 
 def holds_exactly(values: NDArray[Any], dtype: Any) -> bool:
@@ -146,8 +149,8 @@ def _dictionary(values: Levels, column: ColumnType, keep_new: bool) -> tuple[Any
     return held.codes, [level_value(name, column.dtype) for name in held.names]
 
 
-def _arrow_codes(codes: Any) -> Any:
+def _arrow_codes(codes: Any, dtype: Any = np.int32) -> Any:
     import pyarrow as pa
 
     complete = codes.min(initial=0) >= 0
-    return pa.array(codes.astype(np.int32, copy=False), mask=None if complete else codes < 0)
+    return pa.array(codes.astype(dtype, copy=False), mask=None if complete else codes < 0)

@@ -9,6 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from sourceward._errors import InputError, InputTypeError, listed, require_columns
+from sourceward._running import map_threaded
 from sourceward._tables import building
 from sourceward._tables.levels import MISSING, Levels, factorize, level_name
 from sourceward._tables.schema import ColumnType, Container, Dtype, Kind, Name, Schema, Storage
@@ -116,6 +117,9 @@ class FrameTable(Table):
                 return factorize(native)
             except TypeError as error:
                 raise InputTypeError(f"Column {name!r} holds lists or dicts. Drop it.") from error
+        is_coded = self.container == "polars" and series.dtype in (nw.Categorical, nw.Enum)
+        if is_coded and (levels := _polars_levels(series.to_native())):
+            return levels
         encoded = self._arrow(name).dictionary_encode()
         codes = encoded.indices.cast("int32")
         codes = codes.fill_null(MISSING) if codes.null_count else codes
@@ -146,10 +150,10 @@ class FrameTable(Table):
                 if column.levels is not None and column.name not in changes:
                     changes[column.name] = self.levels(column.name)
         frame = self._frame.to_native()
-        built = {
-            self._headers[name]: self._built(values, schema.types[name])
-            for name, values in changes.items()
-        }
+        parts = map_threaded(
+            lambda n: self._built(changes[n], schema.types[n]), changes, self.n_rows * len(changes)
+        )
+        built = {self._headers[name]: part for name, part in zip(changes, parts, strict=True)}
         if self.container == "polars":
             return frame.with_columns(series.alias(header) for header, series in built.items())
         if self.container == "arrow":
@@ -166,7 +170,7 @@ class FrameTable(Table):
         if column.kind == "time":
             own = self._arrow(column.name).type
             values = building.arrow_array(values, column, True).cast(own, safe=False)
-        elif self.container != "pandas" and column.kind == "number" and np.isnan(values).any():
+        elif self.container != "pandas" and column.kind == "number" and building.has_nan(values):
             values = self._keeping_nan(values, column)
         build = {"pandas": building.pandas_series, "polars": building.polars_series}
         return build.get(self.container, building.arrow_array)(values, column, True)
@@ -191,6 +195,22 @@ class FrameTable(Table):
         if not isinstance(array, pa.ChunkedArray):
             return array
         return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
+def _polars_levels(series: Any) -> Levels | None:
+    """By Polars' own codes, since its conversion to Arrow costs several times the mapping.
+
+    Categorical columns share one list of levels, so this is None if that outgrows the rows.
+    """
+    codes, categories = series.to_physical(), series.dtype.categories
+    if (count := (codes.max() or 0) + 1) > len(codes) // 16:
+        return None
+    names = categories.to_series() if hasattr(categories, "to_series") else categories
+    if series.null_count():
+        codes = codes.cast(int).fill_null(MISSING)
+    plain = codes.to_numpy()
+    signed = plain.view(np.int32) if plain.dtype == np.uint32 else plain.astype(np.int32)
+    return Levels.of(signed, names[:count].to_list())
 
 
 def object_type(name: Name, values: Any) -> ColumnType:

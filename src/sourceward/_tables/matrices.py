@@ -14,8 +14,8 @@ from sourceward._tables.levels import Levels, factorize
 from sourceward._tables.schema import ColumnType, Dtype, Name, Schema
 from sourceward._tables.table import NumberFunction, Numbers, Rows, Table
 
-# Row-major blocks of this many cells stay in cache while each of their columns is mapped.
-BLOCK_CELLS = 2**17
+# Row-major data is turned into columns a block at a time, by tiles that fit the nearest caches.
+BLOCK_CELLS, TILE_CELLS = 2**18, 2**14
 MAX_FILLED_CELLS = 50_000_000
 
 
@@ -89,6 +89,17 @@ class DenseTable(MatrixTable):
     def take(self, rows: Rows) -> Table:
         return DenseTable(self.matrix[rows], self.names)
 
+    def by_column(self) -> Table:
+        if self.matrix.flags.f_contiguous or self.matrix.dtype == object:
+            return self
+        turned, step = (
+            np.empty_like(self.matrix, order="F"),
+            max(BLOCK_CELLS // len(self.names), 64),
+        )
+        blocks = [slice(start, start + step) for start in range(0, self.n_rows, step)]
+        map_threaded(lambda at: _copied_in_tiles(self.matrix[at], turned[at]), blocks, turned.size)
+        return DenseTable(turned, self.names)
+
     def with_columns(self, changes: Mapping[Name, Numbers | Levels]) -> Table:
         if not changes:
             return self
@@ -103,14 +114,19 @@ class DenseTable(MatrixTable):
         if matrix.dtype not in (np.float32, np.float64) or not functions:
             return super().map_numbers(functions, schema)
         images = np.empty_like(matrix)
-        step = max(BLOCK_CELLS // len(self.names), 1024) if images.flags.c_contiguous else 2**18
+        by_row = not matrix.flags.f_contiguous
+        step = max(BLOCK_CELLS // len(self.names), 4_096) if by_row else BLOCK_CELLS
 
         def map_block(start: int) -> None:
             block, written = matrix[start : start + step], images[start : start + step]
-            if len(functions) < len(self.names):
+            if by_row:
+                block = written = _copied_in_tiles(block, np.empty_like(block, order="F"))
+            elif len(functions) < len(self.names):
                 written[:] = block
             for name, function in functions.items():
                 function(block[:, self._position[name]], written[:, self._position[name]])
+            if by_row:
+                _copied_in_tiles(written, images[start : start + step])
 
         map_threaded(map_block, range(0, self.n_rows, step), matrix.size)
         return _FreshTable(images, self.names)
@@ -124,6 +140,13 @@ class DenseTable(MatrixTable):
         dtypes = {column.dtype for column in schema.columns}
         wanted = dtypes.pop() if dtypes in ({"float32"}, {"float64"}) else self.matrix.dtype
         return self.matrix.astype(object if self.matrix.dtype == object else wanted)
+
+
+def _copied_in_tiles(cells: Numbers, into: Numbers) -> Numbers:
+    step = max(TILE_CELLS // cells.shape[1], 32)
+    for start in range(0, len(cells), step):
+        into[start : start + step] = cells[start : start + step]
+    return into
 
 
 class _FreshTable(DenseTable):

@@ -15,7 +15,7 @@ from sourceward._tables.schema import MAX_COLUMNS, ColumnType, Container, Name, 
 
 Numbers = NDArray[Any]
 Rows = NDArray[np.intp] | slice
-# Writes the image of its first argument into its second.
+# Writes the image of its first argument into its second, which may be the same array.
 NumberFunction = Callable[[Numbers, Numbers], None]
 
 
@@ -70,6 +70,10 @@ class Table(ABC):
     def matched(self, schema: Schema, where: str) -> "Table":
         """This table, once it is known to hold the schema's columns."""
         require_columns(schema.types, self.names, where)
+        return self
+
+    def by_column(self) -> "Table":
+        """The same rows, laid out so that whole columns are quick to read."""
         return self
 
     def compact(self, schema: Schema) -> "Table":
