@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import rankdata
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 import sourceward as sw
@@ -187,3 +188,21 @@ def test_aligned_scores_keep_alert_rates_and_ranking(more_positives):
 def test_contradictory_wishes_are_refused(more_positives, options):
     with pytest.raises(sw.SourcewardError, match=r"positive_share|align_scores"):
         sw.adapt(*more_positives[:3], **options)
+
+
+def test_a_model_that_memorised_its_source_shows_no_change_of_share():
+    random = np.random.default_rng(0)
+    source, target = random.normal(size=(2, 3000, 10))
+    model = HistGradientBoostingClassifier(random_state=0).fit(
+        source, source[:, 0] + random.logistic(size=3000) > 3
+    )
+    assert sw.adapt(model, source, target).notes == ()
+    estimated = sw.adapt(model, source, target, positive_share="estimate").predict_proba(target)
+    assert estimated[:, 1].mean() == pytest.approx(
+        model.predict_proba(source)[:, 1].mean(), abs=0.02
+    )
+
+
+def test_a_rise_in_missing_cells_is_part_of_the_verdict():
+    adapted, _ = repaired(CLEAN.assign(age=CLEAN.age.mask(CLEAN.index % 2 == 0)))
+    assert "50% missing, against 0% in the source" in adapted.reasons["age"]

@@ -97,8 +97,11 @@ def test_profile_fit_and_apply_without_a_model(cli, files):
         ("fit --source source.csv --target absent.csv -o a.json", "no such file"),
         ("fit --source source.csv --target target.csv -o source.csv", "would change source.csv"),
         ("fit --source source.csv --target target.csv -o nowhere/a.json", "folder does not exist"),
-        ("fit --source source.csv --target target.csv --label y -o a.json", "go together"),
-        ("fit --source target.csv --target source.csv -o a.json", "No column 'id'"),
+        (
+            "fit --source source.csv --target target.csv --labeled source.csv -o a.json",
+            "go together",
+        ),
+        ("fit --source target.csv --target source.csv -o a.json", "--ignore"),
         ("fit --source source.csv --target target.csv --model source.csv -o a.json", "not a model"),
         ("apply source.csv target.csv -o out.csv", "damaged"),
     ],
@@ -107,6 +110,12 @@ def test_mistakes_get_one_clear_line(cli, files, command, message):
     output = cli(command, expect=2)
     assert message in output
     assert output.count("\n") == 1
+
+
+def test_an_ignored_column_is_no_feature(cli, files):
+    assert "1 of 4 columns" in cli(
+        "fit --source target.csv --target source.csv --ignore id -o a.json"
+    )
 
 
 def test_the_demo_gains_and_says_that_it_is_staged(cli):

@@ -1,4 +1,4 @@
-"""What a release offered keeps working. The fixtures were made by that release; never remake them."""
+"""What a release offered keeps working. Its fixtures are never made again."""
 
 import inspect
 import json

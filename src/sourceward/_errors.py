@@ -20,6 +20,10 @@ class InputError(SourcewardError, ValueError):
     """A table, file or argument has a value that cannot be used."""
 
 
+class AbsentColumnError(InputError):
+    """A table lacks a column that is needed."""
+
+
 class InputTypeError(SourcewardError, TypeError):
     """A table or argument is of a type that cannot be used."""
 
@@ -41,8 +45,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise MissingExtraError(
-            f"This needs {module}, which is not installed. "
-            f'In a clone of sourceward, run: pip install ".[{extra}]"'
+            f"This needs the {extra} extra. Run: pip install {module.partition('.')[0]} "
+            f'(or, in a clone of sourceward: pip install ".[{extra}]")'
         ) from error
 
 
@@ -81,4 +85,4 @@ def require_columns(wanted: Iterable[object], present: Collection[object], where
         for match in difflib.get_close_matches(str(name).casefold(), by_spelling, n=2)
     ]
     hint = f"Did you mean {listed(near)}?" if near else f"Found {listed(present, 8)}."
-    raise InputError(f"No column {listed(absent)} in {where}. {hint} Add or rename the column.")
+    raise AbsentColumnError(f"No column {listed(absent)} in {where}. {hint} Add or rename it.")

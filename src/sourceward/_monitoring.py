@@ -79,7 +79,7 @@ class CheckResult:
         headline = {
             "ok": "look like the fitted target.",
             "changed": "differ from the fitted target. Consider fitting again.",
-            "harmful": "show that the adapter now does harm. Stop using it, and fit again.",
+            "harmful": "suggest that the adapter now does harm. Check the feed, and fit again.",
         }[self.status]
         lines = [printable(f"  {alert.column}: {alert.message}") for alert in self.alerts]
         return "\n".join([f"These {self.n_rows:,} rows {headline}", *lines])
@@ -151,7 +151,7 @@ class _ColumnCheck:
                 _distance(self._source, self._now),
                 _distance(self._source, _mapped(column_map, self._now)),
             )
-            if as_is < moved and mapped > 1.5 * as_is + LEAST_MOVE_IF_ADAPTED:
+            if as_is < moved / 2 and mapped > 1.5 * as_is + LEAST_MOVE_IF_ADAPTED:
                 message = (
                     "looks like the source again, so its map now moves it away. "
                     "Was the feed fixed upstream?"

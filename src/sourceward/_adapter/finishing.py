@@ -10,6 +10,7 @@ from sourceward._adapter.binding import fingerprint_of
 from sourceward._adapter.recipe import Recipe, Scoring
 from sourceward._choice import score_maps
 from sourceward._choice.charts import score_charts
+from sourceward._choice.class_share import ClassShare
 from sourceward._choice.describing import describe
 from sourceward._choice.evidence import estimate_gain
 from sourceward._choice.problem import Choice, Problem, Supervision
@@ -54,8 +55,10 @@ def finish(
         adapted = scoring.scores(box, rows) if choice.inputs.maps or choice.correction else frozen
 
     notes, held_out, evidence = list(choice.notes), choice.held_out, choice.evidence
+    has_chances = (box.output.task, box.output.form) == ("binary", "probability")
+    suspects_share = wishes.strategy == "auto" and supervision is None and has_chances
     if remaps:
-        score_map, note = _score_map(problem, supervision, wishes, source, adapted)
+        score_map, note = _score_map(problem, supervision, choice, wishes, source, adapted)
         scoring, notes = replace(scoring, score_map=score_map), [*notes, note]
         adapted = (
             None if adapted is None else score_maps.mapped_scores(score_map, box.output, adapted)
@@ -63,15 +66,9 @@ def finish(
         if supervision and held_out:
             held_out = held_out[0], score_maps.mapped_scores(score_map, box.output, held_out[1])
             evidence = estimate_gain(supervision, *held_out, problem.settings.seed)
-    elif (
-        wishes.strategy == "auto"
-        and not choice.correction
-        and source is not None
-        and adapted is not None
-    ):
-        notes += filter(
-            None, [score_maps.share_suspicion(box.output, wishes.positive, source, adapted)]
-        )
+    elif suspects_share and source is not None and adapted is not None:
+        share = ClassShare(problem, choice.inputs, source[:, 0], adapted[:, 0])
+        notes += filter(None, [share.suspicion(wishes.positive)])
 
     final = dataclasses.replace(choice, notes=notes, evidence=evidence)
     charts = score_charts(
@@ -85,6 +82,7 @@ def finish(
 def _score_map(
     problem: Problem,
     supervision: Supervision | None,
+    choice: Choice,
     wishes: Wishes,
     source: Floats | None,
     target: Floats | None,
@@ -107,7 +105,7 @@ def _score_map(
         )
         share = float(np.average(outcomes.y == wishes.positive, weights=outcomes.weights))
     elif share == "estimate" and source is not None:
-        last = score_maps.estimated_share(source, target)
+        last = ClassShare(problem, choice.inputs, source[:, 0], target[:, 0]).after
         share = last if wishes.positive else 1 - last
-        basis = "as estimated from the scores, if the model is calibrated on the source"
+        basis = "as estimated without labels, if the model is calibrated on the source"
     return score_maps.share_correction(output, share, wishes.positive, target, basis)

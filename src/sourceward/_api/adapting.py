@@ -17,7 +17,7 @@ from sourceward._choice.labelled import unusable_because
 from sourceward._choice.metrics import resolve_metric
 from sourceward._choice.problem import Choice, Problem, Supervision
 from sourceward._choice.score_maps import check_request
-from sourceward._errors import InputError, check_choice, names_in, warn
+from sourceward._errors import AbsentColumnError, InputError, check_choice, names_in, warn
 from sourceward._maps.fitting import Columns, Cost, MapSettings, fit_table_map, seed_of
 from sourceward._maps.levels import Unseen
 from sourceward._maps.numbers import Tails
@@ -42,6 +42,7 @@ def adapt(
     strategy: str = "auto",
     columns: Columns = None,
     categorical: Sequence[Name] | None = None,
+    ignore: Sequence[Name] | None = None,
     blocks: Mapping[str, Sequence[Name]] | None = None,
     metric: Any = None,
     task: str | None = None,
@@ -76,6 +77,9 @@ def adapt(
         The columns that may be mapped. Dates and durations are mapped only if listed.
     categorical : list, optional
         Number columns that hold codes.
+    ignore : list, optional
+        Source columns that the model does not read, such as ids and the label. Needed only if
+        the model does not name its own.
     blocks : dict, optional
         A name for each group of columns that is one category, such as a one-hot block.
     metric : str or callable, optional
@@ -127,11 +131,17 @@ def adapt(
 
     y = None if labeled is None else split_labeled(labeled)[1]
     ignored = [name for name in (y, groups, sample_weight) if isinstance(name, str)]
+    ignored += names_in("ignore", ignore)
     expected = expected_by(
         caller, categorical=names_in("categorical", categorical), ignored=ignored
     )
     old = read_domain(source, Request("source", expected, blocks or {}, sample_seed=seed))
-    new = read_domain(target, request_like(old.profile, "target", sample_seed=seed))
+    try:
+        new = read_domain(target, request_like(old.profile, "target", sample_seed=seed))
+    except AbsentColumnError as error:
+        if expected.columns is not None:
+            raise
+        raise InputError(f"{error} If it is no feature, name it in ignore (--ignore).") from None
     given = None if labeled is None else read_labels(labeled, groups, sample_weight, old.profile)
 
     progress("Fitting the maps")

@@ -18,6 +18,7 @@ from sourceward._tables.schema import Name
 
 KEPT_KNOTS = 65
 KEPT_LEVELS = 2_000
+NOTABLY_MISSING = 0.2
 FEW_ADAPTED = 50
 EFFECT_ROWS = 500
 EFFECT_CELLS = 30_000_000
@@ -37,7 +38,7 @@ def describe(
             ColumnFinding(
                 name,
                 name in choice.inputs.maps,
-                reasons[name],
+                reasons[name] + _missing_remark(source[name], target[name]),
                 problem.shifts[name],
                 effects.get(name),
                 kept[0],
@@ -49,6 +50,18 @@ def describe(
     rows = effective_rows(source), effective_rows(target)
     return Findings(
         strategy, *rows, tuple(columns), choice.evidence, choice.path, tuple(choice.notes)
+    )
+
+
+def _missing_remark(source: Any, target: Any) -> str:
+    if (
+        source is None
+        or not target.total
+        or abs(target.missing_share - source.missing_share) < NOTABLY_MISSING
+    ):
+        return ""
+    return (
+        f" ({target.missing_share:.0%} missing, against {source.missing_share:.0%} in the source)"
     )
 
 

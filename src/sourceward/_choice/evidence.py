@@ -61,18 +61,17 @@ def estimate_gain(supervision: Supervision, frozen: Floats, adapted: Floats, see
         float(gain - WIDENING * max(gain - low, 0)),
         float(gain + WIDENING * max(high - gain, 0)),
     )
+    name = metric.name.replace("_", " ")
     if low == high == 0:
-        verdict = "The score is unchanged."
-    else:
-        sign = "better" if low > 0 else "worse" if high < 0 else None
-        verdict = (
-            f"The adapted model is {sign}."
-            if sign
-            else "These labels cannot tell a gain from a loss."
-        )
+        statement = f"On {len(outcomes):,} labelled rows, {name} stays at {before:.3f}."
+        return Evidence(statement, metric.name, len(outcomes), before, after, (low, high))
+    sign = "better" if low > 0 else "worse" if high < 0 else None
+    verdict = (
+        f"The adapted model is {sign}." if sign else "These labels cannot tell a gain from a loss."
+    )
     statement = (
         f"{verdict} On {len(outcomes):,} labelled rows, each held out from the choice, "
-        f"{metric.name.replace('_', ' ')} goes from {before:.3f} to {after:.3f}: a gain of "
+        f"{name} goes from {before:.3f} to {after:.3f}: a gain of "
         f"{gain:+.3f} ({CONFIDENCE:.0%} interval {low:+.3f} to {high:+.3f})."
     )
     return Evidence(statement, metric.name, len(outcomes), before, after, (low, high))

@@ -218,4 +218,10 @@ def _repair(pair: ColumnPair, quantile_map: NumberMap, judge: Judge | None, why:
             better = (c for c in errors if errors[c] < 0.8 * standard)
             conversion = min(better, key=errors.__getitem__, default=conversion)
     repair = conversion.as_map(pair.source.whole) if conversion else quantile_map
-    return Repair(repair, f"looks like {conversion or 'a recalibration'}: {why}")
+    is_estimate = conversion is not None and conversion not in pair.known
+    looks = (
+        f"about {conversion.rounded()}"
+        if conversion and is_estimate
+        else conversion or "a recalibration"
+    )
+    return Repair(repair, f"looks like {looks}: {why}")

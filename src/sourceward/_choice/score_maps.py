@@ -7,13 +7,10 @@ import numpy as np
 from sourceward._errors import InputError
 from sourceward._maps.numbers import NumberMap
 from sourceward._models.outputs import Output
-from sourceward._profiles.distances import chance_distance, distance
 from sourceward._profiles.numbers import profile_numbers, rank_grid
 from sourceward._saved import Floats
 
 ALIGNMENT_KNOTS = 512
-# A change in the odds of a positive that is worth a note.
-NOTABLE_ODDS = 1.5
 
 
 def check_request(
@@ -81,48 +78,6 @@ def share_correction(
         f"{basis}. This assumes that the rows of each class look as they did in the source."
     )
     return NumberMap(np.zeros(1), np.array([shift]), 1.0), note
-
-
-def estimated_share(source: Floats, target: Floats) -> float:
-    """The share of the last class that makes the target's scores likeliest."""
-    from scipy.optimize import minimize_scalar
-
-    before = float(np.clip(source.mean(), 1e-6, 1 - 1e-6))
-
-    def misfit(share: float) -> float:
-        return float(-np.log(_density_ratio(target, before, share)).mean())
-
-    return float(minimize_scalar(misfit, bounds=(1e-5, 1 - 1e-5), options={"xatol": 1e-6}).x)
-
-
-def share_suspicion(output: Output, positive: int, source: Floats, target: Floats) -> str | None:
-    """A note, if the scores moved just as they would had only the share of positives changed."""
-    if (output.task, output.form) != ("binary", "probability"):
-        return None
-    before, after = float(np.clip(source.mean(), 1e-6, 1 - 1e-6)), estimated_share(source, target)
-    odds = after / (1 - after) / (before / (1 - before))
-    noise = np.sqrt(source.var() / len(source) + target.var() / len(target))
-    if (
-        abs(np.log(odds)) < np.log(NOTABLE_ODDS)
-        or abs(target.mean() - before) < 4 * noise
-        or not 0.001 < after < 0.95
-    ):
-        return None
-    seen = profile_numbers(target[:, 0])
-    expected = profile_numbers(source[:, 0], _density_ratio(source, before, after))
-    if distance(expected, seen) > 0.02 + chance_distance(seen, len(source), len(target), 0.01):
-        return None
-    shares = (before, after) if positive else (1 - before, 1 - after)
-    return (
-        f"The share of positives may have changed, from about {shares[0]:.1%} to {shares[1]:.1%}: "
-        "the "
-        "scores moved as they would then. Mapping columns would remove that signal. If so, "
-        "correct the probabilities with positive_share."
-    )
-
-
-def _density_ratio(scores: Floats, before: float, after: float) -> Floats:
-    return scores[:, 0] * after / before + (1 - scores[:, 0]) * (1 - after) / (1 - before)
 
 
 def _links(output: Output, scores: Floats) -> Floats:

@@ -45,6 +45,11 @@ class Conversion:
     def stretch(self) -> float:
         return max(self.scale, 1 / self.scale)
 
+    def rounded(self) -> "Conversion":
+        """For showing an estimate, with no more digits than it deserves."""
+        stretch = float(f"{self.stretch:.3g}")
+        return Conversion(stretch if self.scale > 1 else 1 / stretch, float(f"{self.offset:.3g}"))
+
     def __str__(self) -> str:
         scale = f"{'x' if self.scale > 1 else '/'} {float(f'{self.stretch:.4g}'):,.10g}"
         offset = f"{'+' if self.offset > 0 else '-'} {abs(self.offset):.5g}"

@@ -1,5 +1,6 @@
 """The command line: a thin shell over the public functions."""
 
+import io
 import signal
 import sys
 import traceback
@@ -14,6 +15,8 @@ EXIT_ERROR = 2
 def main() -> None:
     from sourceward._cli.commands import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Exiting by exception lets an unfinished output remove itself.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     with warnings.catch_warnings():

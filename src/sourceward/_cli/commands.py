@@ -105,6 +105,9 @@ def fit(
         Literal["binary", "multiclass", "multilabel", "regression"] | None,
         Option(help="Needed only where the model's answers do not show it."),
     ] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Source columns that are not features.")
+    ] = None,
     max_calls: Annotated[int, Option(help="The most model calls a row may cost when served.")] = 8,
     inputs_only: Annotated[
         bool, Option("--inputs-only", help="Change only the rows, never the scores.")
@@ -161,8 +164,10 @@ def fit(
     ] = "draw",
 ) -> None:
     """Fit an adapter from the target to the source."""
-    if (labeled is None) != (label is None):
-        raise InputError("--labeled FILE and --label COLUMN go together. Give both.")
+    if labeled and not label:
+        raise InputError(
+            "--labeled FILE and --label COLUMN go together. Name the outcome's column."
+        )
     chosen = options.names(columns)
     by_kind = chosen in (["all"], ["numeric"], ["categorical"])
     with working(output, report, inputs=(source, target, labeled, model)):
@@ -177,6 +182,7 @@ def fit(
             columns=chosen[0] if chosen and by_kind else chosen,
             categorical=options.names(categorical),
             blocks=options.blocks_of(block),
+            ignore=[*(options.names(ignore) or ()), *filter(None, [label])],
             metric=metric,
             task=task,
             pos_label=pos_label,

@@ -18,7 +18,7 @@ from sourceward._tables.schema import Name
 
 DIALECTS = ("duckdb", "postgres", "spark", "bigquery", "snowflake")
 MAX_BRANCHES = 100_000
-BRANCHES_A_CASE = 16
+BRANCHES_A_CASE, READABLE_BRANCHES = 16, 200
 WAREHOUSE_BYTES = 1_000_000
 _DRAWS_NOTE = (
     "-- Stochastic levels are drawn from a hash of the row, exactly as transform draws them.\n"
@@ -38,7 +38,12 @@ def to_sql(recipe: Recipe, table: str, dialect: str, keep: Sequence[str]) -> str
             "Map fewer columns, or export ONNX."
         )
     query = _Query(recipe, dialect).select(table, keep)
-    text = query.sql(dialect, copy=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
+    text = query.sql(
+        dialect,
+        copy=False,
+        pretty=size <= READABLE_BRANCHES,
+        unsupported_level=sqlglot.ErrorLevel.RAISE,
+    )
     if dialect in ("bigquery", "snowflake") and len(text.encode()) > WAREHOUSE_BYTES:
         warn(
             f"The query is {len(text) / 1e6:.1f} MB, which {dialect} may refuse. Map fewer columns."
@@ -110,7 +115,8 @@ class _Query:
             ]
             return _case(branches, search(starts[-1], past))
 
-        value: Any = exp.cast(search(0, len(segments) - 1), "double", copy=False)
+        is_one_line = len(number_map.knots) == 1
+        value: Any = exp.cast(search(int(is_one_line), len(segments) - 1), "double", copy=False)
         if number_map.whole:
             value = exp.Floor(this=exp.Add(this=value, expression=_number(0.5)))
         value = _case([(self._is_missing(name), self._double(name))], value)

@@ -147,7 +147,7 @@ class OpenFile:
             for name, spelling in spellings.items():
                 spelling.observe(batch[name])
             rows += len(batch)
-            progress(f"{Path(self.file.path).name}: checked {rows:,} rows")
+            progress(f"{Path(self.file.path).name}: scanned {rows:,} rows")
         for name in set(texts) - set(types):
             types[name] = inferred_type(name, spellings[name], name in expected.categorical)
         spellings = {n: s for n, s in spellings.items() if types[str(n)].dtype != "text"}

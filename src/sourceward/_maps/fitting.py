@@ -114,9 +114,7 @@ def _check_sizes(source: Profile, target: Profile) -> None:
     for role, profile in (("source", source), ("target", target)):
         need = f"At least {FEWEST_ROWS} are needed for a map that means much, and 200 are better."
         if profile.n_rows < 2:
-            raise InputError(
-                f"The {role} has {profile.n_rows} row (n_samples={profile.n_rows}). {need}"
-            )
+            raise InputError(f"The {role} has too few rows (n_samples={profile.n_rows}). {need}")
         if (rows := round(effective_rows(profile))) < FEWEST_ROWS:
             warn(f"The {role} has only {rows} rows. {need}")
 
@@ -138,11 +136,11 @@ def _obstacle(name: Name, source: Profile, target: Profile) -> str | None:
         levels = f"{source[name].n_distinct:,}" if counted else f"over {MAX_LEVELS:,}"
         return f"looks like an identifier or free text ({levels} levels)"
     for role, profile in (("source", source), ("target", target)):
+        filled = effective_rows(profile, name)
+        if 0 < filled < min(FEWEST_ROWS / 5, effective_rows(profile) / 2):
+            return f"all but {round(filled)} cells are missing in the {role}"
         if profile[name].n_distinct < 2:
             return f"{'constant' if profile[name].n_distinct else 'empty'} in the {role}"
-        filled = effective_rows(profile, name)
-        if filled < min(FEWEST_ROWS / 5, effective_rows(profile) / 2):
-            return f"only {round(filled)} values in the {role}"
     return None
 
 
