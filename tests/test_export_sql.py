@@ -125,3 +125,11 @@ def test_what_would_differ_is_refused_or_warned_about(domains):
             getattr(sw.adapt(*inputs, align_scores=True), export)()
         with pytest.warns(sw.SourcewardWarning, match="average 8 draws"):
             getattr(sw.adapt(*inputs, strategy="all"), export)()
+
+
+def test_text_levels_that_arrive_as_float_codes(domains):
+    target = domains.clean.assign(
+        plan=domains.clean.plan.map({"basic": 0.0, "plus": 1.0, "pro": 2.0})
+    )
+    query = sw.adapt(None, domains.source, target).to_sql()
+    assert duckdb.sql(query).df().plan.tolist() == domains.clean.plan.tolist()

@@ -1,5 +1,7 @@
 """Each kind of model, with its real library."""
 
+import warnings
+
 import catboost
 import lightgbm
 import numpy as np
@@ -15,7 +17,9 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.svm import LinearSVC
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import SVC, LinearSVC
 
 import sourceward as sw
 from tests.support import NUMBERS, linear_model, population
@@ -229,3 +233,71 @@ def test_a_model_that_changes_its_input_cannot_touch_the_callers(rows):
     mine = rows.copy()
     assert_allclose(sw.adapt(vandal, mine, mine).predict(mine), np.asarray(rows).sum(axis=1))
     assert_array_equal(mine, rows)
+
+
+HOT = ROWS.temp > 21
+ODD_COLUMNS = {
+    "intervals": pd.cut(ROWS.temp, [-99, 18, 22, 99]),
+    "periods": pd.Series(
+        pd.period_range("2020-01", periods=2, freq="M")[HOT * 1], dtype="category"
+    ),
+    "None as a level": pd.Series(np.where(HOT, None, "a"), dtype=object),
+    "sparse": pd.Series(pd.arrays.SparseArray(HOT * 1)),
+}
+
+
+@pytest.mark.parametrize("strategy", ["auto", "all"])
+@pytest.mark.parametrize("kind", ODD_COLUMNS)
+def test_odd_levels_reach_the_model_as_they_are(kind, strategy, tmp_path):
+    rows = pd.DataFrame({"x": ODD_COLUMNS[kind]})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        expected = model.fit(rows, HOT).predict_proba(rows)
+        (adapted := sw.adapt(model, rows, rows, strategy=strategy)).save(tmp_path / "a.json")
+        for served in (adapted, sw.load(tmp_path / "a.json", model=model)):
+            assert_allclose(served.predict_proba(rows), expected)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(HOT, HOT * 1), (HOT * 1, HOT), (HOT * 1, (HOT * 1.0).astype(str))]
+)
+def test_booleans_and_codes_in_another_spelling_are_the_same_levels(old, new):
+    source, target = pd.DataFrame({"x": old}), pd.DataFrame({"x": new})
+    mostly_hot = pd.concat([target, target[HOT], target[HOT]])
+    adapted = sw.adapt(lambda rows: rows.x * 0.5 + 0.1, source, mostly_hot, categorical=["x"])
+    assert adapted.adapted_columns == []
+    assert_allclose(adapted.predict(target), HOT * 0.5 + 0.1)
+
+
+def test_times_reach_the_model_in_the_sources_zone():
+    source = pd.DataFrame({"at": pd.date_range("2020", periods=99, freq="h", tz="UTC")})
+    target = pd.DataFrame({"at": source["at"].dt.tz_convert("Asia/Tokyo")})
+    adapted = sw.adapt(lambda rows: rows["at"].dt.hour + 0.5, source, target)
+    assert_array_equal(adapted.predict(target), source["at"].dt.hour + 0.5)
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (SVC(decision_function_shape="ovo"), LABELS["multiclass"]),
+        (RandomForestClassifier(5, random_state=0), np.c_[HOT, ~HOT, HOT & ~HOT] * 1),
+    ],
+)
+def test_pairwise_margins_and_a_label_never_seen_are_not_misread(model, y):
+    assert sw.adapt(model.fit(MATRIX, y), MATRIX, MATRIX).score(MATRIX, y) == model.score(MATRIX, y)
+
+
+def test_a_corrected_count_is_never_negative():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(1000, 2))
+    labeled = rows, random.poisson(np.exp(0.7 * rows.sum(axis=1)))
+    adapted = sw.adapt(
+        lambda X: np.exp(0.7 * X[:, 0]),
+        rows,
+        rows,
+        labeled=labeled,
+        task="regression",
+        metric="neg_mean_poisson_deviance",
+    )
+    assert adapted.changes_output
+    assert adapted.predict(rows).min() > 0

@@ -35,7 +35,7 @@ def require(condition: object, problem: str) -> None:
 
 
 def save(path: FilePath, kind: str, value: Value) -> None:
-    content = msgspec.to_builtins(value, enc_hook=lambda array: array.tolist())
+    content = msgspec.to_builtins(value, enc_hook=_plain)
     body = _canonical(content)
     if len(body) > MAX_BYTES:
         raise InputError(
@@ -90,6 +90,10 @@ class _Header(msgspec.Struct):
     kind: str = ""
     sha256: str = ""
     content: msgspec.Raw = msgspec.Raw(b"null")
+
+
+def _plain(value: Any) -> Any:
+    return str.__str__(value) if isinstance(value, str) else value.tolist()
 
 
 def _canonical(content: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from sourceward._errors import InputTypeError
 from sourceward._maps.table_map import TableMap
 from sourceward._profiles.domain import is_path, is_spark, is_stream
-from sourceward._tables import as_table
+from sourceward._tables import as_table, is_sparse
 from sourceward._tables.schema import Schema
 from sourceward._tables.table import Table
 
@@ -14,7 +14,7 @@ from sourceward._tables.table import Table
 def matched_rows(rows: Any, schema: Schema) -> Table:
     if is_path(rows):
         raise InputTypeError("For a file, use an adapter's transform_file or predict_file.")
-    return as_table([dict(rows)] if isinstance(rows, Mapping) else rows).matched(schema, "the rows")
+    return as_table([dict(rows)] if _is_record(rows) else rows).matched(schema, "the rows")
 
 
 def transform_rows(inputs: TableMap, rows: Any) -> Any:
@@ -22,9 +22,13 @@ def transform_rows(inputs: TableMap, rows: Any) -> Any:
         from sourceward._adapter.spark import transform_spark
 
         return transform_spark(inputs, rows)
-    if isinstance(rows, Mapping) and inputs.maps_single_cells:
+    if _is_record(rows) and inputs.maps_single_cells:
         return inputs.apply_to_record(rows)
     if is_stream(rows):
         return (transform_rows(inputs, batch) for batch in rows)
     mapped = inputs.apply(matched_rows(rows, inputs.schema)).native(inputs.schema)
-    return mapped.to_dict("records")[0] if isinstance(rows, Mapping) else mapped
+    return mapped.to_dict("records")[0] if _is_record(rows) else mapped
+
+
+def _is_record(rows: Any) -> bool:
+    return isinstance(rows, Mapping) and not is_sparse(rows)

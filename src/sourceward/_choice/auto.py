@@ -49,8 +49,12 @@ def _corrected(
     learned = learner.learn(np.arange(len(outcomes)))
     frozen, repaired = box.scores(rows), box.scores(label_free.inputs.apply(rows))
 
+    is_amount = box.output.task == "regression" and min(repaired.min(), outcomes.y.min()) >= 0
+    floor = float(min(repaired.min(), outcomes.y[outcomes.y > 0].min()) / 10) if is_amount else None
+
     def scores_learned_from(training: Index) -> Floats:
-        return box.output.from_links(learner.learn(training, learned.extent).links(features))
+        links = learner.learn(training, learned.extent).links(features)
+        return box.output.from_links(links if floor is None else np.maximum(links, floor))
 
     held_out, correction = repaired, None
     if learned.extent != "none":
@@ -58,7 +62,7 @@ def _corrected(
         folds = EVIDENCE_FOLDS if len(outcomes) < MANY_LABELS else EVIDENCE_FOLDS_FOR_MANY
         held_out = cross_fitted(supervision, scores_learned_from, folds, problem.settings.seed)
         correction = design.correction(
-            learned.intercept, learned.slope, learned.blend, learned.terms
+            learned.intercept, learned.slope, learned.blend, learned.terms, floor
         )
     return replace(
         label_free,

@@ -68,11 +68,14 @@ class Term(Value, frozen=True):
 
 
 class Correction(Value, frozen=True):
+    """`floor` keeps a regression of counts or prices from going negative."""
+
     intercept: Floats
     slope: Floats
     views: tuple[View, ...] = ()
     terms: tuple[Term, ...] = ()
     transports: tuple[FeatureMap, ...] = ()
+    floor: float | None = None
 
     def __post_init__(self) -> None:
         widths = {len(self.intercept), len(self.slope), *(len(view.weights) for view in self.views)}
@@ -92,4 +95,4 @@ class Correction(Value, frozen=True):
             total += view.weights * (box.output.links(box.scores(maps.apply(table))) - links)
         for term in self.terms:
             total += term.look_up(table, repairs.schema)
-        return box.output.from_links(total)
+        return box.output.from_links(total if self.floor is None else np.maximum(total, self.floor))

@@ -70,7 +70,7 @@ class Design:
         )
 
     def correction(
-        self, intercept: Floats, slope: Floats, blend: Floats, terms: Floats
+        self, intercept: Floats, slope: Floats, blend: Floats, terms: Floats, floor: float | None
     ) -> Correction:
         """From coefficients with a row for each feature, and a column for each score."""
         views = tuple(
@@ -83,7 +83,7 @@ class Design:
             if part.any()
         )
         used = self._transports.only(dict.fromkeys(name for view in views for name in view.mapped))
-        return Correction(intercept, slope, views, tables, used.features)
+        return Correction(intercept, slope, views, tables, used.features, floor)
 
     def _choose_views(
         self, problem: Problem, repairs: Repairs, rows: Table

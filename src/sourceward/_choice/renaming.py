@@ -27,6 +27,7 @@ FEWEST_ROWS = 30
 TRAIT_DRIFT, SHARE_DRIFT = 0.1, 0.5
 # Heavy tails, so that one trait that truly moved cannot outvote the rest.
 _DEGREES = 4
+_ANSWERS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 
 
 class Renaming(NamedTuple):
@@ -59,6 +60,7 @@ def spelling_key(level: str) -> str:
     """The same across case, accents, spacing and leading zeros. Signs such as A+ and A- count."""
     letters = unicodedata.normalize("NFKD", level.casefold().strip())
     plain = "".join(char for char in letters if not unicodedata.combining(char))
+    plain = _ANSWERS.get(plain, plain)
     if code := re.fullmatch(r"0*(\d+)(\.0+)?", plain):
         return code[1]
     return re.sub(r"[\s_]+|(?<=[^\W\d])[-.'’](?=[^\W\d])|(?<=[^\W\d])\.$", "", plain)
@@ -183,7 +185,9 @@ class _Traits:
                 *(c[side] for n, c in self._witnesses.items() if n != name),
             ]
         )
-        places = domain.sample.levels(name).places(positions(levels), len(levels), len(levels))
+        places = domain.sample.feature_levels(name, domain.profile.schema).places(
+            positions(levels), len(levels), len(levels)
+        )
         rows = np.maximum(np.bincount(places, minlength=len(levels) + 1), 0.5)
         sums = np.zeros((len(levels) + 1, others.shape[1]))
         np.add.at(sums, places, others)

@@ -95,7 +95,9 @@ class Trials:
             for column, first in drawn[0].items():
                 after = _stacked([changes[column] for changes in drawn] * (self._draws // draws))
                 if isinstance(first, Levels):
-                    before: Any = self._rows.levels(column).recoded(first.names, keep_others=True)
+                    before: Any = self._rows.feature_levels(column, self._maps.schema).recoded(
+                        first.names, keep_others=True
+                    )
                     after = Levels(after.codes, before.names)
                 else:
                     before = self._rows.floats(column)

@@ -60,7 +60,7 @@ class Encoding(Value, frozen=True):
                     scipy.sparse.csr_array(_absent_as_zero(table.floats(name)[:, None], [name]))
                 )
             elif levels:
-                places = table.levels(name).places(positions(levels), -1, -1)
+                places = table.feature_levels(name, self.schema).places(positions(levels), -1, -1)
                 rows = np.flatnonzero(places >= 0)
                 shape = table.n_rows, len(levels)
                 parts.append(

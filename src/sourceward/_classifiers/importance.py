@@ -98,9 +98,14 @@ class ImportanceWeightedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEsti
                 f"out of {n_rows:,} rows: the domains hardly overlap. Lower clip, "
                 "or do not reweight."
             )
-        self.estimator_ = estimator.fit(
-            X, y, **{keyword: self.weights_ * checked_row_weights(sample_weight, n_rows)}
-        )
+        weights = self.weights_ * checked_row_weights(sample_weight, n_rows)
+        try:
+            self.estimator_ = estimator.fit(X, y, **{keyword: weights})
+        except ValueError as error:
+            raise InputError(
+                f"{type(estimator).__name__} cannot be fitted: {error}\nFor text or missing "
+                "cells, give an estimator or pipeline that takes them."
+            ) from error
         self.classes_ = self.estimator_.classes_
         self.n_features_in_ = len(as_table(X).names)
         if hasattr(self.estimator_, "feature_names_in_"):

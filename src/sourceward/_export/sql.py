@@ -164,6 +164,10 @@ class _Query:
 
     def _by_level(self, name: Name, values: dict[str, Any], otherwise: Any) -> Any:
         arrives = arrives_as(self._recipe, name)
+        if arrives == "text":  # Codes in a float column are cast to text as 3.0.
+            values = {
+                f"{k}.0": v.copy() for k, v in values.items() if k.lstrip("-").isdigit()
+            } | values
         branches = [
             exp.If(this=self._level(level, arrives), true=value) for level, value in values.items()
         ]

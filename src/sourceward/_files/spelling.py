@@ -146,5 +146,6 @@ def parse_dates(cells: Any, order: str) -> tuple[Any, Any]:
 def _normalised(cells: Any) -> Any:
     """Trimmed and in lower case, without currency signs, and null where marked as missing."""
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-    texts = pc.replace_substring(pc.replace_substring_regex(texts, _CURRENCY, ""), "\u2212", "-")
+    amounts = pc.replace_substring(pc.replace_substring_regex(texts, _CURRENCY, ""), "\u2212", "-")
+    texts = pc.if_else(pc.equal(amounts, ""), texts, amounts)
     return pc.if_else(pc.is_in(texts, MISSING_NUMBERS), None, texts)

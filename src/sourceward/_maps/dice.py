@@ -15,7 +15,7 @@ import numpy as np
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.profile import Profile
 from sourceward._saved import Integers, Value, require
-from sourceward._tables.levels import level_name, positions
+from sourceward._tables.levels import positions
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
 
@@ -110,13 +110,12 @@ class Dice(Value, frozen=True):
         return total
 
     def key_of(self, cells: Mapping[Name, Any]) -> int:
-        """The key of one row, whose number cells are already floats."""
+        """The key of one row, given as floats and level names."""
         total = self._start
         for column, multiplier in zip(self.columns, self.multipliers, strict=True):
             cell = cells[column.name]
             if column.levels is not None:
-                name = level_name(cell)
-                total += (0 if name is None else column.position.get(name, -1) + 1) * multiplier
+                total += (column.position.get(cell, -1) + 1) * multiplier
             elif not math.isnan(cell):
                 inside = min(max(cell, column.low), column.high)
                 total += (int((inside - column.low) * column.scale) + 1) * multiplier

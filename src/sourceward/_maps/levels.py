@@ -122,7 +122,10 @@ class LevelMap(Value, frozen=True, tag="levels"):
 
     def _fixed_images(self, levels: Levels, planned: Any, name: Name) -> tuple[Any, list[str]]:
         """Where the levels outside the plan go, as codes into the returned names."""
-        fixed, names = levels.lookup(self.image_position, MISSING, MISSING), list(self.images)
+        fixed, names = (
+            levels.lookup(self.image_position, MISSING, MISSING),
+            levels.in_own_objects(self.images),
+        )
         new = np.flatnonzero((fixed[:-1] == MISSING) & ~planned[:-1])
         if self.unseen == "keep":
             fixed[new] = len(names) + np.arange(len(new))

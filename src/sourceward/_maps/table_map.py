@@ -14,8 +14,8 @@ from sourceward._maps.levels import LevelMap
 from sourceward._maps.numbers import NumberMap
 from sourceward._running import map_threaded
 from sourceward._saved import Integers, Value, require
-from sourceward._tables.levels import block_vectors, level_name, level_value
-from sourceward._tables.schema import Name, Schema
+from sourceward._tables.levels import block_vectors, canonical_name, level_name, level_value
+from sourceward._tables.schema import ColumnType, Name, Schema
 from sourceward._tables.table import Table
 
 # Loading numba and its cache takes about as long as NumPy needs for this many cells.
@@ -127,12 +127,15 @@ class TableMap(Value, frozen=True):
         """One row, without the cost of building a table around it."""
         require_columns(self.schema.types, record, "the row")
         cells = {name: _number(record[name], name) for name in self._number_inputs}
-        key = self.dice.key_of({**record, **cells}) if self.stochastic else 0
+        levels = {
+            name: _level(record[name], self.schema.types[name]) for name in self._level_inputs
+        }
+        key = self.dice.key_of(cells | levels) if self.stochastic else 0
         mapped = dict(record)
         for name, column_map in self.maps.items():
             column = self.schema.types[name]
             if isinstance(column_map, LevelMap):
-                level = level_name(record[name])
+                level = levels[name]
                 image = column_map.one(level, name, roll(key, *self.dice.throw(name)))
                 if level is not None:
                     mapped[name] = None if image is None else level_value(image, column.dtype)
@@ -142,8 +145,15 @@ class TableMap(Value, frozen=True):
 
     @cached_property
     def _number_inputs(self) -> list[Name]:
+        return self._inputs_of_kind("number")
+
+    @cached_property
+    def _level_inputs(self) -> list[Name]:
+        return self._inputs_of_kind("category")
+
+    def _inputs_of_kind(self, kind: str) -> list[Name]:
         read = [*self.maps, *(column.name for column in self.dice.columns)]
-        return [name for name in dict.fromkeys(read) if self.schema.features[name] == "number"]
+        return [name for name in dict.fromkeys(read) if self.schema.features[name] == kind]
 
 
 def _kernels_for(rows: int, columns: int) -> Any:
@@ -153,6 +163,11 @@ def _kernels_for(rows: int, columns: int) -> Any:
     from sourceward._maps import kernels
 
     return kernels
+
+
+def _level(cell: Any, column: ColumnType) -> str | None:
+    name = level_name(cell)
+    return name and canonical_name(name, column.dtype)
 
 
 def _number(cell: Any, name: Name) -> float:

@@ -78,17 +78,41 @@ def caller_of(model: Any) -> Caller:
 
 def _estimator(model: Any) -> Caller:
     classes = getattr(model, "classes_", None)
-    richer = ["predict_proba"] + (["decision_function"] if classes is not None else [])
+    last = model.steps[-1][1] if hasattr(model, "steps") else model
+    by_pairs = getattr(last, "decision_function_shape", None) == "ovo" and len(last.classes_) > 2
+    richer = ["predict_proba"] + ["decision_function"] * (classes is not None and not by_pairs)
     method = next((name for name in richer if hasattr(model, name)), "predict")
     names = getattr(model, "feature_names_in_", None)
     return Caller(
-        getattr(model, method),
+        _by_label(getattr(model, method), classes),
         getattr(model, "predict", None) if method != "predict" or classes is not None else None,
         method,
         classes,
-        "regression" if classes is None and _is_regressor(model) else None,
+        "multilabel"
+        if isinstance(classes, list) and np.ndim(classes[0])
+        else "regression"
+        if classes is None and _is_regressor(model)
+        else None,
         None if names is None else [str(name) for name in names],
     ).declare(_encoder_types(model), by_dtype=False)
+
+
+def _by_label(method: Call, classes: Any) -> Call:
+    """scikit-learn's multilabel forests give a matrix for each label, of the classes it showed."""
+
+    def scores(rows: Any) -> Any:
+        answer = method(rows)
+        if not (isinstance(answer, list) and answer and np.ndim(answer[0]) == 2):
+            return answer
+        if not all(np.isin(shown, (0, 1)).all() for shown in classes):
+            raise ModelError(
+                "A model with several outputs must give 0 or 1 for each. Adapt them one by one."
+            )
+        return np.column_stack(
+            [m @ (np.asarray(shown) == 1) for m, shown in zip(answer, classes, strict=True)]
+        )
+
+    return scores if isinstance(classes, list) else method
 
 
 def _is_regressor(model: Any) -> bool:

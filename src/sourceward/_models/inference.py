@@ -75,8 +75,8 @@ def _is_probability(raw: NDArray[Any]) -> bool:
 
 def _task(caller: Caller, raw: NDArray[Any], classes: list[Any], labels: NDArray[Any]) -> str:
     wide = raw.ndim == 2 and raw.shape[1] > 1
-    if caller.task == "regression":
-        return "regression"
+    if caller.task in ("regression", "multilabel"):
+        return caller.task
     names = {level_name(label) for label in labels.ravel().tolist()}
     measured = labels.dtype.kind == "f" and len(names) > 2 and bool((labels % 1 > 0).any())
     if measured and not classes:

@@ -128,9 +128,6 @@ class Output(Value, frozen=True):
 
 
 def as_array(answer: Any, n_rows: int) -> NDArray[Any]:
-    if isinstance(answer, list) and answer and np.ndim(answer[0]) == 2:
-        # scikit-learn's multilabel forests give a two-class matrix for each label.
-        answer = np.column_stack([np.asarray(matrix)[:, -1] for matrix in answer])
     try:
         raw = np.asarray(answer.toarray() if hasattr(answer, "toarray") else answer)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -114,6 +114,8 @@ def profile_table(table: Table, schema: Schema, weights: Floats | None = None) -
             return profile_levels(table.feature_levels(name, schema), weights)
         if kind == "other":
             return None
+        if kind == "time":
+            return profile_numbers(table.microseconds(schema.types[name]), weights)
         if not isinstance(table, SparseTable):
             return profile_numbers(table.numbers(name), weights)
         rows, values = table.stored(name)
@@ -135,8 +137,19 @@ def conform(profile: Profile, schema: Schema, where: str) -> Profile:
     if blocks := [name for name in schema.block_columns if name not in profile.schema.features]:
         raise InputError(f"Block {listed(blocks)} is not in {where}. Profile it with blocks=.")
     require_columns(schema.features, profile.schema.features, where)
-    summaries = tuple(_as_kind(profile[n], kind, n, where) for n, kind in schema.features.items())
+    summaries = tuple(
+        _respelled(_as_kind(profile[n], kind, n, where), schema.types.get(n))
+        for n, kind in schema.features.items()
+    )
     return replace(profile, schema=schema, summaries=summaries)
+
+
+def _respelled(summary: Summary | None, column: ColumnType | None) -> Summary | None:
+    if not isinstance(summary, LevelProfile) or column is None or column.dtype == "text":
+        return summary
+    levels = Levels(np.arange(summary.n_distinct), summary.names).spelled_as(column.dtype)
+    counted = profile_levels(levels, summary.weights)
+    return replace(summary, names=counted.names, weights=counted.weights)
 
 
 def _as_kind(summary: Summary | None, kind: str, name: Name, where: str) -> Summary | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._errors import import_extra
+from sourceward._errors import InputError, import_extra
 from sourceward._tables.levels import Levels, level_value
 from sourceward._tables.schema import ColumnType, Schema
 
@@ -38,10 +38,11 @@ def pandas_series(values: Any, column: ColumnType, keep_new_levels: bool) -> Any
 
     if isinstance(values, Levels) and column.levels is not None:
         codes, typed = _dictionary(values, column, keep_new_levels)
+        typed = [getattr(level, "level", level) for level in typed]
         categories = pd.Index(typed, dtype=object if column.storage == "object" else None)
         dtype = pd.CategoricalDtype(categories, ordered=column.ordered)
         return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype, validate=False), copy=False)
-    if isinstance(values, Levels) and column.storage == "object":
+    if isinstance(values, Levels) and column.storage.startswith("object"):
         return pd.Series(_level_objects(values, column), dtype=object, copy=False)
     if column.kind == "number" and column.storage != "nullable":
         return pd.Series(_narrowed(values, column, allow_missing=False), copy=False)
@@ -112,6 +113,18 @@ def microseconds(times: Any) -> NDArray[np.float64]:
     return np.asarray(times.cast(pa.int64()).to_numpy(zero_copy_only=False), dtype=np.float64)
 
 
+def times_like(times: Any, column: ColumnType) -> Any:
+    """An Arrow array as the source's kind of time, in the source's zone."""
+    import pyarrow as pa
+
+    wanted = arrow_array(np.zeros(0), column, True).type
+    same_kind = times.type.id == wanted.id and getattr(times.type, "tz", None) == column.time_zone
+    try:
+        return times if same_kind else arrow_array(microseconds(times), column, True)
+    except pa.ArrowException as error:
+        raise InputError(f"Column {column.name!r} must hold times: {error}") from error
+
+
 def has_nan(values: NDArray[Any]) -> bool:
     return bool(len(values) and np.isnan(values.min()))
 
@@ -134,8 +147,9 @@ def _narrowed(values: NDArray[Any], column: ColumnType, allow_missing: bool) -> 
 
 def _level_objects(values: Levels, column: ColumnType) -> NDArray[Any]:
     typed = (level_value(name, column.dtype) for name in values.names)
-    objects = [*(np.nan if value is None else value for value in typed), np.nan]
-    return np.array(objects, dtype=object)[values.codes]
+    missing = None if column.storage == "object_with_none" else np.nan
+    objects = [*(missing if value is None else value for value in typed), missing]
+    return np.fromiter(objects, dtype=object)[values.codes]
 
 
 def _dictionary(values: Levels, column: ColumnType, keep_new: bool) -> tuple[Any, list[Any]]:

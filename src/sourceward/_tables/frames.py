@@ -72,7 +72,7 @@ class FrameTable(Table):
 
     def _categorical_type(self, name: Name, series: Any) -> ColumnType:
         storage: Storage = "default"
-        if self.container == "pandas":
+        if self.container == "pandas" and series.to_native().dtype == "category":
             categories = series.to_native().cat.categories
             storage = "object" if categories.dtype == object else "default"
             dtype = object_type(name, categories).dtype
@@ -127,7 +127,8 @@ class FrameTable(Table):
 
     def column(self, column: ColumnType) -> Any:
         if column.kind in ("time", "other") and column.name not in self._changes:
-            return self._arrow(column.name)
+            cells = self._arrow(column.name)
+            return building.times_like(cells, column) if column.kind == "time" else cells
         return super().column(column)
 
     def take(self, rows: Rows) -> Table:
@@ -169,7 +170,8 @@ class FrameTable(Table):
     def _built(self, values: Any, column: ColumnType) -> Any:
         if column.kind == "time":
             own = self._arrow(column.name).type
-            values = building.arrow_array(values, column, True).cast(own, safe=False)
+            values = building.arrow_array(values, column, True)
+            values = values.cast(own, safe=False) if own.id == values.type.id else values
         elif self.container != "pandas" and column.kind == "number" and building.has_nan(values):
             values = self._keeping_nan(values, column)
         build = {"pandas": building.pandas_series, "polars": building.polars_series}
@@ -184,7 +186,10 @@ class FrameTable(Table):
         return values if same else pa.array(values.astype(column.dtype), mask=nulls)
 
     def _series(self, name: Name) -> Any:
-        return self._frame.get_column(self._headers[name])
+        series = self._frame.get_column(self._headers[name])
+        if self.container == "pandas" and series.to_native().dtype.name.startswith("Sparse"):
+            return nw.from_native(series.to_native().sparse.to_dense(), series_only=True)
+        return series
 
     def _arrow(self, name: Name) -> Any:
         import pyarrow as pa
@@ -220,7 +225,11 @@ def object_type(name: Name, values: Any) -> ColumnType:
     kind, dtype = OBJECT_TYPES.get(inferred, ("category", "text"))
     if inferred == "mixed" and any(isinstance(cell, list | dict | np.ndarray) for cell in values):
         kind, dtype = "other", "other"
-    return ColumnType(name, kind, dtype, "object")
+    # scikit-learn's encoders take None and NaN for different levels.
+    has_none = kind == "category" and any(
+        cell is None for cell in np.asarray(values)[np.asarray(pd.isna(values))][:1]
+    )
+    return ColumnType(name, kind, dtype, "object_with_none" if has_none else "object")
 
 
 def parsed_numbers(levels: Levels, name: Name) -> Numbers:

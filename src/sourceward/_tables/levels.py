@@ -16,6 +16,14 @@ MISSING = -1
 Codes = NDArray[np.signedinteger[Any]]
 
 
+class ObjectName(str):
+    """The name of a level that is not text, such as an interval. It remembers the level itself,
+    which is what a model must be given. Only the text is ever saved.
+    """
+
+    level: Any
+
+
 @dataclass(frozen=True)
 class Levels:
     """`names[codes[i]]` is row i's level; a code of -1 is a missing cell."""
@@ -37,6 +45,11 @@ class Levels:
     def __getitem__(self, rows: Any) -> "Levels":
         return Levels(self.codes[rows], self.names)
 
+    def in_own_objects(self, names: Sequence[str]) -> list[str]:
+        """`names`, each replaced by the equal one here if that remembers its level."""
+        own: dict[str, str] = {name: name for name in self.names if isinstance(name, ObjectName)}
+        return [own.get(name, name) for name in names] if own else list(names)
+
     def lookup(self, position: Mapping[str, int], unknown: int, missing: int) -> Codes:
         """A table that `codes` can index, giving each level's place in `position`."""
         return np.array([*(position.get(name, unknown) for name in self.names), missing], np.int32)
@@ -44,10 +57,16 @@ class Levels:
     def places(self, position: Mapping[str, int], unknown: int, missing: int) -> Codes:
         return self.lookup(position, unknown, missing)[self.codes]
 
+    def spelled_as(self, dtype: Dtype) -> "Levels":
+        if dtype == "text":
+            return self
+        return Levels.of(self.codes, [canonical_name(name, dtype) for name in self.names])
+
     def recoded(self, names: Sequence[str], keep_others: bool) -> "Levels":
         """Codes into `names`. Other levels that occur are appended, or become missing."""
         if tuple(names) == tuple(self.names):
             return self
+        names = self.in_own_objects(names)
         position = positions(names)
         if keep_others and (others := [i for i, n in enumerate(self.names) if n not in position]):
             counts = np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.names) + 1)
@@ -67,7 +86,24 @@ def level_name(value: Any) -> str | None:
         if np.isnan(value):
             return None
         return str(int(value)) if float(value).is_integer() else repr(float(value))
-    return str(value)
+    if isinstance(value, str):
+        return value if isinstance(value, ObjectName) else str(value)
+    name = ObjectName(value)
+    name.level = value
+    return name
+
+
+def canonical_name(name: str, dtype: Dtype) -> str:
+    """A level as the source's dtype spells it: 1 is True, and "3.0" is 3."""
+    if dtype == "text":
+        return name
+    try:
+        number = float({"true": "1", "false": "0"}.get(name.lower(), name))
+    except ValueError:
+        return name
+    if dtype == "bool":
+        return {1.0: "True", 0.0: "False"}.get(number, name)
+    return name if abs(number) >= 2**53 else level_name(number) or name
 
 
 def level_value(name: str, dtype: Dtype) -> Any:
@@ -77,7 +113,7 @@ def level_value(name: str, dtype: Dtype) -> Any:
             return {"True": True, "False": False}.get(name)
         if "int" in dtype:
             return int(np.dtype(dtype).type(int(name)))
-        return float(name) if "float" in dtype else name
+        return float(name) if "float" in dtype else getattr(name, "level", name)
     except (ValueError, OverflowError):
         return None
 

@@ -56,8 +56,8 @@ class MatrixTable(Table):
     def _dtype_for(self, changes: Mapping[Name, Numbers]) -> Any:
         """The matrix's own dtype if it can hold the changes."""
         own = self.matrix.dtype
-        if own.kind == "f" or own.kind == "O":
-            return own
+        if own.kind in "fO":
+            return np.promote_types(own, np.float32)
         if own.kind in "US" or any(values.dtype == object for values in changes.values()):
             return object
         fits = all(building.holds_exactly(values, own) for values in changes.values())
@@ -222,4 +222,6 @@ class SparseTable(MatrixTable):
         return self.matrix.copy()
 
     def model_input(self, schema: Schema, keep_new_levels: bool = False) -> Any:
+        if schema.container not in ("numpy", "sparse"):  # The model knows its columns by name.
+            return super().model_input(schema, keep_new_levels)
         return self.matrix.tocsr(copy=True)

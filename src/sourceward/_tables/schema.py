@@ -20,7 +20,7 @@ Dtype = Literal[
     "bool", "text", "datetime", "date", "duration", "other",
 ]  # fmt: skip
 # The pandas flavours that a dtype alone does not tell apart.
-Storage = Literal["default", "object", "nullable"]
+Storage = Literal["default", "object", "object_with_none", "nullable"]
 
 
 class ColumnType(Value, frozen=True):
@@ -106,6 +106,11 @@ class Schema(Value, frozen=True):
         columns = tuple(
             replace(column, kind="category") if column.name in codes else column
             for column in self.columns
+        )
+        # A barycentre of booleans is a fraction.
+        flags = {name for name in members if self.types[name].dtype == "bool"}
+        columns = tuple(
+            ColumnType(c.name, "number", "uint8") if c.name in flags else c for c in columns
         )
         declared = {block.name: block for block in self.blocks} | {
             name: Block(name, tuple(members)) for name, members in blocks.items()

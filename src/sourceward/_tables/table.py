@@ -48,7 +48,13 @@ class Table(ABC):
 
     def column(self, column: ColumnType) -> Any:
         """Numbers, `Levels`, or an Arrow array for what is neither."""
-        return self.levels(column.name) if column.kind == "category" else self.numbers(column.name)
+        if column.kind == "category":
+            return self.levels(column.name).spelled_as(column.dtype)
+        return self.numbers(column.name)
+
+    def microseconds(self, column: ColumnType) -> Numbers:
+        times = self.column(column)
+        return times if isinstance(times, np.ndarray) else building.microseconds(times)
 
     def floats(self, name: Name) -> NDArray[np.float64]:
         return np.asarray(self.numbers(name), dtype=np.float64)
@@ -56,7 +62,7 @@ class Table(ABC):
     def feature_levels(self, name: Name, schema: Schema) -> Levels:
         if members := schema.block_columns.get(name):
             return block_levels(np.column_stack([self.floats(member) for member in members]))
-        return self.levels(name)
+        return self.levels(name).spelled_as(schema.types[name].dtype)
 
     def schema(self) -> Schema:
         if not 0 < len(self.names) <= MAX_COLUMNS:
