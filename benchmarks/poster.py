@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from sklearn.base import clone
 from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, train_test_split
@@ -78,10 +79,15 @@ def errors(method, C, source, target):
             *target, test_size=TARGET_LABELS, random_state=0
         )
         labeled = rows, labels
-    found = {"target": 1 - fitted(method, C, X, y, X_target, labeled).score(X_target, y_target)}
+    model = fitted(method, C, X, y, X_target, labeled)
+    found = {"target": 1 - model.score(X_target, y_target)}
     if method in COMPARED:
-        used, held, y_used, y_held = train_test_split(X, y, test_size=0.2, random_state=0)
-        found["source"] = 1 - fitted(method, C, used, y_used, X_target).score(held, y_held)
+        used, held = train_test_split(np.arange(len(y)), test_size=0.2, random_state=0)
+        if method == "reweighted":
+            partial = clone(model.estimator).fit(X[used], y[used], model.weights_[used])
+        else:
+            partial = fitted(method, C, X[used], y[used], X_target)
+        found["source"] = 1 - partial.score(X[held], y[held])
     return found
 
 

@@ -4,6 +4,7 @@ import argparse
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import numpy as np
 import ot
@@ -161,8 +162,42 @@ def choosing():
         )
 
 
+def growth():
+    """`adapt` and `predict` at a usual size, and with ten times the rows, columns or levels."""
+
+    def job(n_rows, width, n_levels):
+        random = np.random.default_rng(0)
+
+        def table(scale):
+            numbers = pd.DataFrame(random.normal(size=(n_rows, width)) * scale).add_prefix("x")
+            return numbers.assign(
+                c=(random.random(n_rows) ** scale * n_levels).astype(int).astype(str)
+            )
+
+        source, target = table(1), table(2)
+
+        def work():
+            sw.adapt(lambda rows: rows["x0"], source, target, strategy="all").predict(target)
+
+        elapsed = seconds(work, 1)
+        tracemalloc.start()
+        work()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return {"seconds": elapsed, "peak MB": peak / 2**20}
+
+    job(200_000, 10, 10)
+    sizes = [(20_000, 30, 300), (200_000, 30, 300), (20_000, 300, 300), (20_000, 30, 3_000)]
+    print_table(
+        pd.DataFrame(
+            {"{:,} rows, {} columns, {:,} levels".format(*size): job(*size) for size in sizes}
+        ).T,
+        1,
+    )
+
+
 def main():
-    parts = {part.__name__: part for part in (numbers, categories, small_jobs, choosing)}
+    parts = {part.__name__: part for part in (numbers, categories, small_jobs, choosing, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     for name in parser.parse_args().only:

@@ -16,7 +16,8 @@ from sourceward._choice.evidence import estimate_gain
 from sourceward._choice.problem import Choice, Problem, Supervision
 from sourceward._errors import InputError
 from sourceward._maps.numbers import NumberMap
-from sourceward._profiles.domain import SAMPLE_ROWS, rows_of
+from sourceward._profiles.domain import rows_of
+from sourceward._profiles.sampling import SAMPLE_ROWS
 from sourceward._saved import Floats
 from sourceward._tables.schema import Name
 

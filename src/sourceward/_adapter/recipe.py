@@ -13,7 +13,7 @@ from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Output
 from sourceward._profiles.distances import Summary
 from sourceward._profiles.levels import LevelProfile
-from sourceward._profiles.numbers import NumberProfile
+from sourceward._profiles.profile import SUMMARY_TYPES
 from sourceward._profiles.synthetic import synthetic_rows
 from sourceward._saved import Floats, Value, require
 from sourceward._tables.schema import Name, Schema
@@ -78,8 +78,7 @@ class Recipe(Value, frozen=True):
     fingerprint: Floats | None = None
 
     def __post_init__(self) -> None:
-        expected = {"number": NumberProfile, "time": NumberProfile, "category": LevelProfile}
-        kinds = {n: {expected.get(kind, type(None))} for n, kind in self.schema.features.items()}
+        kinds = {n: {SUMMARY_TYPES[kind]} for n, kind in self.schema.features.items()}
         found = {c.name: {type(c.source), type(c.target)} for c in self.findings.columns}
         require(found == kinds, "the findings do not match the columns")
         width = self.output.width if self.output else 0

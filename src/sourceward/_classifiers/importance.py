@@ -162,17 +162,12 @@ class ImportanceWeightedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEsti
             )
         )
         defaults = [LogisticRegression(C=C, max_iter=1000) for C in DOMAIN_PENALTIES]
-        chances = min(
-            (
-                cross_val_predict(classifier, both, is_target, cv=folds, method="predict_proba")[
-                    :, 1
-                ]
-                for classifier in (
-                    defaults if self.domain_classifier is None else [self.domain_classifier]
-                )
-            ),
-            key=lambda found: log_loss(is_target, found),
-        )
+        lowest = np.inf
+        for classifier in defaults if self.domain_classifier is None else [self.domain_classifier]:
+            found = cross_val_predict(classifier, both, is_target, cv=folds, method="predict_proba")
+            if (loss := log_loss(is_target, found)) >= lowest:
+                break  # Weaker penalties would only overfit more.
+            chances, lowest = found[:, 1], loss
         of_source = np.clip(chances[: sizes[0]], 1e-12, 1 - 1e-12)
         return of_source / (1 - of_source)
 

@@ -16,14 +16,13 @@ from sourceward._files.raw import is_unnamed
 from sourceward._files.svmlight import is_svmlight, read_svmlight
 from sourceward._files.table_file import Expected, OpenFile, TableFile
 from sourceward._profiles.profile import Profile, conform, merged, profile_table
+from sourceward._profiles.sampling import Sampler
 from sourceward._profiles.synthetic import synthetic_rows
 from sourceward._saved import Floats
 from sourceward._tables import as_table
 from sourceward._tables.schema import ColumnType, Name, Schema
-from sourceward._tables.table import Table, concatenate
+from sourceward._tables.table import Table
 
-SAMPLE_ROWS = 20_000
-SAMPLE_CELLS = 20_000_000
 # Larger tables are profiled in pieces, which bounds memory and sorts faster.
 PIECE_ROWS = 2**20
 
@@ -123,7 +122,7 @@ def read_domain(data: Any, request: Request) -> Domain:
 
 
 def summarise(tables: Iterable[Table], schema: Schema, request: Request) -> Domain:
-    sampler = _Sampler(schema, request.sample_seed)
+    sampler = Sampler(schema, request.sample_seed)
     given = None if isinstance(request.weights, str | None) else checked_weights(request.weights)
 
     def profiles() -> Iterator[Profile]:
@@ -193,43 +192,6 @@ def spelled_as(wanted: Iterable[Name], present: Sequence[Name]) -> list[Name]:
     respelled = {str(name).replace(" ", "_"): name for name in present}
     respelled |= {"".join(c if c.isalnum() else "_" for c in str(name)): name for name in present}
     return [name if name in exact else respelled.get(str(name), name) for name in wanted]
-
-
-def sample_size(schema: Schema) -> int:
-    return min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(schema.columns), 1_000))
-
-
-class _Sampler:
-    """Keeps the rows with the smallest random priorities, whatever the batches' sizes."""
-
-    def __init__(self, schema: Schema, seed: int | None) -> None:
-        self._schema, self._size = schema, sample_size(schema)
-        self._random = None if seed is None else np.random.default_rng(seed)
-        self._priorities = np.zeros(0)
-        self.rows: Table | None = None
-
-    def offer(self, table: Table, weights: Floats | None) -> None:
-        if self._random is None:
-            return
-        priorities = self._random.random(table.n_rows)
-        if weights is not None:
-            with np.errstate(divide="ignore"):
-                priorities = -np.log1p(-priorities) / weights
-        full = len(self._priorities) == self._size
-        at = np.flatnonzero(priorities < (self._priorities.max() if full else np.inf))
-        at = at[self._smallest(priorities[at])]
-        if self.rows is None or len(at):
-            parts = [self.rows] if self.rows is not None else []
-            rows = concatenate([*parts, table.take(at).compact(self._schema)], self._schema)
-            priorities = np.concatenate([self._priorities, priorities[at]])
-            kept = self._smallest(priorities)
-            self.rows = rows.take(kept) if len(kept) < len(priorities) else rows
-            self._priorities = priorities[kept]
-
-    def _smallest(self, priorities: Floats) -> Any:
-        if len(priorities) <= self._size:
-            return np.arange(len(priorities))
-        return np.sort(np.argpartition(priorities, self._size)[: self._size])
 
 
 def _pieces(table: Table) -> Iterator[Table]:

@@ -17,10 +17,16 @@ from sourceward._running import map_threaded
 from sourceward._saved import Floats, Value, require
 from sourceward._tables.levels import Levels
 from sourceward._tables.matrices import SparseTable
-from sourceward._tables.schema import ColumnType, Name, Schema
+from sourceward._tables.schema import ColumnType, Kind, Name, Schema
 from sourceward._tables.table import Table
 
 MERGED_AT_ONCE = 8
+SUMMARY_TYPES: dict[Kind, type] = {
+    "number": NumberProfile,
+    "time": NumberProfile,
+    "category": LevelProfile,
+    "other": type(None),
+}
 
 
 class Profile(Value, frozen=True):
@@ -43,8 +49,7 @@ class Profile(Value, frozen=True):
     squared_weight: float
 
     def __post_init__(self) -> None:
-        expected = {"number": NumberProfile, "time": NumberProfile, "category": LevelProfile}
-        kinds = [expected.get(kind, type(None)) for kind in self.schema.features.values()]
+        kinds = [SUMMARY_TYPES[kind] for kind in self.schema.features.values()]
         require(kinds == [type(summary) for summary in self.summaries], "summaries do not match")
         require(min(self.n_rows, self.weight, self.squared_weight) >= 0, "a count is negative")
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from sourceward._errors import InputError, require_columns
 from sourceward._files.raw import rebatched
-from sourceward._profiles.domain import Domain, Request, sample_size, summarise
+from sourceward._profiles.domain import Domain, Request, summarise
 from sourceward._profiles.profile import merged
+from sourceward._profiles.sampling import sample_size
 from sourceward._tables import as_table
 
 # However many partitions there are, the driver receives at most this many profiles.

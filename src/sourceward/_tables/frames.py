@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any, cast
 
 import narwhals.stable.v2 as nw
@@ -210,12 +211,11 @@ def _polars_levels(series: Any) -> Levels | None:
     codes, categories = series.to_physical(), series.dtype.categories
     if (count := (codes.max() or 0) + 1) > len(codes) // 16:
         return None
-    names = categories.to_series() if hasattr(categories, "to_series") else categories
     if series.null_count():
         codes = codes.cast(int).fill_null(MISSING)
     plain = codes.to_numpy()
     signed = plain.view(np.int32) if plain.dtype == np.uint32 else plain.astype(np.int32)
-    return Levels.of(signed, names[:count].to_list())
+    return Levels.of(signed, list(islice(categories, count)))
 
 
 def object_type(name: Name, values: Any) -> ColumnType:
