@@ -24,8 +24,8 @@ WEIGHTS = RANDOM.uniform(0.5, 2, 400)
 
 @parametrize_with_checks(
     [
-        sw.FeatureAbsenceClassifier(tol=1e-9),
-        sw.FeatureAbsenceClassifier(loss="squared", absence_rates=0.1, tol=1e-9),
+        sw.FeatureAbsenceClassifier(),
+        sw.FeatureAbsenceClassifier(loss="squared", absence_rates=0.1),
     ]
 )
 def test_scikit_learn_contract(estimator, check):

@@ -110,7 +110,7 @@ def test_labels_without_a_positive_are_explained_and_not_used(domains, strategy)
         adapted = sw.adapt(
             domains.model, domains.source, domains.target, labeled=labeled, strategy=strategy
         )
-    assert "not used" in str(adapted)
+    assert "not used" in adapted.evidence.statement
     assert adapted.evidence.gain is None
 
 

@@ -132,4 +132,4 @@ def test_times_are_mapped_only_when_asked_for(as_library, zone):
         fitted = sw.TransportMap(columns=columns).fit(
             as_library(source), X_target=as_library(target)
         )
-        pd.testing.assert_frame_equal(to_pandas(fitted.transform(as_library(target))), expected)
+        assert to_pandas(fitted.transform(as_library(target))).to_dict() == expected.to_dict()

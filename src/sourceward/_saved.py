@@ -67,7 +67,7 @@ def load(path: FilePath, kinds: Mapping[str, type[Value]]) -> Any:
     try:
         envelope = msgspec.json.decode(file.read_bytes(), type=_Header)
         require(envelope.format == "sourceward" and envelope.version >= 1, "unknown format")
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise InputError(f"{damaged} ({error}). Restore it or fit again.") from error
     if envelope.version > FORMAT_VERSION:
         raise InputError(
@@ -80,7 +80,7 @@ def load(path: FilePath, kinds: Mapping[str, type[Value]]) -> Any:
         content = json.loads(bytes(envelope.content))
         require(_digest(_canonical(content)) == envelope.sha256, "its checksum does not match")
         return msgspec.convert(content, kinds[envelope.kind], dec_hook=_array)
-    except (ValueError, RecursionError, OverflowError) as error:
+    except (ValueError, RecursionError, OverflowError, msgspec.MsgspecError) as error:
         raise InputError(f"{damaged} ({error}). Restore it or fit again.") from error
 
 

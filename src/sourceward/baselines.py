@@ -64,7 +64,8 @@ class _JointMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
         return table
 
     def _filled(self, table: Table, means: Floats | None = None) -> tuple[Floats, Any]:
-        rows = np.column_stack([table.floats(name) for name in self._columns])
+        table = table.by_column()
+        rows = np.array([table.floats(name) for name in self._columns]).T
         missing = ~np.isfinite(rows)
         if means is None:
             means = np.where(missing, 0, rows).sum(axis=0) / np.maximum((~missing).sum(axis=0), 1)
