@@ -23,11 +23,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile -e .
+	$(BIN)/python -m pip install --quiet -e .
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile -e ".[dev]"
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
 	touch $@ $(VENV)/.installed
 
 # The direct dependencies at the lowest versions that pyproject.toml allows.
@@ -37,6 +37,6 @@ test-oldest: $(VENV)/.installed-oldest
 $(VENV)/.installed-oldest: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv $(VENV)/oldest
 	$(BIN)/python .ci/oldest_versions.py > $(VENV)/oldest/constraints.txt
-	$(VENV)/oldest/bin/python -m pip install --quiet --no-compile -c $(VENV)/oldest/constraints.txt \
+	$(VENV)/oldest/bin/python -m pip install --quiet -c $(VENV)/oldest/constraints.txt \
 		-e ".[onnx,polars,sql,xlsx]" duckdb hypothesis pytest pytest-xdist "psycopg[binary]"
 	touch $@

@@ -69,8 +69,7 @@ def adapted_to_other_units(model, rows, y, **options):
 @pytest.mark.parametrize("library", ["lightgbm", "xgboost", "catboost"])
 def test_boosting_wrappers(library, task):
     model = wrapper(library, task)
-    metric = "neg_log_loss" if task == "binary" else None
-    adapted, target = adapted_to_other_units(model, TYPED, LABELS[task], metric=metric)
+    adapted, target = adapted_to_other_units(model, TYPED, LABELS[task])
     assert_allclose(adapted.predict(target), model.predict(TYPED))
     assert hasattr(adapted, "predict_proba") == (task != "regression")
     if task != "regression":
