@@ -8,6 +8,7 @@ The evidence for a number column, from the strongest:
    columns do not account for that.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -101,8 +102,11 @@ def _exact_repair(pair: ColumnPair, shifted: bool) -> Repair | None:
     fewest = min(pair.full_source.n_distinct, pair.full_target.n_distinct)
 
     def proven(conversion: Conversion) -> bool:
+        on_grid = grid and math.isclose(grid.scale, conversion.scale, rel_tol=1e-4)
+        recognised = pair.familiar(conversion) >= 2 * familiar + 0.25
+        if not (on_grid or recognised):
+            return False
         after = pair.mismatch(conversion)
-        on_grid = grid and np.isclose(grid.scale, conversion.scale, rtol=1e-4)
         # A gauge that is read half or twice as finely is on another grid, in the same units.
         finer = np.isclose(conversion.stretch, 2) and not conversion.offset and pair.outside < 0.25
         if on_grid and not finer and shifted and after < before / 2:
@@ -110,7 +114,7 @@ def _exact_repair(pair: ColumnPair, shifted: bool) -> Repair | None:
         # Whole numbers are also whole multiples of many things, so a round factor proves less.
         is_round = np.isclose(conversion.stretch, np.rint(conversion.stretch))
         closer = after < before / 2 and shifted if is_round else after < max(before, 0.25)
-        return bool(closer and pair.familiar(conversion) >= 2 * familiar + 0.25 and fewest >= 3)
+        return bool(closer and recognised and fewest >= 3)
 
     found = [conversion for conversion in pair.known if proven(conversion)]
     if found:

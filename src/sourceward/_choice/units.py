@@ -81,6 +81,7 @@ class ColumnPair:
         self.source, self.target = (
             _without(profile, self._markers) for profile in (source, target)
         )
+        self._mismatches: dict[Conversion, float] = {}
         self._old, self._new = self.source.quantiles(_RANKS), self.target.quantiles(_RANKS)
 
     def keeps_markers(self, conversion: Conversion) -> bool:
@@ -88,6 +89,11 @@ class ColumnPair:
 
     def mismatch(self, conversion: Conversion) -> float:
         """The mean gap in rank, 0 to 0.5, between the source and the target converted back."""
+        if conversion not in self._mismatches:
+            self._mismatches[conversion] = self._measured_mismatch(conversion)
+        return self._mismatches[conversion]
+
+    def _measured_mismatch(self, conversion: Conversion) -> float:
         low, high = self._undone(conversion)
         below, at_most = self.source.rank_interval_of(low)[0], self.source.rank_interval_of(high)[1]
         return float(np.maximum(np.maximum(below - _RANKS, _RANKS - at_most), 0).mean())
