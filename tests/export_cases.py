@@ -36,7 +36,7 @@ def edge_rows():
 
 SETTINGS = [
     {},
-    {"p": 2, "tails": "linear", "unseen": "commonest"},
+    {"p": 2, "tails": "linear", "unseen": "most_frequent"},
     {"columns": ["select", "code"], "unseen": "missing"},
 ]
 

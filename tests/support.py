@@ -30,6 +30,11 @@ def to_pandas(table):
     return table if isinstance(table, pd.DataFrame) else table.to_pandas()
 
 
+def content(profile):
+    """The summaries behind a profile, by column."""
+    return profile._content
+
+
 def population(n, seed, plans=(0.5, 0.3, 0.2)):
     """Rows, and the log-odds of their outcome."""
     random = np.random.default_rng(seed)

@@ -2,6 +2,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
@@ -118,7 +119,7 @@ def test_labels_without_a_positive_are_explained_and_not_used(domains, strategy)
     ("options", "message"),
     [
         ({"strategy": "best"}, "strategy must be one of"),
-        ({"strategy": "greedy"}, "need labeled"),
+        ({"strategy": "greedy"}, "needs labels"),
         ({"columns": "temp"}, r"pass \['temp'\]"),
         ({"columns": ["tmp"]}, "Did you mean 'temp'"),
         ({"categorical": "age"}, "must be a list"),
@@ -169,3 +170,16 @@ def test_eight_threads_agree(adapted, domains):
         results = list(pool.map(adapted.predict_proba, [rows] * 16))
     for result in results:
         assert_array_equal(result, adapted.predict_proba(rows))
+
+
+def test_prediction_methods_can_be_sent_to_other_processes(adapted, domains):
+    method = pickle.loads(pickle.dumps(adapted.predict_proba))
+    assert_array_equal(method(domains.target), adapted.predict_proba(domains.target))
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_the_model_gets_times_in_the_sources_unit(unit, as_library):
+    days = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=60, unit=unit)})
+    ticks = days.day.astype("int64").to_numpy(float)
+    adapted = sw.adapt(lambda rows: rows.day.astype("int64") * 1.0, days, days, task="regression")
+    assert_array_equal(adapted.predict(as_library(days.astype("datetime64[ms]"))), ticks)

@@ -11,6 +11,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import sourceward as sw
+from tests.support import content
 
 RANDOM = np.random.default_rng(0)
 SOURCE = pd.DataFrame(
@@ -106,7 +107,7 @@ def test_a_variant_gives_the_clean_result(folder, name):
 @pytest.mark.parametrize("name", sorted(set(VARIANTS) - {"zeros dropped.csv", "strings.parquet"}))
 def test_types_are_inferred_alike_when_nothing_is_known(folder, name):
     VARIANTS[name](folder / name)
-    profile, clean = sw.profile(folder / name), sw.profile(folder / "clean.csv")
+    profile, clean = (content(sw.profile(folder / file)) for file in (name, "clean.csv"))
     assert list(profile.schema.features.values()) == ["number", "category", "category", "time"]
     for at in (0, 3):
         assert profile.summaries[at].values.tolist() == clean.summaries[at].values.tolist()
@@ -116,24 +117,22 @@ def test_types_are_inferred_alike_when_nothing_is_known(folder, name):
 def test_a_first_decimal_after_100_000_whole_numbers(tmp_path, late, monkeypatch):
     monkeypatch.setattr("sourceward._files.delimited.BLOCK_BYTES", 20_000)
     (tmp_path / "t.csv").write_text("x,y\n" + "1,1\n" * 100_000 + f"{late},1\n")
-    assert sw.profile(tmp_path / "t.csv")["x"].values.tolist() == [1, 2.6]
+    assert content(sw.profile(tmp_path / "t.csv"))["x"].values.tolist() == [1, 2.6]
 
 
 @pytest.mark.parametrize(
-    ("content", "message", "setting", "first"),
+    ("cells", "message", "setting", "first"),
     [
         ("x;y\n1,234;a\n2,500;b\n", "'x' has '.,...'.*--decimal", {"decimal": "comma"}, 1.234),
         ("x;y\n1.234;a\n2.500;b\n", "--decimal", {"decimal": "comma"}, 1234),
         ("x,y\n01/02/1970,a\n03/02/1970,b\n", "--date-order", {"date_order": "dmy"}, 31 * 86400e6),
     ],
 )
-def test_an_ambiguous_file_names_the_flag_that_settles_it(
-    tmp_path, content, message, setting, first
-):
-    (tmp_path / "t.csv").write_text(content)
+def test_an_ambiguous_file_names_the_flag_that_settles_it(tmp_path, cells, message, setting, first):
+    (tmp_path / "t.csv").write_text(cells)
     with pytest.raises(sw.SourcewardError, match=message):
         sw.profile(tmp_path / "t.csv")
-    assert sw.profile(sw.TableFile(tmp_path / "t.csv", **setting))["x"].values[0] == first
+    assert content(sw.profile(sw.TableFile(tmp_path / "t.csv", **setting)))["x"].values[0] == first
 
 
 @pytest.mark.parametrize(

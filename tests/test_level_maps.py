@@ -46,7 +46,7 @@ def test_plans_are_optimal_and_meet_their_marginals(source_counts, target_counts
     assert_allclose(cost[plan.origins, plan.destinations] @ plan.mass, best, atol=1e-12)
 
 
-@given(counts, counts, st.sampled_from(["keep", "missing", "commonest"]))
+@given(counts, counts, st.sampled_from(["keep", "missing", "most_frequent"]))
 def test_compiled_plain_and_single_cell_draws_agree(source_counts, target_counts, unseen):
     level_map = fit_level_map(profile_of(source_counts), profile_of(target_counts), None, unseen)
     random = np.random.default_rng(0)
@@ -112,7 +112,7 @@ def test_a_cost_function_gets_declared_integer_codes_as_integers():
 
 
 @pytest.mark.parametrize(
-    ("rule", "expected"), [("keep", "new"), ("missing", "?"), ("commonest", "b")]
+    ("rule", "expected"), [("keep", "new"), ("missing", "?"), ("most_frequent", "b")]
 )
 def test_levels_first_seen_after_fitting(rule, expected):
     fitted = sw.TransportMap(unseen=rule).fit(frame(a=40, b=60, c=5), X_target=frame(a=60, b=40))
@@ -151,7 +151,7 @@ def test_a_one_hot_block_is_one_feature():
 def test_an_embedding_becomes_the_barycentre_of_source_vectors():
     vectors = np.array([[0.5, -1.0], [2.0, 4.0], [9.0, 9.0]])
     source, target = vectors[np.repeat([0, 1], [75, 25])], vectors[np.repeat([0, 2], [50, 50])]
-    fitted = sw.TransportMap(blocks={"word": [0, 1]}, block_output="barycentre")
+    fitted = sw.TransportMap(blocks={"word": [0, 1]}, block_output="mean")
     mapped = fitted.fit(source, X_target=target).transform(np.r_[vectors[[0, 2]], [[np.nan, 3]]])
     assert_allclose(mapped, [vectors[0], vectors[:2].mean(axis=0), [np.nan, 3]])
 

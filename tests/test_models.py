@@ -1,6 +1,7 @@
 """Each kind of model, with its real library."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import catboost
 import lightgbm
@@ -101,7 +102,10 @@ def test_torch_modules_are_called_in_eval_mode_and_left_as_they_were():
     adapted, target = adapted_to_other_units(module, MATRIX, LABELS["binary"], metric="accuracy")
     assert module.training
     logits = linear(torch.tensor(MATRIX)).detach().numpy()
-    assert_allclose(np.diff(adapted.predict(target)), np.diff(logits), atol=1e-5)
+    with ThreadPoolExecutor(8) as pool:
+        for found in pool.map(adapted.predict, [target] * 64):
+            assert_allclose(np.diff(found), np.diff(logits), atol=1e-5)
+    assert module.training
 
 
 @pytest.mark.parametrize("zipmap", [True, False])

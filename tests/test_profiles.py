@@ -9,6 +9,7 @@ from scipy import stats
 import sourceward as sw
 from sourceward._profiles.distances import distance, wasserstein
 from sourceward._profiles.numbers import EXACT_VALUES, profile_numbers
+from tests.support import content
 
 rows = st.lists(
     st.tuples(st.floats(-9, 9) | st.just(np.nan), st.sampled_from(["a", "b", "c", None])),
@@ -26,9 +27,10 @@ SHAPES = {
 
 @given(rows, rows, rows)
 def test_merging_in_any_order_equals_profiling_everything(first, second, third):
-    whole = sw.profile(pd.concat([first, second, third]))
+    whole = content(sw.profile(pd.concat([first, second, third])))
     a, b, c = map(sw.profile, (first, second, third))
-    for merged in (a.merge(b, c), c.merge(b.merge(a)), sw.profile(iter([second, first, third]))):
+    streamed = sw.profile(iter([second, first, third]))
+    for merged in map(content, (a.merge(b, c), c.merge(b.merge(a)), streamed)):
         assert merged.n_rows == whole.n_rows
         assert_array_equal(merged["x"].values, whole["x"].values)
         assert merged["c"].names == whole["c"].names
@@ -48,8 +50,8 @@ def test_compression_keeps_ranks_through_a_long_chain_of_merges(shape, order):
     for piece in pieces[1:]:
         profile = profile.merge(sw.profile(np.c_[piece]))
     true = np.searchsorted(ordered, ordered, side="right") / len(values)
-    error = np.abs(profile[0].rank_interval_of(ordered)[1] - true)
-    assert len(profile[0].values) <= EXACT_VALUES
+    error = np.abs(content(profile)[0].rank_interval_of(ordered)[1] - true)
+    assert len(content(profile)[0].values) <= EXACT_VALUES
     assert error.max() < 0.0005
     assert error[(true < 0.001) | (true > 0.999)].max() < 0.00003
 
@@ -97,3 +99,9 @@ def test_profiles_of_different_columns_do_not_merge(domains):
 def test_bad_weights_are_refused(domains, weights):
     with pytest.raises(sw.SourcewardError, match=r"[wW]eights"):
         sw.profile(domains.source, sample_weight=weights)
+
+
+def test_ignored_columns_are_left_out(domains):
+    assert sw.profile(domains.source, ignore=["age"]).columns == ["temp", "load", "plan"]
+    with pytest.raises(sw.SourcewardError, match="Every column"):
+        sw.profile(domains.source, ignore=list(domains.source))

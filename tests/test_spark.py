@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
 from tests.export_cases import SETTINGS, adapter, assert_equals_transform, edge_rows
-from tests.support import need
+from tests.support import content, need
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -82,8 +82,8 @@ def test_a_compressed_profile_stays_within_the_rank_bound(spark):
     rows = distributed(spark, pd.DataFrame({"a.b": values, "w": 2.0}), 1).repartitionByRange(
         10, "`a.b`"
     )
-    profile = sw.profile(rows, sample_weight="w")
-    assert (profile.columns, profile.weight) == (["a.b"], 400_000)
+    profile = content(sw.profile(rows, sample_weight="w"))
+    assert (profile.schema.names, profile.weight) == (["a.b"], 400_000)
     assert np.abs(profile["a.b"].ranks(values) - np.linspace(0, 1, len(values))).max() < 0.001
 
 

@@ -19,7 +19,7 @@ from sourceward._maps.numbers import NumberMap
 from sourceward._profiles.distances import Summary, chance_distance
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile, profile_numbers
-from sourceward._profiles.profile import Profile, effective_rows
+from sourceward._profiles.table_profile import TableProfile, effective_rows
 from sourceward._tables.schema import Name
 
 CHECK_VERSION = 1
@@ -85,7 +85,7 @@ class CheckResult:
         return "\n".join([f"These {self.n_rows:,} rows {headline}", *lines])
 
 
-def check_profile(recipe: Recipe, rows: Profile) -> CheckResult:
+def check_profile(recipe: Recipe, rows: TableProfile) -> CheckResult:
     if not rows.n_rows:
         raise InputError("There are no rows to check.")
     # A date moves on by nature, so it is watched only if it is mapped.
@@ -106,7 +106,9 @@ def check_profile(recipe: Recipe, rows: Profile) -> CheckResult:
 
 
 class _ColumnCheck:
-    def __init__(self, recipe: Recipe, column: ColumnFinding, rows: Profile, risk: float) -> None:
+    def __init__(
+        self, recipe: Recipe, column: ColumnFinding, rows: TableProfile, risk: float
+    ) -> None:
         self.name, self._recipe, self._risk = column.name, recipe, risk
         self._source: Any = column.source
         self._then = cast(Any, column.target)
@@ -135,7 +137,7 @@ class _ColumnCheck:
             yield from self._new_levels() if isinstance(self._now, LevelProfile) else self._range()
 
     def _moves(self) -> Iterator[Alert]:
-        moved = self.measured["distance"] = _distance(self._then, self._now)
+        moved = self.measured["shift"] = _distance(self._then, self._now)
         reference = (
             self._then.compressed(COMPARED_LEVELS)
             if isinstance(self._then, LevelProfile)

@@ -11,7 +11,7 @@ from sourceward._files.svmlight import is_svmlight, read_svmlight
 from sourceward._files.table_file import OpenFile, TableFile
 from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
-from sourceward._profiles.domain import expecting
+from sourceward._profiles.request import expecting
 from sourceward._tables import as_table
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table

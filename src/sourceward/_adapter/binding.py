@@ -10,7 +10,7 @@ from sourceward._errors import ModelError, warn
 from sourceward._files.table_file import Expected
 from sourceward._models.black_box import BlackBox, open_black_box
 from sourceward._models.callers import Caller, caller_of
-from sourceward._profiles.domain import Request
+from sourceward._profiles.request import Request
 from sourceward._saved import Floats
 
 

@@ -1,13 +1,13 @@
 """From a choice to a finished recipe: the score map, the findings and the fingerprint."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from sourceward._adapter.binding import fingerprint_of
 from sourceward._adapter.recipe import Recipe, Scoring
+from sourceward._adapter.wishes import Wishes
 from sourceward._choice import score_maps
 from sourceward._choice.charts import score_charts
 from sourceward._choice.class_share import ClassShare
@@ -15,6 +15,7 @@ from sourceward._choice.describing import describe
 from sourceward._choice.evidence import estimate_gain
 from sourceward._choice.problem import Choice, Problem, Supervision
 from sourceward._errors import InputError
+from sourceward._maps.fitting import with_respellings
 from sourceward._maps.numbers import NumberMap
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.sampling import SAMPLE_ROWS
@@ -24,30 +25,23 @@ from sourceward._tables.schema import Name
 ROWS_TO_DESCRIBE = 3_000
 
 
-@dataclasses.dataclass(frozen=True)
-class Wishes:
-    """What the user asked of the output. `positive` is the code of the class of interest."""
-
-    strategy: str
-    align_scores: bool
-    positive_share: Any
-    positive: int
-
-
 def finish(
     problem: Problem,
     supervision: Supervision | None,
     choice: Choice,
     obstacles: dict[Name, str],
     wishes: Wishes,
+    positive: int,
 ) -> Recipe:
+    """`positive` is the code of a binary model's class of interest."""
+    inputs, respelled = with_respellings(choice.inputs, problem.source.profile)
+    choice = dataclasses.replace(choice, inputs=inputs, reasons=choice.reasons | respelled)
     draws = choice.draws if choice.inputs.stochastic else 1
     scoring, box = Scoring(choice.inputs, draws, choice.correction), problem.box
     if box is None:
         return Recipe(scoring, describe(problem, choice, wishes.strategy, obstacles))
 
-    remaps = wishes.align_scores or wishes.positive_share is not None
-    most = SAMPLE_ROWS if remaps else ROWS_TO_DESCRIBE
+    most = SAMPLE_ROWS if wishes.maps_scores else ROWS_TO_DESCRIBE
     source = None if problem.source.sample is None else box.scores(rows_of(problem.source, most))
     frozen = adapted = None
     if problem.target.sample is not None:
@@ -58,23 +52,22 @@ def finish(
     notes, held_out, evidence = list(choice.notes), choice.held_out, choice.evidence
     has_chances = (box.output.task, box.output.form) == ("binary", "probability")
     suspects_share = wishes.strategy == "auto" and supervision is None and has_chances
-    if remaps:
-        score_map, note = _score_map(problem, supervision, choice, wishes, source, adapted)
-        scoring, notes = replace(scoring, score_map=score_map), [*notes, note]
-        adapted = (
-            None if adapted is None else score_maps.mapped_scores(score_map, box.output, adapted)
+    if wishes.maps_scores:
+        score_map, note = _score_map(
+            problem, supervision, choice, wishes, positive, source, adapted
         )
+        scoring, notes = replace(scoring, score_map=score_map), [*notes, note]
+        if adapted is not None:
+            adapted = score_maps.mapped_scores(score_map, box.output, adapted)
         if supervision and held_out:
             held_out = held_out[0], score_maps.mapped_scores(score_map, box.output, held_out[1])
             evidence = estimate_gain(supervision, *held_out, problem.settings.seed)
     elif suspects_share and source is not None and adapted is not None:
         share = ClassShare(problem, choice.inputs, source[:, 0], adapted[:, 0])
-        notes += filter(None, [share.suspicion(wishes.positive)])
+        notes += filter(None, [share.suspicion(positive)])
 
     final = dataclasses.replace(choice, notes=notes, evidence=evidence)
-    charts = score_charts(
-        box.output, wishes.positive, (source, frozen, adapted), supervision, held_out
-    )
+    charts = score_charts(box.output, positive, (source, frozen, adapted), supervision, held_out)
     findings = replace(describe(problem, final, wishes.strategy, obstacles), charts=charts)
     recipe = Recipe(scoring, findings, box.output)
     return replace(recipe, fingerprint=fingerprint_of(recipe, box))
@@ -85,6 +78,7 @@ def _score_map(
     supervision: Supervision | None,
     choice: Choice,
     wishes: Wishes,
+    positive: int,
     source: Floats | None,
     target: Floats | None,
 ) -> tuple[NumberMap, str]:
@@ -100,13 +94,11 @@ def _score_map(
     if source is not None and wishes.align_scores:
         return score_maps.alignment(output, source, target)
     if by_labels and supervision is not None:
-        outcomes, basis = (
-            supervision.labelled.outcomes,
-            "as among the labelled rows, if those are a random sample",
-        )
-        share = float(np.average(outcomes.y == wishes.positive, weights=outcomes.weights))
+        outcomes = supervision.labelled.outcomes
+        basis = "as among the labelled rows, if those are a random sample"
+        share = float(np.average(outcomes.y == positive, weights=outcomes.weights))
     elif share == "estimate" and source is not None:
         last = ClassShare(problem, choice.inputs, source[:, 0], target[:, 0]).after
-        share = last if wishes.positive else 1 - last
+        share = last if positive else 1 - last
         basis = "as estimated without labels, if the model is calibrated on the source"
-    return score_maps.share_correction(output, share, wishes.positive, target, basis)
+    return score_maps.share_correction(output, share, positive, target, basis)

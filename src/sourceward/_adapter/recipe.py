@@ -13,8 +13,8 @@ from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Output
 from sourceward._profiles.distances import Summary
 from sourceward._profiles.levels import LevelProfile
-from sourceward._profiles.profile import SUMMARY_TYPES
 from sourceward._profiles.synthetic import synthetic_rows
+from sourceward._profiles.table_profile import SUMMARY_TYPES
 from sourceward._saved import Floats, Value, require
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table

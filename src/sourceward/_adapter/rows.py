@@ -5,7 +5,7 @@ from typing import Any
 
 from sourceward._errors import InputTypeError
 from sourceward._maps.table_map import TableMap
-from sourceward._profiles.domain import is_path, is_spark, is_stream
+from sourceward._profiles.inputs import is_path, is_spark, is_stream
 from sourceward._tables import as_table, is_sparse
 from sourceward._tables.schema import Schema
 from sourceward._tables.table import Table

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import wraps
 from pathlib import Path
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,15 +19,10 @@ from sourceward._choice.findings import Evidence, Step
 from sourceward._errors import InputError, import_extra, names_in
 from sourceward._files.table_file import TableFile, format_suffix
 from sourceward._models.black_box import BlackBox
-from sourceward._models.outputs import Output
-from sourceward._profiles.domain import (
-    Request,
-    as_file,
-    expecting,
-    is_spark,
-    is_stream,
-    read_domain,
-)
+from sourceward._models.outputs import Form, Output
+from sourceward._profiles.domain import read_domain
+from sourceward._profiles.inputs import as_file, is_spark, is_stream
+from sourceward._profiles.request import Request, expecting
 from sourceward._report.summary import summarise
 from sourceward._report.text import as_text
 from sourceward._saved import Floats
@@ -34,6 +31,25 @@ from sourceward._tables.table import Table
 
 if TYPE_CHECKING:
     from sourceward._monitoring import CheckResult
+
+
+class _NoSuchOutput(InputError, AttributeError):
+    """An AttributeError, so that `hasattr` tells what the model can do."""
+
+
+def _if_model_gives(form: Form) -> Callable[[Callable[..., Any]], Any]:
+    """Like scikit-learn's `available_if`, which would cost its import."""
+
+    def decorate(method: Callable[..., Any]) -> property:
+        @wraps(method)
+        def bound(adapter: "Adapter") -> Any:
+            if adapter._box is not None and adapter._box.output.form != form:
+                raise _NoSuchOutput(f"The model gives no {form}. Use predict.")
+            return MethodType(method, adapter)
+
+        return property(bound)
+
+    return decorate
 
 
 class Adapter:
@@ -72,7 +88,7 @@ class Adapter:
     @property
     def selection_path(self) -> tuple[Step, ...]:
         """The steps of greedy selection, including the one that stopped it."""
-        return self._recipe.findings.path
+        return self._recipe.findings.selection_path
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -106,15 +122,15 @@ class Adapter:
 
         return self._answer(X, answer)
 
-    @property
-    def predict_proba(self) -> Callable[[Any], Any]:
-        """Class probabilities, as `predict_proba(X)`. Absent if the model gives none."""
-        return self._scoring("probability", Output.class_probabilities)
+    @_if_model_gives("probability")
+    def predict_proba(self, X: Any) -> Any:
+        """Class probabilities. Absent if the model gives none."""
+        return self._scores(X, Output.class_probabilities)
 
-    @property
-    def decision_function(self) -> Callable[[Any], Any]:
-        """Margins, as `decision_function(X)`. Absent unless they are all that the model gives."""
-        return self._scoring("margin", Output.own_form)
+    @_if_model_gives("margin")
+    def decision_function(self, X: Any) -> Any:
+        """Margins. Absent unless they are all that the model gives."""
+        return self._scores(X, Output.own_form)
 
     def transform_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
         """Stream a file or folder through `transform` into `output`. Returns the number of rows."""
@@ -194,20 +210,9 @@ class Adapter:
             )
         return self._box
 
-    def _scoring(
-        self, form: str, shape: Callable[[Output, Floats], Floats]
-    ) -> Callable[[Any], Any]:
-        if self._box is not None and self._box.output.form != form:
-            raise _NoSuchOutput(f"The model gives no {form}. Use predict.")
-
-        def method(X: Any) -> Any:
-            box = self._bound()
-            return self._answer(
-                X, lambda table: shape(box.output, self._recipe.scoring.scores(box, table))
-            )
-
-        method.__name__ = "predict_proba" if form == "probability" else "decision_function"
-        return method
+    def _scores(self, rows: Any, shape: Callable[[Output, Floats], Floats]) -> Any:
+        box, scoring = self._bound(), self._recipe.scoring
+        return self._answer(rows, lambda table: shape(box.output, scoring.scores(box, table)))
 
     def _answer(self, rows: Any, answer: Callable[[Table], Any]) -> Any:
         if is_spark(rows):
@@ -251,16 +256,11 @@ class Adapter:
         from sklearn import base
 
         mixin: Any = base.ClassifierMixin if hasattr(self, "classes_") else base.RegressorMixin
-        return type(
-            "Tagged", (mixin, base.TransformerMixin, base.BaseEstimator), {}
-        )().__sklearn_tags__()
+        alike = type("Tagged", (mixin, base.TransformerMixin, base.BaseEstimator), {})
+        return alike().__sklearn_tags__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._recipe, self._model)
-
-
-class _NoSuchOutput(InputError, AttributeError):
-    """An AttributeError, so that `hasattr` tells what the model can do."""
 
 
 def _unpickled(recipe: Recipe, model: Any) -> Adapter:

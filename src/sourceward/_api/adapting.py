@@ -5,26 +5,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sourceward._adapter.binding import expected_by
-from sourceward._adapter.finishing import Wishes, finish
-from sourceward._adapter.recipe import MAX_CALLS
+from sourceward._adapter.finishing import finish
+from sourceward._adapter.wishes import Wishes
 from sourceward._api.adapter import Adapter
-from sourceward._api.labels import read_labels, split_labeled
+from sourceward._api.domains import with_target
+from sourceward._api.labels import GivenLabels, LabelArguments
 from sourceward._choice.auto import choose_automatically
 from sourceward._choice.evidence import NO_LABELS
 from sourceward._choice.findings import Evidence
 from sourceward._choice.greedy import choose_all, choose_greedily
 from sourceward._choice.labelled import unusable_because
-from sourceward._choice.metrics import resolve_metric
+from sourceward._choice.metrics import Metric, resolve_metric
 from sourceward._choice.problem import Choice, Problem, Supervision
-from sourceward._choice.score_maps import check_request
-from sourceward._errors import AbsentColumnError, InputError, check_choice, names_in, warn
-from sourceward._maps.fitting import Columns, Cost, MapSettings, fit_table_map, seed_of
+from sourceward._errors import AbsentColumnError, InputError, names_in, warn
+from sourceward._maps.fitting import Columns, Cost, MapSettings, asked_for, fit_table_map, seed_of
 from sourceward._maps.levels import Unseen
 from sourceward._maps.numbers import Tails
 from sourceward._maps.table_map import BlockOutput
-from sourceward._models.black_box import open_black_box
+from sourceward._models.black_box import BlackBox, open_black_box
 from sourceward._models.callers import caller_of
-from sourceward._profiles.domain import Request, read_domain, request_like, rows_of
+from sourceward._profiles.domain import Domain, read_domain, rows_of
+from sourceward._profiles.request import Request
 from sourceward._running import progress
 from sourceward._tables.schema import Name
 
@@ -114,35 +115,21 @@ def adapt(
     >>> adapted.predict([[68.0], [86.0]])
     array([False,  True])
     """
-    check_choice("strategy", strategy, ("auto", "all", "greedy"))
-    if not isinstance(max_calls, int) or not 1 <= max_calls <= MAX_CALLS:
-        raise InputError(
-            f"max_calls must be an integer from 1 to {MAX_CALLS:,}; got {max_calls!r}."
-        )
-    if labeled is None and (
-        strategy == "greedy" or groups is not None or sample_weight is not None
-    ):
-        raise InputError("strategy='greedy', groups and sample_weight need labeled=(rows, y).")
-    if labeled is not None and model is None:
+    wishes = Wishes(strategy, max_calls, inputs_only, align_scores, positive_share)
+    labels = LabelArguments.of(labeled, groups, sample_weight)
+    if labels is None and strategy == "greedy":
+        raise InputError("strategy='greedy' needs labels: labeled=(rows, y), or --labeled.")
+    if labels is not None and model is None:
         raise InputError("Labels can only be used with a model. Give one, or leave the labels out.")
     seed = seed_of(random_state)
     settings = MapSettings(columns, p, tails, costs or {}, unseen, block_output, seed)
     caller = None if model is None else caller_of(model)
 
-    y = None if labeled is None else split_labeled(labeled)[1]
-    ignored = [name for name in (y, groups, sample_weight) if isinstance(name, str)]
-    ignored += names_in("ignore", ignore)
-    expected = expected_by(
-        caller, categorical=names_in("categorical", categorical), ignored=ignored
-    )
-    old = read_domain(source, Request("source", expected, blocks or {}, sample_seed=seed))
-    try:
-        new = read_domain(target, request_like(old.profile, "target", sample_seed=seed))
-    except AbsentColumnError as error:
-        if expected.columns is not None:
-            raise
-        raise InputError(f"{error} If it is no feature, name it in ignore (--ignore).") from None
-    given = None if labeled is None else read_labels(labeled, groups, sample_weight, old.profile)
+    ignored = [*names_in("ignore", ignore), *(labels.column_names if labels else ())]
+    codes = names_in("categorical", categorical)
+    expected = expected_by(caller, categorical=codes, ignored=ignored)
+    old, new = _domains(source, target, Request("source", expected, blocks or {}), settings)
+    given = labels.read(old.profile) if labels else None
 
     progress("Fitting the maps")
     candidates, obstacles = fit_table_map(old.profile, new.profile, settings)
@@ -150,23 +137,39 @@ def adapt(
     if caller is not None:
         trial = rows_of(old, TRIAL_ROWS)
         box = open_black_box(caller, candidates.schema, trial, task, given and given.y)
-    check_request(box.output if box else None, align_scores, positive_share, inputs_only)
-    calls = 1 if inputs_only else max_calls
-    problem = Problem(old, new, settings, candidates, calls, inputs_only, box)
-    scorer = box and resolve_metric(metric, box.output, pos_label)
-    supervision = unused = None
-    if box and scorer and given:
-        labelled = given.encoded(box.output, seed)
-        if unused := unusable_because(labelled.outcomes, box.output):
-            warn(unused := f"{unused} The labels were not used.")
-        else:
-            supervision = Supervision(box, labelled, scorer)
-
+    wishes.check_fits(box.output if box else None)
+    problem = Problem(old, new, settings, candidates, wishes.calls, inputs_only, box)
+    scorer = resolve_metric(metric, box.output, pos_label) if box else None
+    supervision, unused = _supervision(box, scorer, given, seed)
     choice = _choose(strategy, problem, supervision)
     if unused:
         choice = dataclasses.replace(choice, evidence=Evidence(f"{unused} No gain is claimed."))
-    wishes = Wishes(strategy, align_scores, positive_share, scorer.positive if scorer else 1)
-    return Adapter(finish(problem, supervision, choice, obstacles, wishes), model, box)
+    positive = scorer.positive if scorer else 1
+    return Adapter(finish(problem, supervision, choice, obstacles, wishes, positive), model, box)
+
+
+def _domains(source: Any, target: Any, request: Request, settings: MapSettings) -> list[Domain]:
+    old = read_domain(source, dataclasses.replace(request, sample_seed=settings.seed))
+    asked_for(old.profile.schema, settings.columns)  # Its errors need no hint to ignore a column.
+    try:
+        return with_target(old, target, settings.columns, settings.seed)
+    except AbsentColumnError as error:
+        if request.expected.columns is not None:
+            raise
+        raise InputError(f"{error} If it is no feature, name it in ignore (--ignore).") from None
+
+
+def _supervision(
+    box: BlackBox | None, metric: Metric | None, given: GivenLabels | None, seed: int
+) -> tuple[Supervision | None, str | None]:
+    """What the labels can teach, or else the reason why those that were given cannot."""
+    if not (box and metric and given):
+        return None, None
+    labelled = given.encoded(box.output, seed)
+    if obstacle := unusable_because(labelled.outcomes, box.output):
+        warn(reason := f"{obstacle} The labels were not used.")
+        return None, reason
+    return Supervision(box, labelled, metric), None
 
 
 def _choose(strategy: str, problem: Problem, supervision: Supervision | None) -> Choice:

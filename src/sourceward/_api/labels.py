@@ -8,14 +8,16 @@ import numpy as np
 from sourceward._choice.labelled import Labelled, Outcomes, encode_outcomes
 from sourceward._errors import InputError, InputTypeError, require_columns
 from sourceward._models.outputs import Output
-from sourceward._profiles.domain import checked_weights, is_spark, request_like, tables_of
-from sourceward._profiles.profile import Profile
+from sourceward._profiles.inputs import Batches, checked_weights, is_spark
+from sourceward._profiles.request import request_like
+from sourceward._profiles.table_profile import TableProfile
 from sourceward._tables.building import numpy_column
 from sourceward._tables.levels import factorize
 from sourceward._tables.table import Table, concatenate
 
 MAX_LABELS = 1_000_000
 MAX_USED_LABELS = 20_000
+_WHERE = "the labelled rows"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,40 +41,60 @@ class GivenLabels:
         return Labelled(self.rows.take(used), outcomes.take(used))
 
 
-def split_labeled(labeled: Any) -> tuple[Any, Any]:
-    if not (isinstance(labeled, tuple | list) and len(labeled) == 2):
-        raise InputTypeError("labeled must be a pair (rows, y), where y may be a column's name.")
-    return labeled[0], labeled[1]
+@dataclasses.dataclass(frozen=True)
+class LabelArguments:
+    """`y`, `groups` and `weights` are each an array, or the name of a column of `rows`."""
 
+    rows: Any
+    y: Any
+    groups: Any
+    weights: Any
 
-def read_labels(labeled: Any, groups: Any, weights: Any, source: Profile) -> GivenLabels:
-    data, y = split_labeled(labeled)
-    given = {"labels": y, "groups": groups, "weights": weights}
-    named = [value for value in given.values() if isinstance(value, str)]
-    schema, known = source.schema, request_like(source, "labelled rows").expected
-    data = data.limit(MAX_LABELS + 1).toArrow() if is_spark(data) else data
-    tables: list[Table] = []
-    for table in tables_of(data, dataclasses.replace(known, also=named)):
-        require_columns(named, table.names, "the labelled rows")
-        tables.append(table)
-        if sum(part.n_rows for part in tables) > MAX_LABELS:
-            raise InputError(f"There are over {MAX_LABELS:,} labelled rows. Give a sample of them.")
-    if not sum(table.n_rows for table in tables):
-        raise InputError("There are no labelled rows. Add some, or leave the labels out.")
-    rows = concatenate(
-        [t.matched(schema, "the labelled rows").compact(schema) for t in tables], schema
-    )
-    for role, value in given.items():
-        if value is not None:
-            given[role] = (
-                column_values(tables, value) if isinstance(value, str) else np.asarray(value)
-            )
-            if given[role].shape[:1] != (rows.n_rows,):
+    @staticmethod
+    def of(labeled: Any, groups: Any, weights: Any) -> "LabelArguments | None":
+        if labeled is None:
+            if groups is not None or weights is not None:
                 raise InputError(
-                    f"There are {rows.n_rows:,} labelled rows, "
-                    f"but {role} of shape {given[role].shape}."
+                    "groups and sample_weight describe labelled rows, so they need "
+                    "labeled=(rows, y), or --labeled."
                 )
-    return GivenLabels(rows, *given.values())
+            return None
+        if not (isinstance(labeled, tuple | list) and len(labeled) == 2):
+            raise InputTypeError("labeled must be a pair (rows, y); y may be a column's name.")
+        return LabelArguments(labeled[0], labeled[1], groups, weights)
+
+    @property
+    def column_names(self) -> list[str]:
+        return [given for given in (self.y, self.groups, self.weights) if isinstance(given, str)]
+
+    def read(self, source: TableProfile) -> GivenLabels:
+        schema, tables = source.schema, self._tables(source)
+        rows = concatenate([t.matched(schema, _WHERE).compact(schema) for t in tables], schema)
+
+        def values(role: str, given: Any) -> Any:
+            found = column_values(tables, given) if isinstance(given, str) else np.asarray(given)
+            if found.shape[:1] != (rows.n_rows,):
+                raise InputError(
+                    f"There are {rows.n_rows:,} labelled rows, but {role} of shape {found.shape}."
+                )
+            return found
+
+        groups = None if self.groups is None else values("groups", self.groups)
+        weights = None if self.weights is None else values("weights", self.weights)
+        return GivenLabels(rows, values("labels", self.y), groups, weights)
+
+    def _tables(self, source: TableProfile) -> list[Table]:
+        data = self.rows.limit(MAX_LABELS + 1).toArrow() if is_spark(self.rows) else self.rows
+        known = request_like(source, "labelled rows").expected
+        tables, n_rows = [], 0
+        for table in Batches(data, dataclasses.replace(known, also=self.column_names)):
+            require_columns(self.column_names, table.names, _WHERE)
+            tables.append(table)
+            if (n_rows := n_rows + table.n_rows) > MAX_LABELS:
+                raise InputError(f"There are over {MAX_LABELS:,} labelled rows. Give a sample.")
+        if not n_rows:
+            raise InputError("There are no labelled rows. Add some, or leave the labels out.")
+        return tables
 
 
 def column_values(tables: list[Table], name: str) -> Any:

@@ -10,6 +10,7 @@ from sourceward._atomic import FilePath
 from sourceward._classifiers.stored import LinearModel
 from sourceward._errors import InputError
 from sourceward._profiles.profile import Profile
+from sourceward._profiles.table_profile import TableProfile
 
 
 def load(path: FilePath, model: Any = None) -> Any:
@@ -22,7 +23,9 @@ def load(path: FilePath, model: Any = None) -> Any:
         For an adapter, the model that it was fitted with; another one gives a warning.
         Without it, the adapter can transform, report, check and export, but not predict.
     """
-    value = _saved.load(path, {"adapter": Recipe, "profile": Profile, "classifier": LinearModel})
+    value = _saved.load(
+        path, {"adapter": Recipe, "profile": TableProfile, "classifier": LinearModel}
+    )
     if isinstance(value, Recipe):
         return Adapter(value, model, None if model is None else bind(value, model))
     if model is not None:
@@ -31,4 +34,4 @@ def load(path: FilePath, model: Any = None) -> Any:
         from sourceward._classifiers.absence import FeatureAbsenceClassifier
 
         return FeatureAbsenceClassifier._restored(value)
-    return value
+    return Profile(value)

@@ -5,8 +5,9 @@ from typing import Any
 
 from sourceward._errors import names_in
 from sourceward._files.table_file import Expected
-from sourceward._profiles.domain import Request, read_domain
+from sourceward._profiles.domain import read_domain
 from sourceward._profiles.profile import Profile
+from sourceward._profiles.request import Request
 from sourceward._tables.schema import Name
 
 
@@ -15,6 +16,7 @@ def profile(
     *,
     columns: Sequence[Name] | None = None,
     categorical: Sequence[Name] | None = None,
+    ignore: Sequence[Name] | None = None,
     blocks: Mapping[str, Sequence[Name]] | None = None,
     sample_weight: Any = None,
 ) -> Profile:
@@ -27,6 +29,8 @@ def profile(
         The columns to summarise. The default is all.
     categorical : list, optional
         Number columns that hold codes.
+    ignore : list, optional
+        Columns to leave out, such as ids and the label.
     blocks : dict, optional
         A name for each group of columns that is one category, such as a one-hot block.
     sample_weight : array or column name, optional
@@ -39,11 +43,12 @@ def profile(
     >>> sw.profile(monday).merge(sw.profile(tuesday))
     Profile(500 rows, 2 columns)
     """
-    expected = Expected(
-        None if columns is None else names_in("columns", columns),
-        categorical=names_in("categorical", categorical),
-        ignored=[sample_weight] if isinstance(sample_weight, str) else [],
-    )
-    return read_domain(
-        table, Request("table", expected, blocks or {}, weights=sample_weight)
-    ).profile
+    ignored = names_in("ignore", ignore)
+    if isinstance(sample_weight, str):
+        ignored.append(sample_weight)
+    wanted = None
+    if columns is not None:
+        wanted = [name for name in names_in("columns", columns) if name not in ignored]
+    expected = Expected(wanted, categorical=names_in("categorical", categorical), ignored=ignored)
+    request = Request("table", expected, blocks or {}, weights=sample_weight)
+    return Profile(read_domain(table, request).profile)

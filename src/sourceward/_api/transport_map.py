@@ -6,15 +6,24 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
 from sourceward._adapter.rows import transform_rows
+from sourceward._api.domains import with_target
 from sourceward._errors import InputError, names_in
 from sourceward._estimators import record_columns, require_fitted
 from sourceward._files.table_file import Expected
 from sourceward._maps.dice import Dice
-from sourceward._maps.fitting import Columns, Cost, MapSettings, fit_table_map, seed_of
+from sourceward._maps.fitting import (
+    Columns,
+    Cost,
+    MapSettings,
+    fit_table_map,
+    seed_of,
+    with_respellings,
+)
 from sourceward._maps.levels import Unseen
 from sourceward._maps.numbers import Tails
 from sourceward._maps.table_map import BlockOutput, TableMap
-from sourceward._profiles.domain import Request, read_domain, request_like
+from sourceward._profiles.domain import read_domain
+from sourceward._profiles.request import Request
 from sourceward._tables.schema import Name
 
 
@@ -36,9 +45,9 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
     costs : dict, optional
         For a categorical column, `cost(target_level, source_level)`, or a pandas table with a
         row for each target level. The default cost is based on the levels' frequencies.
-    unseen : {"keep", "missing", "commonest", "error"}
+    unseen : {"keep", "missing", "most_frequent", "error"}
         What becomes of a level that neither domain held in fitting.
-    block_output : {"draw", "barycentre"}
+    block_output : {"draw", "mean"}
         A block becomes the vector of one drawn source level, or the plan-weighted mean of them.
     random_state : int or None
         Seeds the draws of stochastic levels.
@@ -88,17 +97,21 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
             self.columns, self.p, self.tails, self.costs or {}, self.unseen, self.block_output, seed
         )
         expected = Expected(categorical=names_in("categorical", self.categorical))
-        source = read_domain(X, Request("source", expected, self.blocks or {})).profile
+        request = Request("source", expected, self.blocks or {})
+        old = read_domain(X, request)
+        source = old.profile
         if not source.n_rows:
             raise InputError("The source has no rows.")
         if X_target is None:
             self._inputs = TableMap(source.schema, (), Dice(seed))
-            self.reasons_: dict[Name, str] = dict.fromkeys(
-                source.schema.features, "there is no target"
-            )
+            reasons = dict.fromkeys(source.schema.features, "there is no target")
         else:
-            target = read_domain(X_target, request_like(source, "target")).profile
-            self._inputs, self.reasons_ = fit_table_map(source, target, settings)
+            source, target = (d.profile for d in with_target(old, X_target, self.columns))
+            maps, reasons = fit_table_map(source, target, settings)
+            self._inputs = with_respellings(maps, source)[0]
+        self.reasons_ = {
+            name: why for name, why in reasons.items() if name not in self._inputs.maps
+        }
         self.adapted_columns_ = list(self._inputs.maps)
         record_columns(self, source.schema)
         return self

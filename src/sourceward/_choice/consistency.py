@@ -11,7 +11,7 @@ import numpy as np
 from sourceward._profiles.domain import Domain, rows_of
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._profiles.profile import Profile
+from sourceward._profiles.table_profile import TableProfile
 from sourceward._saved import Floats
 from sourceward._tables.levels import positions
 from sourceward._tables.schema import Name
@@ -94,7 +94,7 @@ class Consistency:
 
 
 def encoded(
-    table: Table, name: Name, profile: Profile, levels: Sequence[str] | None = None
+    table: Table, name: Name, profile: TableProfile, levels: Sequence[str] | None = None
 ) -> Floats:
     """A number column as its ranks in `profile`; a category as indicators of its common levels."""
     summary = profile[name]

@@ -7,12 +7,11 @@ import numpy as np
 from sourceward._choice.findings import ColumnFinding, Findings
 from sourceward._choice.problem import MAX_TRIED_COLUMNS, Choice, Problem
 from sourceward._choice.trials import Trials
-from sourceward._maps.fitting import is_identifier
 from sourceward._profiles.distances import wasserstein
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._profiles.profile import effective_rows
+from sourceward._profiles.table_profile import effective_rows, is_identifier
 from sourceward._running import progress
 from sourceward._tables.schema import Name
 
@@ -81,12 +80,15 @@ def _effects(problem: Problem, choice: Choice) -> dict[Name, float]:
     ranked = sorted(
         maps.maps, key=lambda name: (name not in choice.inputs.maps, -problem.shifts[name])
     )
-    names = ranked[:MAX_TRIED_COLUMNS]
+    # Other spellings are read as the source's whether or not their map is on.
+    respelled = {column.name for column in maps.schema.columns if column.spellings}
+    names = [name for name in ranked if name not in respelled][:MAX_TRIED_COLUMNS]
     if problem.box is None or not names:
         return {}
     progress("Measuring each column's effect on the model")
     n_rows = min(EFFECT_ROWS, max(EFFECT_CELLS // (len(names) * len(maps.schema.columns)), 20))
     trials = Trials(problem.box, maps.only(names), rows_of(problem.target, n_rows), draws=1)
-    adapted = frozenset(choice.inputs.maps if len(choice.inputs.maps) <= FEW_ADAPTED else ())
+    few = len(choice.inputs.maps) <= FEW_ADAPTED
+    adapted = frozenset(choice.inputs.maps if few else ()) - respelled
     chosen, toggled = trials.scores(adapted), trials.scores_of([adapted ^ {name} for name in names])
     return {n: float(np.abs(s - chosen).mean()) for n, s in zip(names, toggled, strict=True)}

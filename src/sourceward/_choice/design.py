@@ -12,12 +12,13 @@ from sourceward._choice.correction import Correction, Term, View
 from sourceward._choice.measurement import Repairs
 from sourceward._choice.problem import Problem
 from sourceward._choice.trials import Trials
-from sourceward._maps.fitting import asked_for, is_identifier
+from sourceward._maps.fitting import asked_for
 from sourceward._maps.numbers import NumberMap
 from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.levels import LevelProfile
+from sourceward._profiles.table_profile import is_identifier
 from sourceward._saved import Floats
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table

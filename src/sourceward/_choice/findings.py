@@ -85,6 +85,6 @@ class Findings(Value, frozen=True):
     target_rows: float
     columns: tuple[ColumnFinding, ...]
     evidence: Evidence
-    path: tuple[Step, ...] = ()
+    selection_path: tuple[Step, ...] = ()
     notes: tuple[str, ...] = ()
     charts: tuple[Curve, ...] = ()

@@ -18,11 +18,11 @@ from sourceward._choice.consistency import MAX_WITNESSES, Consistency, Judge
 from sourceward._choice.problem import Problem
 from sourceward._choice.renaming import renamed_levels
 from sourceward._choice.units import UNCHANGED, ColumnPair, Conversion
-from sourceward._maps.levels import renaming_map
+from sourceward._maps.levels import described_renaming, renaming_map
 from sourceward._maps.numbers import NumberMap
 from sourceward._maps.table_map import ColumnMap
 from sourceward._profiles.distances import chance_distance
-from sourceward._profiles.profile import effective_rows
+from sourceward._profiles.table_profile import effective_rows
 from sourceward._running import progress
 from sourceward._tables.schema import Name
 
@@ -58,7 +58,8 @@ def repair_measurement(problem: Problem) -> Repairs:
         rows = effective_rows(source, name), effective_rows(target, name)
         chance = chance_distance(source[name], *rows, RISK / len(problem.candidates.maps))
         shifted = problem.shifts[name] > chance
-        repairs.shifted |= {name} if shifted else set()
+        if shifted:
+            repairs.shifted.add(name)
         repairs.reasons[name] = (
             "shifted, with no sign of a change of measurement"
             if shifted
@@ -73,9 +74,7 @@ def repair_measurement(problem: Problem) -> Repairs:
 
     for name, renaming in renamed_levels(problem).items():
         repairs.maps[name] = renaming_map(source[name], renaming.levels, problem.settings.unseen)
-        first, *others = (f"{new!r} is {old!r}" for new, old in renaming.levels.items())
-        more = f", and {len(others):,} more" if others else ""
-        repairs.reasons[name] = f"{renaming.how}: {first}{more}"
+        repairs.reasons[name] = described_renaming(renaming.how, renaming.levels)
         if renaming.is_guess:
             repairs.notes.append(
                 f"Nearly all levels of {name!r} are new, and their pairing with the source's is a "

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,11 +9,12 @@ import numpy as np
 
 from sourceward._choice.consistency import LEVELS_A_WITNESS, column_means, encoded
 from sourceward._choice.problem import Problem
+from sourceward._maps.levels import RESPELLED
 from sourceward._profiles.domain import Domain
 from sourceward._profiles.levels import LevelProfile
-from sourceward._profiles.profile import effective_rows
+from sourceward._profiles.table_profile import effective_rows
 from sourceward._saved import Floats
-from sourceward._tables.levels import positions
+from sourceward._tables.levels import by_key, level_key, positions
 from sourceward._tables.schema import Name
 
 MAX_MATCHED_LEVELS = 300
@@ -52,28 +52,25 @@ def renamed_levels(problem: Problem) -> dict[Name, Renaming]:
                 matched | respelled, f"levels look renamed, matched by {basis}", is_guess
             )
         elif respelled:
-            found[name] = Renaming(respelled, "levels are spelled differently")
+            found[name] = Renaming(respelled, RESPELLED)
     return found
 
 
 def spelling_key(level: str) -> str:
-    """The same across case, accents, spacing and leading zeros. Signs such as A+ and A- count."""
-    letters = unicodedata.normalize("NFKD", level.casefold().strip())
+    """`level_key`, and also the same across accents, punctuation and ways of saying yes or no.
+
+    Signs such as A+ and A- count.
+    """
+    letters = unicodedata.normalize("NFKD", level_key(level))
     plain = "".join(char for char in letters if not unicodedata.combining(char))
     plain = _ANSWERS.get(plain, plain)
-    if code := re.fullmatch(r"0*(\d+)(\.0+)?", plain):
-        return code[1]
     return re.sub(r"[\s_]+|(?<=[^\W\d])[-.'’](?=[^\W\d])|(?<=[^\W\d])\.$", "", plain)
 
 
 def _respelled(source: LevelProfile, target: LevelProfile) -> dict[str, str]:
     new = [level for level in target.names if level not in source.position]
-    keys = [spelling_key(level) for level in source.names] if new else []
-    counts = Counter(keys)
-    unique = {
-        key: level for key, level in zip(keys, source.names, strict=False) if counts[key] == 1
-    }
-    return {level: unique[key] for level in new if (key := spelling_key(level)) in unique}
+    known = by_key(source.names, spelling_key) if new else {}
+    return {level: known[key] for level in new if (key := spelling_key(level)) in known}
 
 
 def _matched(

@@ -1,49 +1,13 @@
 """Monotone maps of the model's output: score alignment, and a changed share of positives."""
 
-from typing import Any
-
 import numpy as np
 
-from sourceward._errors import InputError
 from sourceward._maps.numbers import NumberMap
 from sourceward._models.outputs import Output
 from sourceward._profiles.numbers import profile_numbers, rank_grid
 from sourceward._saved import Floats
 
 ALIGNMENT_KNOTS = 512
-
-
-def check_request(
-    output: Output | None, align_scores: bool, positive_share: Any, inputs_only: bool
-) -> None:
-    asked = (
-        "align_scores" if align_scores else "positive_share" if positive_share is not None else None
-    )
-    if asked is None:
-        return
-    if align_scores and positive_share is not None:
-        raise InputError(
-            "align_scores assumes that the share of positives is unchanged. "
-            "Drop it or positive_share."
-        )
-    if inputs_only or output is None:
-        raise InputError(
-            f"{asked} changes the model's output, so it needs a model and no inputs_only."
-        )
-    if align_scores and (output.width > 1 or output.form == "vote"):
-        raise InputError(
-            "align_scores needs a model that gives one score a row: binary or regression."
-        )
-    if not align_scores and (output.task, output.form) != ("binary", "probability"):
-        raise InputError("positive_share needs a binary model that gives probabilities.")
-    if (
-        not align_scores
-        and positive_share != "estimate"
-        and not (isinstance(positive_share, float) and 0 < positive_share < 1)
-    ):
-        raise InputError(
-            f"positive_share must be between 0 and 1, or 'estimate'; got {positive_share!r}."
-        )
 
 
 def mapped_scores(score_map: NumberMap, output: Output, scores: Floats) -> Floats:

@@ -22,7 +22,8 @@ from sourceward._classifiers.stored import LinearModel
 from sourceward._classifiers.transfers import TRANSFERS, Dropout, Transfer, size_ratios
 from sourceward._errors import InputError, check_choice, names_in
 from sourceward._estimators import record_columns, require_fitted
-from sourceward._profiles.profile import Profile, effective_rows
+from sourceward._profiles.profile import Profile
+from sourceward._profiles.table_profile import effective_rows
 from sourceward._saved import Floats
 from sourceward._tables import as_table
 from sourceward._tables.schema import Name
@@ -233,12 +234,12 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             )
         if target is None:
             return np.zeros(source.shape[1])
-        rows = effective_rows(target) if isinstance(target, Profile) else target.shape[0]
+        rows = effective_rows(target._content) if isinstance(target, Profile) else target.shape[0]
         if not rows:
             raise InputError("The target has no rows.")
         old = absence.presence(source, weights)
         new = (
-            self._encoding.presence_in(target)
+            self._encoding.presence_in(target._content)
             if isinstance(target, Profile)
             else absence.presence(target, np.ones(int(rows)))
         )

@@ -7,11 +7,11 @@ import scipy.sparse
 
 from sourceward._errors import InputError, listed, warn
 from sourceward._profiles.levels import profile_levels
-from sourceward._profiles.profile import Profile, conform
+from sourceward._profiles.table_profile import TableProfile, conform
 from sourceward._saved import Floats, Value, require
 from sourceward._tables.levels import positions
 from sourceward._tables.matrices import MatrixTable
-from sourceward._tables.schema import Name, Schema
+from sourceward._tables.schema import ColumnType, Name, Schema
 from sourceward._tables.table import Table
 
 MAX_ENCODED_LEVELS = 1_000
@@ -68,7 +68,7 @@ class Encoding(Value, frozen=True):
                 )
         return scipy.sparse.hstack(parts, format="csr")
 
-    def presence_in(self, profile: Profile) -> Floats:
+    def presence_in(self, profile: TableProfile) -> Floats:
         """Each feature's share of cells that are neither zero nor missing."""
         profile, shares = conform(profile, self.schema, "the target"), []
         for name, levels in zip(self.schema.names, self.levels, strict=True):
@@ -83,36 +83,28 @@ class Encoding(Value, frozen=True):
 def fit_encoding(table: Table, categorical: list[Name]) -> Encoding:
     schema = table.schema()
     schema = schema.declare(categorical, {}) if categorical else schema
-    levels: list[tuple[str, ...] | None] = []
-    for column in schema.columns:
-        summary = profile_levels(table.levels(column.name)) if column.kind == "category" else None
-        names = summary.compressed(MAX_ENCODED_LEVELS).names if summary else ()
-        is_identifier = summary and summary.n_distinct > max(50, table.n_rows / 2)
-        levels.append(None if column.kind == "number" else () if is_identifier else names)
-    if unused := [
-        column.name for column, names in zip(schema.columns, levels, strict=True) if names == ()
-    ]:
-        if len(unused) == len(levels):
-            raise InputError(
-                "No column holds numbers or categories, so there is nothing to learn from."
-            )
-        warn(
-            f"Column {listed(unused)} is not used: it is empty, or holds times, "
-            "identifiers or lists."
-        )
+    levels = [_encoded_levels(table, column) for column in schema.columns]
+    unused = [name for name, names in zip(schema.names, levels, strict=True) if names == ()]
+    if len(unused) == len(levels):
+        raise InputError("No column holds numbers or categories, so nothing can be learned.")
+    if unused:
+        warn(f"Column {listed(unused)} is not used: it is empty, or holds times, ids or lists.")
     return Encoding(schema, tuple(levels))
 
 
-def squared(matrix: Any, power: int = 2) -> Any:
+def _encoded_levels(table: Table, column: ColumnType) -> tuple[str, ...] | None:
+    if column.kind != "category":
+        return None if column.kind == "number" else ()
+    summary = profile_levels(table.levels(column.name))
+    if summary.looks_like_identifiers(table.n_rows):
+        return ()
+    return summary.compressed(MAX_ENCODED_LEVELS).names
+
+
+def magnitudes(matrix: Any, power: int) -> Any:
     """|cells| to a power: 0 marks those that are present. A sparse result shares the indices."""
     cells = matrix.data if scipy.sparse.issparse(matrix) else matrix
-    raised = (
-        np.square(cells)
-        if power == 2
-        else np.abs(cells)
-        if power
-        else (cells != 0).astype(np.float64)
-    )
+    raised = np.square(cells) if power == 2 else np.abs(cells if power else np.sign(cells))
     if scipy.sparse.issparse(matrix):
         return scipy.sparse.csr_array((raised, matrix.indices, matrix.indptr), matrix.shape)
     return raised

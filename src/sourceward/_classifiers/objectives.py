@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 from scipy.special import expit
 
-from sourceward._classifiers.encoding import squared
+from sourceward._classifiers.encoding import magnitudes
 from sourceward._classifiers.transfers import Transfer
 from sourceward._saved import Floats
 
@@ -34,7 +34,7 @@ class Training:
 
     @cached_property
     def squares(self) -> Any:
-        return squared(self.X)
+        return magnitudes(self.X, 2)
 
     @cached_property
     def cells(self) -> Any:
@@ -50,7 +50,9 @@ class Objective:
 
     @cached_property
     def _sizes(self) -> Any:
-        return self._training.squares if self._transfer.power == 2 else squared(self._training.X, 1)
+        return (
+            self._training.squares if self._transfer.power == 2 else magnitudes(self._training.X, 1)
+        )
 
     @cached_property
     def noise_curvature(self) -> Floats:

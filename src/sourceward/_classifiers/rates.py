@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import gammaln
 
-from sourceward._classifiers.encoding import squared
+from sourceward._classifiers.encoding import magnitudes
 from sourceward._errors import InputError, require_columns
 from sourceward._saved import Floats
 from sourceward._tables.schema import Name
@@ -17,7 +17,7 @@ STRENGTHS = (0.0, 0.25, 1.0, 4.0, 16.0)
 
 
 def presence(matrix: Any, row_weights: Floats) -> Floats:
-    return np.asarray(squared(matrix, 0).T @ row_weights / row_weights.sum())
+    return np.asarray(magnitudes(matrix, 0).T @ row_weights / row_weights.sum())
 
 
 def estimated_rates(source: Floats, target: Floats) -> Floats:

@@ -14,19 +14,25 @@ from sourceward._cli.options import (
     AdapterFile,
     Blocks,
     Categorical,
+    Ignore,
     OpenTable,
     Output,
     RowsFile,
+    RowWeights,
     TrustModel,
     reads_tables,
     working,
 )
 from sourceward._errors import InputError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
 
 _CHECK_EXIT_CODES = {"ok": 0, "changed": 1, "harmful": 3}
-_LABELS, _MAPS = "Labels", "Maps"
 
 
 def _show_version(asked: bool) -> None:
@@ -65,8 +71,9 @@ def profile(
         list[str] | None, Option(metavar="NAMES", help="Only these columns.")
     ] = None,
     categorical: Categorical = None,
+    ignore: Ignore = None,
     block: Blocks = None,
-    sample_weight: Annotated[str | None, Option(metavar="COLUMN", help="Row weights.")] = None,
+    sample_weight: RowWeights = None,
 ) -> None:
     """Summarise a table, so that its rows need not be shared."""
     with working(output, inputs=tuple(paths)):
@@ -75,12 +82,13 @@ def profile(
                 table(path),
                 columns=options.names(columns),
                 categorical=options.names(categorical),
+                ignore=options.names(ignore),
                 blocks=options.blocks_of(block),
                 sample_weight=sample_weight,
             )
             for path in paths
         )
-        merged = first.merge(*rest) if rest else first
+        merged = first.merge(*rest)
         merged.save(output)
     print(
         f"Saved a profile of {merged.n_rows:,} rows and {len(merged.columns):,} columns to {output}"
@@ -105,9 +113,7 @@ def fit(
         Literal["binary", "multiclass", "multilabel", "regression"] | None,
         Option(help="Needed only where the model's answers do not show it."),
     ] = None,
-    ignore: Annotated[
-        list[str] | None, Option(metavar="NAMES", help="Source columns that are not features.")
-    ] = None,
+    ignore: Ignore = None,
     max_calls: Annotated[int, Option(help="The most model calls a row may cost when served.")] = 8,
     inputs_only: Annotated[
         bool, Option("--inputs-only", help="Change only the rows, never the scores.")
@@ -119,49 +125,33 @@ def fit(
         str | None, Option(metavar="SHARE", help="The target's share of positives, or estimate.")
     ] = None,
     random_state: Annotated[int, Option(help="The seed.")] = 0,
-    labeled: Annotated[
-        Path | None, Option(help="Target rows with outcomes.", rich_help_panel=_LABELS)
-    ] = None,
+    labeled: Annotated[Path | None, Option(help="Target rows with outcomes.")] = None,
     label: Annotated[
-        str | None, Option(metavar="COLUMN", help="Their outcome.", rich_help_panel=_LABELS)
+        str | None, Option(metavar="COLUMN", help="The outcome's column in --labeled.")
     ] = None,
     groups: Annotated[
-        str | None,
-        Option(metavar="COLUMN", help="Which of them belong together.", rich_help_panel=_LABELS),
+        str | None, Option(metavar="COLUMN", help="Which labelled rows belong together.")
     ] = None,
     sample_weight: Annotated[
-        str | None, Option(metavar="COLUMN", help="How much each counts.", rich_help_panel=_LABELS)
+        str | None, Option(metavar="COLUMN", help="How much each labelled row counts.")
     ] = None,
-    metric: Annotated[
-        str | None, Option(help="A scikit-learn scorer name.", rich_help_panel=_LABELS)
-    ] = None,
-    pos_label: Annotated[
-        str | None, Option(help="The class of interest.", rich_help_panel=_LABELS)
-    ] = None,
+    metric: Annotated[str | None, Option(help="A scikit-learn scorer name.")] = None,
+    pos_label: Annotated[str | None, Option(help="The class of interest.")] = None,
     columns: Annotated[
         list[str] | None,
-        Option(
-            metavar="NAMES",
-            help="Columns that may be mapped; or numeric, or categorical.",
-            rich_help_panel=_MAPS,
-        ),
+        Option(metavar="NAMES", help="Columns that may be mapped; or numeric, or categorical."),
     ] = None,
     categorical: Categorical = None,
     block: Blocks = None,
-    p: Annotated[
-        int, Option("--p", help="Ties go to the median (1) or the mean (2).", rich_help_panel=_MAPS)
-    ] = 1,
+    p: Annotated[int, Option("--p", help="Ties go to the median (1) or the mean (2).")] = 1,
     tails: Annotated[
-        Literal["clip", "linear"],
-        Option(help="The rule beyond the fitted range.", rich_help_panel=_MAPS),
+        Literal["clip", "linear"], Option(help="The rule beyond the fitted range.")
     ] = "clip",
     unseen: Annotated[
-        Literal["keep", "missing", "commonest", "error"],
-        Option(help="The rule for levels first seen later.", rich_help_panel=_MAPS),
+        Literal["keep", "missing", "most_frequent", "error"],
+        Option(help="The rule for levels first seen later."),
     ] = "keep",
-    block_output: Annotated[
-        Literal["draw", "barycentre"], Option(help="What a block becomes.", rich_help_panel=_MAPS)
-    ] = "draw",
+    block_output: Annotated[Literal["draw", "mean"], Option(help="What a block becomes.")] = "draw",
 ) -> None:
     """Fit an adapter from the target to the source."""
     if labeled and not label:
@@ -238,7 +228,10 @@ def check(
     rows: RowsFile,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Has the target moved again? Exits with 0 if not, 1 if so, 3 if the adapter now does harm."""
+    """Say whether the target has moved again.
+
+    Exits with 0 if not, 1 if so, and 3 if the adapter now does harm.
+    """
     with working(inputs=()):
         result = options.adapter_from(adapter).check(table(rows))
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
@@ -297,26 +290,34 @@ def train(
         Literal["dropout", "gaussian", "laplace", "poisson", "empirical"],
         Option(help="What a present cell may turn into."),
     ] = "dropout",
+    approximation: Annotated[
+        Literal["auto", "quadratic", "bound"], Option(help="Of the expected logistic loss.")
+    ] = "auto",
     rescale: Annotated[bool, Option(help="Keep a corrupted cell's mean.")] = True,
     class_weight: Annotated[
         Literal["balanced"] | None, Option(help="Weigh classes equally.")
     ] = None,
     categorical: Categorical = None,
+    ignore: Ignore = None,
+    sample_weight: RowWeights = None,
 ) -> None:
-    """Train a linear classifier that is ready for features going absent."""
+    """Train a classifier that is ready for features going absent."""
     from sourceward._cli.training import read_source, read_target
 
     with working(output, inputs=(source, target)):
-        rows, y = read_source(table(source), label, options.names(categorical) or [])
+        codes, ignored = options.names(categorical) or [], options.names(ignore) or []
+        rows, y, weights = read_source(table(source), label, sample_weight, codes, ignored)
         model = sw.FeatureAbsenceClassifier(
             C,
             loss=loss,
             absence_rates=options.number_or_word(absence_rates),
             transfer=transfer,
             rescale=rescale,
+            approximation=approximation,
             class_weight=class_weight,
         )
-        model.fit(rows, y, X_target=target and read_target(table(target), rows)).save(output)
+        new = None if target is None else read_target(table(target), rows)
+        model.fit(rows, y, X_target=new, sample_weight=weights).save(output)
     rates = model.absence_rates_
     print(
         f"Trained on {len(y):,} rows. {(rates > 0.5).sum():,} of {len(rates):,} features are "

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +27,11 @@ Categorical = Annotated[
     list[str] | None,
     typer.Option(metavar="NAMES", help="Columns that hold codes. Repeat, or separate with commas."),
 ]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAMES", help="Columns that are not features, such as ids."),
+]
+RowWeights = Annotated[str | None, typer.Option(metavar="COLUMN", help="How much each row counts.")]
 Blocks = Annotated[
     list[str] | None,
     typer.Option("--block", metavar="NAME=A,B,C", help="Columns that form one category. Repeat."),
@@ -55,9 +61,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
-            annotation=Annotated[
-                kind | None, typer.Option(help=text, rich_help_panel="Ambiguous files")
-            ],
+            annotation=Annotated[kind | None, typer.Option(help=text)],
         )
         for name, (kind, text) in _FILE_OPTIONS.items()
     ]
@@ -128,8 +132,6 @@ def working(*outputs: Path | None, inputs: tuple[Path | str | None, ...]) -> Ite
 
 
 def _occasional_lines(seconds: float = 5.0) -> Callable[[str], None]:
-    import time
-
     last = time.monotonic()
 
     def show(message: str) -> None:

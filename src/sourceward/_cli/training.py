@@ -8,23 +8,31 @@ from sourceward._api.loading import load
 from sourceward._errors import InputError, require_columns
 from sourceward._files.svmlight import is_svmlight, read_svmlight
 from sourceward._files.table_file import Expected, TableFile
-from sourceward._profiles.domain import Request, expecting, tables_of
+from sourceward._profiles.inputs import Batches
+from sourceward._profiles.request import Request, expecting
 from sourceward._tables.table import Table, concatenate
 
 
-def read_source(file: TableFile, label: str | None, categorical: list[str]) -> tuple[Any, Any]:
+def read_source(
+    file: TableFile, label: str | None, weight: str | None, codes: list[str], ignored: list[str]
+) -> tuple[Any, Any, Any]:
+    """The rows, their labels and any weights."""
     if is_svmlight(file.path):
-        return read_svmlight(file.path)
+        if weight or codes or ignored:
+            raise InputError(
+                "An svmlight file has no column names for --sample-weight, --categorical or "
+                "--ignore. Leave them out."
+            )
+        return *read_svmlight(file.path), None
     if label is None:
         raise InputError("Name the source's outcome with --label COLUMN.")
-    expected = Expected(categorical=categorical, also=[label])
-    tables = list(tables_of(file, expected))
-    require_columns([label], tables[0].names, str(file.path))
-    request = Request("source", Expected(categorical=categorical, ignored=[label]))
-    schema = request.schema_for(tables[0].schema(), from_file=True)
-    return concatenate([table.compact(schema) for table in tables], schema), column_values(
-        tables, label
-    )
+    named = [label, weight] if weight else [label]
+    expected = Expected(categorical=codes, ignored=[*ignored, *named], also=named)
+    tables = list(Batches(file, expected))
+    require_columns([*named, *ignored], tables[0].names, str(file.path))
+    schema = Request("source", expected).schema_for(tables[0].schema(), from_file=True)
+    rows = concatenate([table.compact(schema) for table in tables], schema)
+    return rows, column_values(tables, label), column_values(tables, weight) if weight else None
 
 
 def read_target(file: TableFile, source: Any) -> Any:
@@ -35,5 +43,5 @@ def read_target(file: TableFile, source: Any) -> Any:
     schema = source.schema()
     levels = {c.name: source.levels(c.name).names for c in schema.columns if c.kind == "category"}
     return concatenate(
-        [table.compact(schema) for table in tables_of(file, expecting(schema, levels))], schema
+        [table.compact(schema) for table in Batches(file, expecting(schema, levels))], schema
     )

@@ -12,7 +12,7 @@ from sourceward._errors import InputError, listed
 from sourceward._export.onnx_nodes import PREFIX, Nodes
 from sourceward._export.support import arrives_as, check_exportable, leaves_as
 from sourceward._maps.numbers import NumberMap
-from sourceward._profiles.domain import spelled_as
+from sourceward._profiles.request import matching_names
 from sourceward._tables.schema import ColumnType, Name
 
 OPSET, OLDEST_OPSET, ML_OPSET, IR_VERSION = 18, 13, 2, 9
@@ -73,7 +73,9 @@ def _joined(recipe: Recipe, model: Any) -> Any:
             )
         ports = [(wanted[0], names)]
     else:
-        columns = names if len(names) == 1 else spelled_as([port.name for port in wanted], names)
+        columns = (
+            names if len(names) == 1 else matching_names([port.name for port in wanted], names)
+        )
         if len(columns) != len(wanted) or not set(columns) <= set(names):
             raise InputError(
                 f"The model's inputs {listed(p.name for p in wanted)} are not the adapter's "
@@ -112,7 +114,9 @@ def _mapping(
         for at, name in enumerate(names):
             one = nodes.op("Gather", whole, np.int64(at), axis=1) if len(names) > 1 else whole
             columns[name] = nodes.op("Reshape", one, np.array([-1]))
-            nodes.texts.update([columns[name]] * is_text)
+            if is_text:
+                nodes.texts.add(columns[name])
+                nodes.spellings[columns[name]] = recipe.schema.types[name].spellings
     mapped = columns | _mapped_columns(recipe, nodes, columns)
     for (port, names), output in zip(ports, outputs, strict=True):
         if not set(names) & set(recipe.inputs.maps):
@@ -123,11 +127,10 @@ def _mapping(
         )
         shaped = nodes.op("Reshape", stacked, nodes.op("Shape", port.name))
         kind = port.type.tensor_type.elem_type
-        nodes.op(
-            *(("Identity", shaped) if kind == TensorProto.STRING else ("Cast", shaped)),
-            output=output,
-            **({} if kind == TensorProto.STRING else {"to": kind}),
-        )
+        if kind == TensorProto.STRING:
+            nodes.op("Identity", shaped, output=output)
+        else:
+            nodes.op("Cast", shaped, output=output, to=kind)
     return nodes, inputs
 
 

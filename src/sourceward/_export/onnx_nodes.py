@@ -21,6 +21,7 @@ class Nodes:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.texts: set[str] = set()
+        self.spellings: dict[str, dict[str, str]] = {}
 
     def op(self, kind: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
         """Inputs that are not tensors' names become constants."""
@@ -71,7 +72,7 @@ class Nodes:
         sure: list[str | None] = [
             *staying,
             None,
-            level_map.images[0] if level_map.unseen == "commonest" else None,
+            level_map.images[0] if level_map.unseen == "most_frequent" else None,
         ]
         owners = np.concatenate([level_map.owners, len(level_map.origins) + np.arange(len(sure))])
         limits = np.concatenate([level_map.limits, np.full(len(sure), SIDES)])
@@ -87,12 +88,15 @@ class Nodes:
             mapped = self.op(
                 "Where", self.op("Less", place, np.int64(len(known) + 1)), mapped, values
             )
-        self.texts.update([mapped] * as_text)
+        if as_text:
+            self.texts.add(mapped)
         return mapped
 
     def places(self, values: str, names: Sequence[str], missing: int, unknown: int) -> str:
         if values in self.texts:
             places = {"": missing} | {name: at for at, name in enumerate(names)}
+            spellings = self.spellings.get(values, {}).items()
+            places |= {text: places[level] for text, level in spellings if level in places}
             return self.op(
                 "LabelEncoder",
                 values,

@@ -149,11 +149,12 @@ class _Query:
             ]
             images[origin] = _case(draws, image(last))
         keeps = level_map.unseen == "keep" and arrives == leaves
-        for level in () if keeps else level_map.images:
+        respelled = self._inputs.schema.types[name].spellings.values()
+        for level in respelled if keeps else level_map.images:
             images.setdefault(level, self._level(level, leaves))
         otherwise = (
             self._level(level_map.images[0], leaves)
-            if level_map.unseen == "commonest"
+            if level_map.unseen == "most_frequent"
             else exp.Null()
         )
         mapped = self._by_level(name, images, self._compared(name, arrives) if keeps else otherwise)
@@ -164,6 +165,8 @@ class _Query:
 
     def _by_level(self, name: Name, values: dict[str, Any], otherwise: Any) -> Any:
         arrives = arrives_as(self._recipe, name)
+        spellings = self._inputs.schema.types[name].spellings.items()
+        values = values | {text: values[to].copy() for text, to in spellings if to in values}
         if arrives == "text":  # Codes in a float column are cast to text as 3.0.
             values = {
                 f"{k}.0": v.copy() for k, v in values.items() if k.lstrip("-").isdigit()

@@ -1,6 +1,5 @@
 """Give text columns their types: the known ones, or else what all their cells show."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,16 +16,21 @@ from sourceward._files.spelling import (
     parse_dates,
     parse_numbers,
 )
+from sourceward._tables.levels import by_key, level_key
 from sourceward._tables.schema import ColumnType, Name
 
 
 @dataclass(frozen=True)
 class TextColumn:
-    """Reads one column of text. `style` is its decimal mark or its date order."""
+    """Reads one column of text. `style` is its decimal mark or its date order.
+
+    `spellings` gathers the cells that were taken for a known level spelled otherwise.
+    """
 
     type: ColumnType
     style: str = "."
     known_levels: Collection[str] = field(default_factory=tuple)
+    spellings: dict[str, str] = field(default_factory=dict)
 
     def read(self, cells: Any, rows_before: int) -> Any:
         cells = cells.cast(pa.string())
@@ -62,14 +66,15 @@ class TextColumn:
         names = [self._respelled(name) for name in encoded.dictionary.to_pylist()]
         return pa.array(names, pa.string()).take(encoded.indices)
 
-    def _respelled(self, name: str) -> str | None:
-        if name in self._known:
+    def _respelled(self, cell: str) -> str | None:
+        if cell in self._known:
+            return cell
+        if (name := cell.strip()) in self._known:
             return name
-        return (
-            self._by_key.get(level_key(name), name.strip() or None)
-            if self._known
-            else name.strip() or None
-        )
+        known = self._by_key.get(level_key(name), name) if self._known else name
+        if known != name and self.type.dtype == "text":
+            self.spellings[name] = known
+        return known or None
 
     @cached_property
     def _known(self) -> frozenset[str]:
@@ -77,16 +82,7 @@ class TextColumn:
 
     @cached_property
     def _by_key(self) -> dict[str, str]:
-        spellings: dict[str, list[str]] = {}
-        for name in self._known:
-            spellings.setdefault(level_key(name), []).append(name)
-        return {key: names[0] for key, names in spellings.items() if len(names) == 1}
-
-
-def level_key(name: str) -> str:
-    """The same for what saving a file does to a level: case, spaces, and zeros around a code."""
-    key = " ".join(name.casefold().split())
-    return code[1] if (code := re.fullmatch(r"0*(\d+)(?:[.,]0+)?", key)) else key
+        return by_key(self._known, level_key)
 
 
 def inferred_type(name: Name, seen: Spelling, is_category: bool) -> ColumnType:

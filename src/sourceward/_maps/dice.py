@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._profiles.levels import LevelProfile
-from sourceward._profiles.profile import Profile
+from sourceward._profiles.table_profile import TableProfile
 from sourceward._saved import Integers, Value, require
 from sourceward._tables.levels import positions
 from sourceward._tables.schema import Name, Schema
@@ -126,7 +126,7 @@ class Dice(Value, frozen=True):
         return self.constant("start")
 
 
-def fit_dice(target: Profile, seed: int) -> Dice:
+def fit_dice(target: TableProfile, seed: int) -> Dice:
     """Key on the columns that best tell the target's rows apart, until they tell enough."""
     candidates: list[tuple[float, KeyColumn]] = []
     for name, kind in target.schema.features.items():

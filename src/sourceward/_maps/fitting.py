@@ -8,20 +8,23 @@ import numpy as np
 
 from sourceward._errors import InputError, check_choice, listed, require_columns, warn
 from sourceward._maps.dice import fit_dice
-from sourceward._maps.levels import Unseen, fit_level_map
+from sourceward._maps.levels import (
+    RESPELLED,
+    Unseen,
+    described_renaming,
+    fit_level_map,
+    renaming_map,
+)
 from sourceward._maps.numbers import Tails, fit_number_map
 from sourceward._maps.plans import MAX_SOLVED_LEVELS, CostMatrix, TooManyLevels
 from sourceward._maps.table_map import BlockOutput, ColumnMap, TableMap
-from sourceward._profiles.levels import MAX_LEVELS, LevelProfile
-from sourceward._profiles.profile import Profile, effective_rows
+from sourceward._profiles.levels import MAX_LEVELS
+from sourceward._profiles.table_profile import TableProfile, effective_rows, is_identifier
 from sourceward._saved import Floats
 from sourceward._tables.levels import block_vectors, level_name, level_value
 from sourceward._tables.schema import Name, Schema
 
 FEWEST_ROWS = 50
-# A column is an identifier or free text if, in both domains, it has this many levels a row.
-IDENTIFIER_LEVELS_A_ROW = 0.5
-IDENTIFIER_FEWEST_LEVELS = 50
 
 Columns = str | Sequence[Name] | None
 Cost = Callable[[Any, Any], float] | Any
@@ -62,7 +65,7 @@ def seed_of(random_state: Any) -> int:
 
 
 def fit_table_map(
-    source: Profile, target: Profile, settings: MapSettings
+    source: TableProfile, target: TableProfile, settings: MapSettings
 ) -> tuple[TableMap, dict[Name, str]]:
     """The maps, and for each other feature the reason why it has none."""
     schema = source.schema
@@ -96,21 +99,19 @@ def fit_table_map(
     return empty.with_maps(maps), reasons
 
 
-def is_identifier(name: Name, *domains: Profile) -> bool:
-    summaries = [domain[name] for domain in domains]
-    if not isinstance(summaries[0], LevelProfile):
-        return False
-    return any(summary.unlisted for summary in summaries) or all(
-        summary.n_distinct
-        > max(
-            IDENTIFIER_FEWEST_LEVELS,
-            IDENTIFIER_LEVELS_A_ROW * domain.n_rows * (1 - summary.missing_share),
-        )
-        for summary, domain in zip(summaries, domains, strict=True)
-    )
+def with_respellings(inputs: TableMap, source: TableProfile) -> tuple[TableMap, dict[Name, str]]:
+    """Add a map, with its reason, for each column that has other spellings and no map yet."""
+    spellings = {
+        column.name: column.spellings
+        for column in inputs.schema.columns
+        if column.spellings and column.name not in inputs.maps
+    }
+    maps = {name: renaming_map(source[name], found, "keep") for name, found in spellings.items()}
+    reasons = {name: described_renaming(RESPELLED, found) for name, found in spellings.items()}
+    return inputs.with_maps(inputs.maps | maps), reasons
 
 
-def _check_sizes(source: Profile, target: Profile) -> None:
+def _check_sizes(source: TableProfile, target: TableProfile) -> None:
     for role, profile in (("source", source), ("target", target)):
         need = f"At least {FEWEST_ROWS} are needed for a map that means much, and 200 are better."
         if profile.n_rows < 2:
@@ -128,7 +129,7 @@ def asked_for(schema: Schema, columns: Columns) -> set[Name]:
     return {name for name, kind in schema.features.items() if kind in wanted}
 
 
-def _obstacle(name: Name, source: Profile, target: Profile) -> str | None:
+def _obstacle(name: Name, source: TableProfile, target: TableProfile) -> str | None:
     if source[name] is None:
         return "neither numbers nor categories"
     if is_identifier(name, source, target):

@@ -15,7 +15,8 @@ from sourceward._saved import Floats, Integers, Value, require
 from sourceward._tables.levels import MISSING, Levels, block_vectors, positions
 from sourceward._tables.schema import Name
 
-Unseen = Literal["keep", "missing", "commonest", "error"]
+Unseen = Literal["keep", "missing", "most_frequent", "error"]
+RESPELLED = "levels are spelled differently"
 
 
 class LevelMap(Value, frozen=True, tag="levels"):
@@ -109,7 +110,7 @@ class LevelMap(Value, frozen=True, tag="levels"):
             return level
         if self.unseen == "error":
             raise _unseen_error(name, [level])
-        return self.images[0] if self.unseen == "commonest" else None
+        return self.images[0] if self.unseen == "most_frequent" else None
 
     def barycentres(self, levels: Levels, name: Name, width: int) -> Floats:
         """For a block: each row's plan-weighted mean of the source levels' vectors."""
@@ -130,7 +131,7 @@ class LevelMap(Value, frozen=True, tag="levels"):
         if self.unseen == "keep":
             fixed[new] = len(names) + np.arange(len(new))
             names += [levels.names[at] for at in new.tolist()]
-        elif self.unseen == "commonest":
+        elif self.unseen == "most_frequent":
             fixed[new] = 0
         elif self.unseen == "error" and len(occurring := np.intersect1d(new, levels.codes)):
             raise _unseen_error(name, [levels.names[at] for at in occurring])
@@ -152,6 +153,12 @@ def renaming_map(source: LevelProfile, renamed: Mapping[str, str], unseen: Unsee
     destinations = np.array([source.position[image] for image in renamed.values()], dtype=np.int64)
     plan = Plan(np.arange(len(renamed)), destinations, np.ones(len(renamed)))
     return _level_map(source, tuple(renamed), plan, unseen)
+
+
+def described_renaming(how: str, renamed: Mapping[str, str]) -> str:
+    new, old = next(iter(renamed.items()))
+    more = f", and {len(renamed) - 1:,} more" if len(renamed) > 1 else ""
+    return f"{how}: {new!r} is {old!r}{more}"
 
 
 def _level_map(

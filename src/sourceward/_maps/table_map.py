@@ -22,7 +22,7 @@ from sourceward._tables.table import Table
 CELLS_TO_LOAD_KERNELS = 2_000_000
 ROWS_TO_USE_KERNELS = 5_000
 
-BlockOutput = Literal["draw", "barycentre"]
+BlockOutput = Literal["draw", "mean"]
 ColumnMap = NumberMap | LevelMap
 
 
@@ -51,7 +51,7 @@ class TableMap(Value, frozen=True):
 
     @cached_property
     def stochastic(self) -> list[Name]:
-        averaged = self.schema.block_columns if self.block_output == "barycentre" else {}
+        averaged = self.schema.block_columns if self.block_output == "mean" else {}
         return [
             name
             for name, column_map in self.maps.items()
@@ -107,7 +107,7 @@ class TableMap(Value, frozen=True):
         levels = table.feature_levels(name, self.schema)
         if members is None:
             return {name: level_map.apply(levels, name, keys, throw, kernels)}
-        if self.block_output == "barycentre":
+        if self.block_output == "mean":
             vectors = level_map.barycentres(levels, name, len(members))
         else:
             drawn = level_map.apply(levels, name, keys, throw, kernels)
@@ -167,7 +167,7 @@ def _kernels_for(rows: int, columns: int) -> Any:
 
 def _level(cell: Any, column: ColumnType) -> str | None:
     name = level_name(cell)
-    return name and canonical_name(name, column.dtype)
+    return name and canonical_name(name, column)
 
 
 def _number(cell: Any, name: Name) -> float:

@@ -9,6 +9,7 @@ from sourceward._saved import Floats, Value, require
 from sourceward._tables.levels import Levels, positions
 
 MAX_LEVELS = 200_000
+IDENTIFIER_LEVELS_A_ROW, IDENTIFIER_FEWEST_LEVELS = 0.5, 50
 
 
 class LevelProfile(Value, frozen=True, tag="levels"):
@@ -50,6 +51,12 @@ class LevelProfile(Value, frozen=True, tag="levels"):
     def shares_of(self, names: Sequence[str]) -> Floats:
         at = np.array([self.position.get(name, -1) for name in names], dtype=np.intp)
         return np.append(self.shares, 0.0)[at]
+
+    def looks_like_identifiers(self, n_rows: int) -> bool:
+        """Whether there are too many levels for these rows, as with ids and free text."""
+        filled = n_rows * (1 - self.missing_share)
+        most = max(IDENTIFIER_FEWEST_LEVELS, IDENTIFIER_LEVELS_A_ROW * filled)
+        return bool(self.unlisted) or self.n_distinct > most
 
     def compressed(self, most: int) -> "LevelProfile":
         """Only the `most` commonest levels named."""

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from sourceward._errors import InputError, require_columns
 from sourceward._files.raw import rebatched
-from sourceward._profiles.domain import Domain, Request, summarise
-from sourceward._profiles.profile import merged
+from sourceward._profiles.domain import Domain, summarise
+from sourceward._profiles.request import Request
 from sourceward._profiles.sampling import sample_size
+from sourceward._profiles.table_profile import merge_stream
 from sourceward._tables import as_table
 
 # However many partitions there are, the driver receives at most this many profiles.
@@ -39,7 +40,7 @@ def read_spark(frame: Any, request: Request) -> Domain:
     def merge_partition(batches: Iterable[Any]) -> Iterator[Any]:
         profiles = (pickle.loads(cell.as_py()) for batch in batches for cell in batch[0])
         if (first := next(profiles, None)) is not None:
-            yield _packed(merged(chain([first], profiles)))
+            yield _packed(merge_stream(chain([first], profiles)))
 
     packed = over_partitions(frame, profile_partition, "profile binary").repartition(
         PROFILES_TO_DRIVER
@@ -48,7 +49,7 @@ def read_spark(frame: Any, request: Request) -> Domain:
         pickle.loads(row[0])
         for row in packed.mapInArrow(merge_partition, "profile binary").collect()
     ]
-    profile = merged(found or [summarise([as_table(nothing)], schema, on_executor).profile])
+    profile = merge_stream(found or [summarise([as_table(nothing)], schema, on_executor).profile])
     if request.sample_seed is None:
         return Domain(profile, None)
     share = min(1.0, 1.1 * sample_size(schema) / max(profile.n_rows, 1))

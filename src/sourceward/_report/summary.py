@@ -47,7 +47,7 @@ def summarise(recipe: Recipe) -> dict[str, Any]:
         "columns": [_column(recipe, c, c.name in detailed) for c in findings.columns],
         "selection_path": [
             {"column": step.column, "score": step.score, "wins": step.wins, "kept": step.kept}
-            for step in findings.path
+            for step in findings.selection_path
         ],
         "correction": _correction(recipe),
         "charts": {

@@ -82,11 +82,12 @@ def arrow_array(values: Any, column: ColumnType, keep_new_levels: bool) -> Any:
         return values
     mask = np.isnan(values) if has_nan(values) else None
     if column.kind == "time":
+        import pyarrow.compute as pc
+
         ticks = pa.array(np.rint(np.nan_to_num(values)).astype(np.int64), mask=mask)
-        if column.dtype == "duration":
-            return ticks.cast(pa.duration("us"))
-        moments = ticks.cast(pa.timestamp("us", column.time_zone))
-        return moments.cast(pa.date32(), safe=False) if column.dtype == "date" else moments
+        exact = pa.duration("us") if column.dtype == "duration" else pa.timestamp("us")
+        rounding = pc.CastOptions(_time_type(column), allow_time_truncate=True)
+        return pc.cast(ticks.cast(exact), options=rounding)
     return pa.array(_narrowed(values, column, allow_missing=True), mask=mask)
 
 
@@ -114,13 +115,12 @@ def microseconds(times: Any) -> NDArray[np.float64]:
 
 
 def times_like(times: Any, column: ColumnType) -> Any:
-    """An Arrow array as the source's kind of time, in the source's zone."""
+    """An Arrow array as the source's kind of time, in the source's zone and unit."""
     import pyarrow as pa
 
-    wanted = arrow_array(np.zeros(0), column, True).type
-    same_kind = times.type.id == wanted.id and getattr(times.type, "tz", None) == column.time_zone
     try:
-        return times if same_kind else arrow_array(microseconds(times), column, True)
+        as_source = times.type == _time_type(column)
+        return times if as_source else arrow_array(microseconds(times), column, True)
     except pa.ArrowException as error:
         raise InputError(f"Column {column.name!r} must hold times: {error}") from error
 
@@ -133,6 +133,16 @@ def holds_exactly(values: NDArray[Any], dtype: Any) -> bool:
     """Whether an integer dtype can take these numbers without changing any."""
     with np.errstate(invalid="ignore"):
         return bool((values.astype(dtype) == values).all())
+
+
+def _time_type(column: ColumnType) -> Any:
+    import pyarrow as pa
+
+    if column.dtype == "duration":
+        return pa.duration(column.time_unit)
+    if column.dtype == "date":
+        return pa.date32()
+    return pa.timestamp(column.time_unit, column.time_zone)
 
 
 def _narrowed(values: NDArray[Any], column: ColumnType, allow_missing: bool) -> NDArray[Any]:

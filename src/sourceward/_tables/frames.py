@@ -69,7 +69,8 @@ class FrameTable(Table):
         # pandas marks a missing cell with NA in its nullable dtypes, and with NaN in the others.
         nullable = type(getattr(getattr(native, "dtype", None), "na_value", None)).__name__
         storage: Storage = "nullable" if nullable == "NAType" and kind != "time" else "default"
-        return ColumnType(name, kind, dtype, storage, time_zone=zone)
+        unit: Any = getattr(series.dtype, "time_unit", "us")
+        return ColumnType(name, kind, dtype, storage, time_zone=zone, time_unit=unit)
 
     def _categorical_type(self, name: Name, series: Any) -> ColumnType:
         storage: Storage = "default"

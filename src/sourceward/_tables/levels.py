@@ -3,14 +3,15 @@
 Levels are compared as text, so that 7, 7.0 and "7" from three systems are one level.
 """
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._tables.schema import Dtype
+from sourceward._tables.schema import ColumnType, Dtype
 
 MISSING = -1
 Codes = NDArray[np.signedinteger[Any]]
@@ -57,10 +58,10 @@ class Levels:
     def places(self, position: Mapping[str, int], unknown: int, missing: int) -> Codes:
         return self.lookup(position, unknown, missing)[self.codes]
 
-    def spelled_as(self, dtype: Dtype) -> "Levels":
-        if dtype == "text":
+    def spelled_as(self, column: ColumnType) -> "Levels":
+        if column.is_spelled_freely:
             return self
-        return Levels.of(self.codes, [canonical_name(name, dtype) for name in self.names])
+        return Levels.of(self.codes, [canonical_name(name, column) for name in self.names])
 
     def recoded(self, names: Sequence[str], keep_others: bool) -> "Levels":
         """Codes into `names`. Other levels that occur are appended, or become missing."""
@@ -93,15 +94,29 @@ def level_name(value: Any) -> str | None:
     return name
 
 
-def canonical_name(name: str, dtype: Dtype) -> str:
-    """A level as the source's dtype spells it: 1 is True, and "3.0" is 3."""
-    if dtype == "text":
-        return name
+def level_key(name: str) -> str:
+    """The same for what saving a file does to a level: case, spaces, and zeros around a code."""
+    key = " ".join(name.casefold().split())
+    return code[1] if (code := re.fullmatch(r"0*(\d+)(?:[.,]0+)?", key)) else key
+
+
+def by_key(names: Iterable[str], key: Callable[[str], str]) -> dict[str, str]:
+    """The name that has each key, for the keys that only one has."""
+    sharing: dict[str, list[str]] = {}
+    for name in names:
+        sharing.setdefault(key(name), []).append(name)
+    return {found: named[0] for found, named in sharing.items() if len(named) == 1}
+
+
+def canonical_name(name: str, column: ColumnType) -> str:
+    """A level as the source spells it: 1 is True, and "3.0" is 3, if its dtype says so."""
+    if column.dtype == "text":
+        return column.spellings.get(name, name)
     try:
         number = float({"true": "1", "false": "0"}.get(name.lower(), name))
     except ValueError:
         return name
-    if dtype == "bool":
+    if column.dtype == "bool":
         return {1.0: "True", 0.0: "False"}.get(number, name)
     return name if abs(number) >= 2**53 else level_name(number) or name
 

@@ -24,7 +24,10 @@ Storage = Literal["default", "object", "object_with_none", "nullable"]
 
 
 class ColumnType(Value, frozen=True):
-    """`levels` is set for categorical dtypes, which fix their levels and the levels' order."""
+    """`levels` is set for categorical dtypes, which fix their levels and the levels' order.
+
+    `spellings` gives the level that each of some other texts stands for.
+    """
 
     name: Name
     kind: Kind
@@ -33,6 +36,8 @@ class ColumnType(Value, frozen=True):
     levels: tuple[str, ...] | None = None
     ordered: bool = False
     time_zone: str | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] = "us"
+    spellings: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
 
     def __post_init__(self) -> None:
         require(len(set(self.levels or ())) == len(self.levels or ()), "levels repeat")
@@ -41,6 +46,11 @@ class ColumnType(Value, frozen=True):
     @property
     def is_integer(self) -> bool:
         return "int" in self.dtype
+
+    @property
+    def is_spelled_freely(self) -> bool:
+        """Whether every text is a level of its own."""
+        return self.dtype == "text" and not self.spellings
 
     def cell(self, number: float) -> float:
         """One number as this column would hold it."""

@@ -49,7 +49,7 @@ class Table(ABC):
     def column(self, column: ColumnType) -> Any:
         """Numbers, `Levels`, or an Arrow array for what is neither."""
         if column.kind == "category":
-            return self.levels(column.name).spelled_as(column.dtype)
+            return self.levels(column.name).spelled_as(column)
         return self.numbers(column.name)
 
     def microseconds(self, column: ColumnType) -> Numbers:
@@ -62,7 +62,7 @@ class Table(ABC):
     def feature_levels(self, name: Name, schema: Schema) -> Levels:
         if members := schema.block_columns.get(name):
             return block_levels(np.column_stack([self.floats(member) for member in members]))
-        return self.levels(name).spelled_as(schema.types[name].dtype)
+        return self.levels(name).spelled_as(schema.types[name])
 
     def schema(self) -> Schema:
         if not 0 < len(self.names) <= MAX_COLUMNS:
@@ -115,8 +115,8 @@ class ColumnTable(Table):
         return self._schema.types[name]
 
     def column(self, column: ColumnType) -> Any:
-        same_kind = column.kind == self.column_type(column.name).kind
-        return self._columns[column.name] if same_kind else super().column(column)
+        as_read = column.kind == self.column_type(column.name).kind and not column.spellings
+        return self._columns[column.name] if as_read else super().column(column)
 
     def numbers(self, name: Name) -> Numbers:
         values = self._columns[name]

@@ -1,0 +1,87 @@
+"""LightGBM, XGBoost and CatBoost."""
+
+import json
+import re
+from typing import Any
+
+from sourceward._models.callers.caller import Caller, category_type, number_type
+from sourceward._tables.schema import ColumnType, Name
+
+
+def _task_of(objective: str) -> str | None:
+    if re.search("binary|cross_entropy|xentropy", objective):
+        return "binary"
+    if re.search("multi|softmax", objective):
+        return "multiclass"
+    return "regression" if objective and "logistic" not in objective else None
+
+
+def _real_names(names: list[str] | None, placeholder: str) -> list[Name] | None:
+    made_up = not names or all(re.fullmatch(placeholder, name) for name in names)
+    return None if made_up else list(names or ())
+
+
+def with_lightgbm_columns(caller: Caller, booster: Any) -> Caller:
+    names = booster.feature_name()
+    caller.columns = _real_names(names, r"Column_\d+|\d+")
+    found = re.search(
+        r"\[categorical_feature: ([\d,]+)\]", booster.model_to_string(num_iteration=1)
+    )
+    categorical = [names[int(at)] for at in found[1].split(",")] if found else []
+    levels = booster.pandas_categorical or []
+    if caller.columns and len(levels) == len(categorical):
+        categories = {n: category_type(n, v) for n, v in zip(categorical, levels, strict=True)}
+        caller.declare({name: number_type(name) for name in names} | categories)
+    return caller
+
+
+def xgboost_booster(booster: Any) -> Caller:
+    import xgboost
+
+    def scores(rows: Any) -> Any:
+        return booster.predict(xgboost.DMatrix(rows, enable_categorical=True))
+
+    objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
+    columns = _real_names(booster.feature_names, r"\d+")
+    return Caller(scores, task=_task_of(objective), columns=columns).declare(xgboost_types(booster))
+
+
+def xgboost_types(booster: Any) -> dict[Name, ColumnType]:
+    if not (booster.feature_names and booster.feature_types):
+        return {}
+    kinds = dict(zip(booster.feature_names, booster.feature_types, strict=True))
+    stored = {}
+    if "c" in kinds.values() and hasattr(booster, "get_categories"):
+        stored = dict(booster.get_categories(export_to_arrow=True).to_arrow() or ())
+    return {
+        name: category_type(name, [] if stored.get(name) is None else stored[name].to_pylist())
+        if kind == "c"
+        else number_type(name)
+        for name, kind in kinds.items()
+    }
+
+
+def catboost_model(model: Any) -> Caller:
+    classes = getattr(model, "classes_", None)
+    caller = Caller(model.predict, task="regression")
+    if classes is not None and len(classes):
+        caller = Caller(
+            lambda rows: model.predict(rows, prediction_type="Probability"),
+            model.predict if hasattr(model, "predict_proba") else None,
+            "predict_proba",
+            classes,
+        )
+    caller.columns = _real_names(model.feature_names_, r"\d+")
+    codes = model.get_cat_feature_indices()
+    for at, name in enumerate(caller.columns or ()):
+        caller.types[name] = (
+            ColumnType(name, "category", "text") if at in codes else number_type(name)
+        )
+    # It reads levels by name, and refuses a missing one.
+    caller.keeps_new_levels = True
+    return caller
+
+
+def lightgbm_booster(booster: Any) -> Caller:
+    objective = str(booster.params.get("objective", ""))
+    return with_lightgbm_columns(Caller(booster.predict, task=_task_of(objective)), booster)

@@ -1,0 +1,74 @@
+"""Models with scikit-learn's methods."""
+
+from typing import Any
+
+import numpy as np
+
+from sourceward._errors import ModelError
+from sourceward._models.callers.caller import Call, Caller, category_type
+from sourceward._tables.schema import ColumnType, Name
+
+
+def estimator(model: Any) -> Caller:
+    classes = getattr(model, "classes_", None)
+    last = model.steps[-1][1] if hasattr(model, "steps") else model
+    by_pairs = getattr(last, "decision_function_shape", None) == "ovo" and len(last.classes_) > 2
+    richer = ["predict_proba"] + ["decision_function"] * (classes is not None and not by_pairs)
+    method = next((name for name in richer if hasattr(model, name)), "predict")
+    names = getattr(model, "feature_names_in_", None)
+    return Caller(
+        _by_label(getattr(model, method), classes),
+        getattr(model, "predict", None) if method != "predict" or classes is not None else None,
+        method,
+        classes,
+        "multilabel"
+        if isinstance(classes, list) and np.ndim(classes[0])
+        else "regression"
+        if classes is None and _is_regressor(model)
+        else None,
+        None if names is None else [str(name) for name in names],
+    ).declare(_encoder_types(model), by_dtype=False)
+
+
+def _by_label(method: Call, classes: Any) -> Call:
+    """scikit-learn's multilabel forests give a matrix for each label, of the classes it showed."""
+
+    def scores(rows: Any) -> Any:
+        answer = method(rows)
+        if not (isinstance(answer, list) and answer and np.ndim(answer[0]) == 2):
+            return answer
+        if not all(np.isin(shown, (0, 1)).all() for shown in classes):
+            raise ModelError(
+                "A model with several outputs must give 0 or 1 for each. Adapt them one by one."
+            )
+        return np.column_stack(
+            [m @ (np.asarray(shown) == 1) for m, shown in zip(answer, classes, strict=True)]
+        )
+
+    return scores if isinstance(classes, list) else method
+
+
+def _is_regressor(model: Any) -> bool:
+    try:
+        return bool(model.__sklearn_tags__().estimator_type == "regressor")
+    except AttributeError:
+        return False
+
+
+def _encoder_types(step: Any) -> dict[Name, ColumnType]:
+    """The columns that a scikit-learn model's first steps encode as categories."""
+    if hasattr(step, "categories_") and hasattr(step, "feature_names_in_"):
+        pairs = zip(step.feature_names_in_, step.categories_, strict=True)
+        return {name: category_type(name, levels.tolist()) for name, levels in pairs}
+    if steps := getattr(step, "steps", None):
+        types = _encoder_types(steps[0][1])
+        names = getattr(step, "feature_names_in_", ())
+        # After an imputer the encoder sees no names, but the same columns.
+        later = next((s.categories_ for _, s in steps[1:2] if hasattr(s, "categories_")), ())
+        if not types and hasattr(steps[0][1], "statistics_") and len(later) == len(names):
+            return {n: category_type(n, v.tolist()) for n, v in zip(names, later, strict=True)}
+        return types
+    parts = [part for _, part, _ in getattr(step, "transformers_", ())]
+    if (inner := getattr(step, "_preprocessor", None)) is not None:
+        parts.append(inner)
+    return {name: kind for part in parts for name, kind in _encoder_types(part).items()}

@@ -1,0 +1,171 @@
+"""The profile of a whole table."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+from msgspec.structs import replace
+
+from sourceward._errors import InputError, listed, require_columns
+from sourceward._profiles.distances import Summary
+from sourceward._profiles.levels import LevelProfile, merge_levels, profile_levels
+from sourceward._profiles.numbers import NumberProfile, merge_numbers, profile_numbers
+from sourceward._running import map_threaded
+from sourceward._saved import Floats, Value, require
+from sourceward._tables.levels import Levels
+from sourceward._tables.matrices import SparseTable
+from sourceward._tables.schema import ColumnType, Kind, Name, Schema
+from sourceward._tables.table import Table
+
+MERGED_AT_ONCE = 8
+SUMMARY_TYPES: dict[Kind, type] = {
+    "number": NumberProfile,
+    "time": NumberProfile,
+    "category": LevelProfile,
+    "other": type(None),
+}
+
+
+class TableProfile(Value, frozen=True):
+    """A summary of each of the schema's features. The weights are sums over the rows."""
+
+    schema: Schema
+    summaries: tuple[NumberProfile | LevelProfile | None, ...]
+    n_rows: int
+    weight: float
+    squared_weight: float
+
+    def __post_init__(self) -> None:
+        kinds = [SUMMARY_TYPES[kind] for kind in self.schema.features.values()]
+        require(kinds == [type(summary) for summary in self.summaries], "summaries do not match")
+        require(min(self.n_rows, self.weight, self.squared_weight) >= 0, "a count is negative")
+
+    @cached_property
+    def _by_name(self) -> dict[Name, Summary | None]:
+        return dict(zip(self.schema.features, self.summaries, strict=True))
+
+    def __getitem__(self, feature: Name) -> Any:
+        return self._by_name[feature]
+
+
+def merge_tables(profiles: Sequence[TableProfile]) -> TableProfile:
+    first, *others = profiles
+    if not others:
+        return first
+    for other in others:
+        require_columns(other.schema.names, first.schema.types, "the first profile")
+    parts = [first, *(conform(other, first.schema, "a merged profile") for other in others)]
+    types = [_widest([p.schema.types[name] for p in profiles]) for name in first.schema.names]
+    columns = zip(*(part.summaries for part in parts), strict=True)
+    return TableProfile(
+        replace(first.schema, columns=tuple(types)),
+        tuple(_merged(summaries) for summaries in columns),
+        sum(part.n_rows for part in parts),
+        sum(part.weight for part in parts),
+        sum(part.squared_weight for part in parts),
+    )
+
+
+def merge_stream(profiles: Iterable[TableProfile]) -> TableProfile:
+    """Merge a stream like a counter that carries, so no row is compressed more than a few times."""
+    tiers: list[list[TableProfile]] = [[]]
+    for profile in profiles:
+        tiers[0].append(profile)
+        for at, tier in enumerate(tiers):
+            if len(tier) == MERGED_AT_ONCE:
+                if at + 1 == len(tiers):
+                    tiers.append([])
+                tiers[at + 1].append(merge_tables(tier))
+                tier.clear()
+    return merge_tables([profile for tier in reversed(tiers) for profile in tier])
+
+
+def effective_rows(profile: TableProfile, feature: Name | None = None) -> float:
+    """How many unweighted rows would tell as much; of a feature, counting its filled cells."""
+    rows = profile.weight**2 / profile.squared_weight if profile.squared_weight else 0.0
+    return rows if feature is None else rows * (1 - profile[feature].missing_share)
+
+
+def is_identifier(feature: Name, *domains: TableProfile) -> bool:
+    if not isinstance(domains[0][feature], LevelProfile):
+        return False
+    return any(domain[feature].unlisted for domain in domains) or all(
+        domain[feature].looks_like_identifiers(domain.n_rows) for domain in domains
+    )
+
+
+def profile_table(table: Table, schema: Schema, weights: Floats | None = None) -> TableProfile:
+    def summarise(name: Name) -> Summary | None:
+        kind = schema.features[name]
+        if kind == "category":
+            return profile_levels(table.feature_levels(name, schema), weights)
+        if kind == "other":
+            return None
+        if kind == "time":
+            return profile_numbers(table.microseconds(schema.types[name]), weights)
+        if not isinstance(table, SparseTable):
+            return profile_numbers(table.numbers(name), weights)
+        rows, values = table.stored(name)
+        stored = np.ones(len(rows)) if weights is None else weights[rows]
+        zeros = total - stored.sum() if len(rows) < table.n_rows else 0.0
+        return profile_numbers(np.append(values, 0), np.append(stored, max(zeros, 0)))
+
+    total = float(table.n_rows if weights is None else weights.sum())
+    squared = total if weights is None else float(weights @ weights)
+    cells = table.n_rows * len(schema.features) if table.n_rows > 20_000 else 0
+    summaries = map_threaded(summarise, schema.features, cells)
+    return TableProfile(schema, tuple(summaries), table.n_rows, total, squared)
+
+
+def conform(profile: TableProfile, schema: Schema, where: str) -> TableProfile:
+    """The profile's summaries of the schema's features, as the kinds that it gives them."""
+    if profile.schema is schema:
+        return profile
+    if blocks := [name for name in schema.block_columns if name not in profile.schema.features]:
+        raise InputError(f"Block {listed(blocks)} is not in {where}. Profile it with blocks=.")
+    require_columns(schema.features, profile.schema.features, where)
+    summaries = tuple(
+        _respelled(_as_kind(profile[n], kind, n, where), schema.types.get(n))
+        for n, kind in schema.features.items()
+    )
+    return replace(profile, schema=schema, summaries=summaries)
+
+
+def _respelled(summary: Summary | None, column: ColumnType | None) -> Summary | None:
+    if not isinstance(summary, LevelProfile) or column is None or column.is_spelled_freely:
+        return summary
+    levels = Levels(np.arange(summary.n_distinct), summary.names).spelled_as(column)
+    counted = profile_levels(levels, summary.weights)
+    return replace(summary, names=counted.names, weights=counted.weights)
+
+
+def _as_kind(summary: Summary | None, kind: Kind, name: Name, where: str) -> Summary | None:
+    if kind == "other":
+        return None
+    if isinstance(summary, SUMMARY_TYPES[kind]):
+        return summary
+    if isinstance(summary, NumberProfile) and summary.between is None:
+        codes = Levels.of(np.arange(len(summary.values)), summary.values.tolist())
+        return replace(profile_levels(codes, summary.weights), missing=summary.missing)
+    if isinstance(summary, LevelProfile) and not summary.total:
+        return NumberProfile(np.zeros(0), np.zeros(0), summary.missing, True)
+    raise InputError(
+        f"Column {name!r} should be of kind {kind!r}, but is not in {where}. "
+        "Profile both tables with the same categorical columns."
+    )
+
+
+def _merged(summaries: Sequence[Summary | None]) -> Summary | None:
+    if isinstance(summaries[0], NumberProfile):
+        return merge_numbers(cast(Sequence[NumberProfile], summaries))
+    return summaries[0] and merge_levels(cast(Sequence[LevelProfile], summaries))
+
+
+def _widest(types: Sequence[ColumnType]) -> ColumnType:
+    first = types[0]
+    if first.levels is not None:
+        levels = dict.fromkeys(level for column in types for level in column.levels or ())
+        return replace(first, levels=tuple(levels))
+    differ = first.kind == "number" and any(column.dtype != first.dtype for column in types)
+    return replace(first, dtype="float64") if differ else first
