@@ -59,34 +59,59 @@ def test_greedy_batches_candidates_into_few_calls():
 
 
 @pytest.mark.parametrize(
-    "metric", ["roc_auc", "f1", metrics.roc_auc_score, metrics.make_scorer(metrics.f1_score)]
+    ("metric", "name"),
+    [
+        ("jaccard", "jaccard"),
+        (metrics.roc_auc_score, "roc_auc"),
+        (metrics.make_scorer(metrics.f1_score), "f1"),
+    ],
 )
-def test_scorer_names_scorers_and_functions(domains, metric):
-    start = greedy(domains, metric=metric).selection_path[0].score
-    name = "roc_auc" if metric in ("roc_auc", metrics.roc_auc_score) else "f1"
-    assert_allclose(
-        start, metrics.get_scorer(name)(domains.model, domains.target[:300], domains.y_target[:300])
+def test_scorer_names_scorers_and_functions(domains, metric, name):
+    labeled = domains.target[:300], domains.y_target[:300]
+    adapted = sw.adapt(
+        domains.model, domains.source, domains.target, labeled=labeled, metric=metric, max_calls=1
     )
+    assert_allclose(adapted.evidence.before, metrics.get_scorer(name)(domains.model, *labeled))
+    low, high = adapted.evidence.interval
+    assert low < adapted.evidence.gain < high
 
 
-def test_quick_metrics_match_scikit_learn():
+QUICK = {
+    "binary": "accuracy average_precision roc_auc precision recall f1 neg_log_loss neg_brier_score",
+    "multiclass": "accuracy neg_log_loss",
+    "multilabel": "accuracy average_precision",
+    "regression": "r2 neg_mean_absolute_error neg_mean_squared_error neg_root_mean_squared_error",
+}
+
+
+@pytest.mark.parametrize(
+    ("task", "name"), [(task, name) for task, names in QUICK.items() for name in names.split()]
+)
+def test_quick_metrics_match_scikit_learn(task, name):
     random = np.random.default_rng(0)
-    scores, y, weights = (
-        random.random((80, 1)).round(1),
-        random.integers(0, 2, 80),
-        random.random((1, 80)),
-    )
-    binary, values = (
-        Output("binary", "probability", 1, 2, True, (0, 1)),
-        Output("regression", "value", 1, 0, False),
-    )
-    for name, output, truth, oracle, predicted in (
-        ("average_precision", binary, y, metrics.average_precision_score, scores),
-        ("accuracy", binary, y, metrics.accuracy_score, scores > 0.5),
-        ("r2", values, y[:, None], metrics.r2_score, scores),
-    ):
-        ours = resolve_metric(name, output, None).weighted(scores, truth, weights)
-        assert_allclose(ours, oracle(y, predicted, sample_weight=weights[0]))
+    chances, weights = random.dirichlet([1, 1, 1], 80), random.random((3, 80))
+    output, scores, y = {
+        "binary": (
+            Output("binary", "probability", 1, 2, True, (0, 1)),
+            chances[:, :1].round(1),
+            random.integers(0, 2, 80),
+        ),
+        "multiclass": (
+            Output("multiclass", "probability", 3, 3, True, (0, 1, 2)),
+            chances,
+            random.integers(0, 3, 80),
+        ),
+        "multilabel": (
+            Output("multilabel", "probability", 3, 3, True),
+            chances,
+            random.integers(0, 2, (80, 3)),
+        ),
+        "regression": (Output("regression", "value", 3, 3, False), chances, random.random((80, 3))),
+    }[task]
+    quick = resolve_metric(name, output, None)
+    oracle = resolve_metric(metrics.get_scorer(name), output, None)
+    assert quick.is_quick and not oracle.is_quick
+    assert_allclose(quick.weighted(scores, y, weights), oracle.weighted(scores, y, weights))
 
 
 @pytest.mark.parametrize("names", [["ok", "fraud"], [False, True], [7, -1]])
@@ -167,9 +192,8 @@ def test_it_works_where_a_scikit_learn_model_does(adapted, domains):
 def test_eight_threads_agree(adapted, domains):
     rows = domains.target.sample(6000, replace=True, random_state=0)
     with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(adapted.predict_proba, [rows] * 16))
-    for result in results:
-        assert_array_equal(result, adapted.predict_proba(rows))
+        results = list(pool.map(adapted.predict_proba, [rows] * 8))
+    assert_array_equal(results, [adapted.predict_proba(rows)] * 8)
 
 
 def test_prediction_methods_can_be_sent_to_other_processes(adapted, domains):

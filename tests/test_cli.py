@@ -138,7 +138,9 @@ def test_a_city_hotel_model_gains_at_the_resort(cli, shared_data, strategy):
     hotel = table.pop("hotel")
     codes = dict.fromkeys([*table.select_dtypes(exclude="number"), "agent", "company"], "category")
     city, resort = table[hotel == "City Hotel"][:20_000], table[hotel == "Resort Hotel"]
-    model = lightgbm.LGBMClassifier(n_estimators=80, num_leaves=15, learning_rate=0.08, verbose=-1)
+    model = lightgbm.LGBMClassifier(
+        n_estimators=80, num_leaves=15, learning_rate=0.08, verbose=-1, n_jobs=1
+    )
     model.fit(city.drop(columns="is_canceled").astype(codes), city.is_canceled).booster_.save_model(
         "city.txt"
     )

@@ -24,29 +24,77 @@ def signature_lines(name, function):
         yield f"{name}({place}: {parameter.name}{default})"
 
 
-def public_surface():
+def member_lines(name, thing):
+    ours = [c for c in getattr(thing, "__mro__", ()) if c.__module__.startswith("sourceward")]
+    members = {member: value for c in reversed(ours) for member, value in vars(c).items()}
+    for member, value in members.items():
+        # Methods that only some models have are wrapped, by a property or by scikit-learn.
+        getter = value.fget if isinstance(value, property) else getattr(value, "fn", value)
+        function = getattr(getter, "__wrapped__", None) or getattr(value, "fn", value)
+        if member.startswith("_"):
+            continue
+        if inspect.isfunction(function):
+            yield from signature_lines(f"{name}.{member}", function)
+        else:
+            yield f"{name}.{member}"
+
+
+def python_lines():
     things = {name: getattr(sw, name) for name in sw.__all__}
     things |= {f"baselines.{name}": getattr(sw.baselines, name) for name in sw.baselines.__all__}
     for name, thing in things.items():
         made_by_users = name not in ("Adapter", "Profile", "SourcewardError", "SourcewardWarning")
         yield from signature_lines(name, thing) if made_by_users else [name]
-        ours = [c for c in getattr(thing, "__mro__", ()) if c.__module__.startswith("sourceward")]
-        for member, value in {m: v for c in reversed(ours) for m, v in vars(c).items()}.items():
-            if inspect.isfunction(value) and not member.startswith("_"):
-                yield from signature_lines(f"{name}.{member}", value)
-            elif isinstance(value, property) and not member.startswith("_"):
-                yield f"{name}.{member}"
+        yield from member_lines(name, thing)
+
+
+def command_lines():
     for name, command in typer.main.get_command(app).commands.items():
         yield f"sourceward {name}"
-        yield from (
-            f"sourceward {name} {flag}"
-            for p in command.params
-            for flag in [*p.opts, *p.secondary_opts]
-        )
+        for option in command.params:
+            flags = [*option.opts, *option.secondary_opts]
+            default = "" if option.default is None else f" (default {option.default})"
+            yield from (f"sourceward {name} {flag}{default}" for flag in flags)
+            choices = getattr(option.type, "choices", ())
+            yield from (f"sourceward {name} {flags[0]} {choice}" for choice in choices)
+
+
+def key_lines(path, node):
+    """The keys of JSON, with `[]` for a list's items."""
+    if isinstance(node, dict):
+        for key, value in node.items():
+            yield f"{path}.{key}"
+            yield from key_lines(f"{path}.{key}", value)
+    elif isinstance(node, list):
+        for item in node:
+            yield from key_lines(f"{path}[]", item)
+
+
+def result_lines():
+    """The attributes and keys of what the methods return."""
+    rows = pd.read_csv(FIXTURES / "format_1" / "rows.csv")
+    for path in FIXTURES.glob("format_1/saved_adapter_*.json"):
+        adapted = sw.load(path)
+        checked = adapted.check(rows.assign(temp=rows.temp * 9))
+        results = {"evidence": adapted.evidence, "check()": checked}
+        results["check().alerts[]"] = checked.alerts[0]
+        results |= {"selection_path[]": step for step in adapted.selection_path}
+        for name, result in results.items():
+            yield from (f"Adapter.{name}.{member}" for member in dir(result) if member[0] != "_")
+        yield from key_lines("report.json", adapted.summary())
+        yield from key_lines("check.json", checked.to_dict())
+    numbers, y = rows[["temp", "age"]], rows.web
+    for kind in (sw.TransportMap, sw.FeatureAbsenceClassifier, sw.ImportanceWeightedClassifier):
+        fitted = kind().fit(numbers, y, X_target=numbers)
+        yield from (f"{kind.__name__}.{member}" for member in vars(fitted) if member[-1] == "_")
+
+
+def public_surface():
+    return sorted({*python_lines(), *command_lines(), *result_lines()})
 
 
 def test_the_public_surface_is_the_pinned_one():
-    assert set(public_surface()) == set((FIXTURES / "public_surface.txt").read_text().splitlines())
+    assert public_surface() == (FIXTURES / "public_surface.txt").read_text().splitlines()
 
 
 def frozen_model(rows):

@@ -25,7 +25,7 @@ def examples(page):
 )
 def test_examples_run(page, domains, cli):
     source, target, y = domains.source, domains.target, domains.y_target[:300]
-    trees = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1)
+    trees = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1)
     trees.fit(source.astype({"plan": "category"}), domains.y_source).booster_.save_model(
         "model.txt"
     )

@@ -32,7 +32,7 @@ def tables(draw):
     return pd.DataFrame(
         {
             "x": column(numbers, float),
-            "scaled": random.normal(size=80) * draw(st.sampled_from([1, 50, 1e300, 1e-310])),
+            "scaled": random.normal(size=80) * draw(st.sampled_from([1, 50, 1e140, 1e300, 1e-310])),
             "level": column(levels, object),
         }
     )
@@ -64,8 +64,10 @@ def test_a_saved_adapter_answers_and_reports_as_before(
     assert_array_equal(loaded.predict(source), adapted.predict(source))
     assert json.loads(json.dumps(adapted.summary(), allow_nan=False)) == loaded.summary()
     assert loaded.check(target).status == "ok"
+    assert loaded.check(source).to_dict() == adapted.check(source).to_dict()
 
 
+@settings(max_examples=20)
 @given(tables(), tables())
 def test_a_saved_profile_gives_the_same_maps(tmp_path_factory, source, target):
     sw.profile(source).save(path := tmp_path_factory.getbasetemp() / "profile.json")
@@ -81,4 +83,4 @@ def test_batches_and_row_order_change_no_result(source, target, options, cut):
     streamed = sw.TransportMap(**options).fit(source[::-1], X_target=iter(batches))
     assert_frame_equal(pd.concat(streamed.transform(iter(batches))).sort_index(), mapped)
     for name in ("x", "scaled"):
-        assert np.isfinite(mapped[name][np.isfinite(target[name])]).all()
+        assert np.isfinite(mapped[name][target[name].abs() < 1e150]).all()

@@ -18,7 +18,7 @@ from sourceward._maps.levels import LevelMap
 from sourceward._maps.numbers import NumberMap
 from sourceward._profiles.distances import Summary, chance_distance
 from sourceward._profiles.levels import LevelProfile
-from sourceward._profiles.numbers import NumberProfile, profile_numbers
+from sourceward._profiles.numbers import LARGEST, NumberProfile, profile_numbers
 from sourceward._profiles.table_profile import TableProfile, effective_rows
 from sourceward._tables.schema import Name
 
@@ -225,7 +225,8 @@ def _distance(kept: Summary, now: Any) -> float:
 
 def _mapped(column_map: NumberMap | LevelMap, now: Any) -> Summary:
     if isinstance(column_map, NumberMap):
-        return profile_numbers(column_map(now.quantiles((np.arange(2_000) + 0.5) / 2_000)))
+        images = column_map(now.quantiles((np.arange(2_000) + 0.5) / 2_000))
+        return profile_numbers(np.clip(images, -LARGEST, LARGEST))
     arriving = now.shares_of(column_map.origins)[column_map.owners] * column_map.shares
     shares: Any = np.bincount(column_map.destinations, arriving, len(column_map.images))
     staying = np.array([name not in column_map.origin_position for name in column_map.images])

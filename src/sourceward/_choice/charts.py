@@ -4,6 +4,7 @@ import numpy as np
 
 from sourceward._choice.findings import Curve
 from sourceward._choice.problem import Supervision
+from sourceward._choice.quick_metrics import ranked_counts
 from sourceward._models.outputs import Output
 from sourceward._saved import Floats
 
@@ -54,10 +55,8 @@ def score_charts(
 
 
 def _precision_recall(label: str, scores: Floats, hits: Floats, weights: Floats) -> Curve:
-    order = np.argsort(-scores, kind="stable")
-    last_of_tie = np.flatnonzero(np.diff(scores[order], append=-np.inf))
-    found = np.cumsum((weights * hits)[order])[last_of_tie]
-    recall, precision = found / found[-1], found / np.cumsum(weights[order])[last_of_tie]
+    (found,), (flagged,) = ranked_counts(scores, hits, weights[None, :])
+    recall, precision = found / found[-1], found / flagged
     at = np.unique(np.searchsorted(recall, np.linspace(0, 1, POINTS + 1)[1:]))
     return Curve("precision_recall", label, recall[at], precision[at])
 

@@ -53,9 +53,8 @@ class Consistency:
         self._mean = column_means(np.hstack(parts))
         self._source = np.nan_to_num(np.hstack(parts) - self._mean)
         ridge = 1 + ROWS / 6_000 + len(self._mean) / 12
-        self._inverse = np.linalg.inv(
-            self._source.T @ self._source + ridge * np.eye(len(self._mean))
-        )
+        self._scatter = self._source.T @ self._source
+        self._inverse = np.linalg.inv(self._scatter + ridge * np.eye(len(self._mean)))
         self._target = np.zeros((self.rows.n_rows, len(self._mean)))
         self._fits: dict[Name, tuple[Floats, float]] = {}
         self.update(self.rows, witnesses)
@@ -81,16 +80,17 @@ class Consistency:
 
     def _fit(self, name: Name) -> tuple[Floats, float]:
         ranks = np.nan_to_num(encoded(self._source_rows, name, self._profile)[:, 0] - 0.5)
+        moments = ranks @ self._source
         if name in self._spans:
             # A row of the inverse scatter holds one column's regression on all the others.
             at = self._spans[name].start
             weights = -self._inverse[at] / self._inverse[at, at]
             weights[at] = 0
         else:
-            weights = self._inverse @ (ranks @ self._source)
+            weights = self._inverse @ moments
         optimism = 1 + 2 * len(weights) / len(ranks)
-        left = np.mean((ranks - self._source @ weights) ** 2) * optimism
-        return weights, float(1 - left / max(np.mean(ranks**2), 1e-12))
+        left = ranks @ ranks - 2 * weights @ moments + weights @ self._scatter @ weights
+        return weights, float(1 - left * optimism / max(ranks @ ranks, 1e-9))
 
 
 def encoded(

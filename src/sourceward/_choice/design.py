@@ -19,6 +19,7 @@ from sourceward._models.black_box import BlackBox
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.table_profile import is_identifier
+from sourceward._profiles.numbers import LARGEST, NumberProfile
 from sourceward._saved import Floats
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
@@ -160,11 +161,15 @@ def _empty_terms(problem: Problem, effects: dict[Name, float]) -> list[Term]:
         if isinstance(summary, LevelProfile):
             terms.append(Term(name, None, summary.compressed(MAX_TERM_LEVELS).names, np.zeros(0)))
         else:
-            knots = np.unique(summary.quantiles(KNOT_RANKS))
-            terms.append(
-                Term(name, knots if len(knots) > 1 else summary.values[:2], None, np.zeros(0))
-            )
+            terms.append(Term(name, _knots(summary), None, np.zeros(0)))
     return terms
+
+
+def _knots(summary: NumberProfile) -> Floats:
+    knots = np.unique(summary.quantiles(KNOT_RANKS))
+    knots = knots if len(knots) > 1 else summary.values[:2]
+    # A slope between closer knots would overflow.
+    return knots[np.diff(knots, prepend=-np.inf) > 1 / LARGEST]
 
 
 def _plain_shapes(term: Term) -> Floats:

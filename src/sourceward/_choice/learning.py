@@ -72,35 +72,18 @@ class Learner:
         # Columns are (slope, views), centred so that the intercept alone moves the mean.
         leading = np.concatenate([links[None], changes])
         means = leading.mean(axis=1)
-        fits = [
-            self._path(
-                np.c_[
-                    np.ones(len(rows)),
-                    (leading - means[:, None])[:, :, at].T,
-                    self._components[rows],
-                ],
-                links[:, at],
-                y[:, at],
-                outcomes,
-            )
-            for at in range(y.shape[1])
-        ]
+        groups = outcomes.groups if extent is None else None
+        fits = []
+        for at in range(y.shape[1]):
+            centred = (leading - means[:, None])[:, :, at].T
+            design = np.c_[np.ones(len(rows)), centred, self._components[rows]]
+            fits.append(self._path(design, links[:, at], y[:, at], outcomes.weights, groups))
         chances = softmax(np.sum([[fit.log_evidence for fit in path] for path in fits], axis=0))
         coefficients = np.array([[fit.coefficients for fit in path] for path in fits]).T
-        left_out = np.array([[fit.left_out for fit in path] for path in fits]).T
-
-        def advantage(candidate: Floats, baseline: Floats) -> float:
-            saved = losses(baseline, y, self._logistic) - losses(candidate, y, self._logistic)
-            by_group = np.bincount(outcomes.groups, saved.sum(axis=1) * outcomes.weights)
-            return float(by_group.mean() / (by_group.std() + 1e-12) * np.sqrt(len(by_group)))
-
-        averaged, recalibrated = np.einsum("nfk,f->nk", left_out, chances), left_out[:, 0]
         if extent is None:
-            backing = min(advantage(averaged, recalibrated), advantage(averaged, links))
-            recalibrates = advantage(recalibrated, links) > self._bars[1]
-            extent = (
-                "full" if backing > self._bars[0] else "recalibration" if recalibrates else "none"
-            )
+            left_out = np.array([[fit.left_out for fit in path] for path in fits]).T
+            averaged = np.einsum("nfk,f->nk", left_out, chances)
+            extent = self._backed(links, left_out[:, 0], averaged, y, outcomes)
         chosen = {
             "full": np.einsum("dfk,f->dk", coefficients, chances),
             "recalibration": coefficients[:, 0],
@@ -110,7 +93,23 @@ class Learner:
         shift = (intercept[0] - (factors * means).sum(axis=0)) * unit
         return Learned(extent, shift, factors[0], factors[1:], self._axes @ terms * unit)
 
-    def _path(self, design: Floats, offset: Floats, y: Floats, outcomes: Outcomes) -> list[Fit]:
+    def _backed(
+        self, links: Floats, recalibrated: Floats, full: Floats, y: Floats, outcomes: Outcomes
+    ) -> Extent:
+        """The guard: how much of a correction the left-out predictions justify."""
+
+        def advantage(candidate: Floats, baseline: Floats) -> float:
+            saved = losses(baseline, y, self._logistic) - losses(candidate, y, self._logistic)
+            by_group = np.bincount(outcomes.groups, saved.sum(axis=1) * outcomes.weights)
+            return float(by_group.mean() / (by_group.std() + 1e-12) * np.sqrt(len(by_group)))
+
+        if min(advantage(full, recalibrated), advantage(full, links)) > self._bars[0]:
+            return "full"
+        return "recalibration" if advantage(recalibrated, links) > self._bars[1] else "none"
+
+    def _path(
+        self, design: Floats, offset: Floats, y: Floats, weights: Floats, groups: Index | None
+    ) -> list[Fit]:
         fits: list[Fit] = []
         # A value can be off by any amount; a logit cannot.
         intercept = INTERCEPT_DEVIATION + (0 if self._logistic else abs(np.mean(y - offset)))
@@ -118,18 +117,8 @@ class Learner:
         for blend, terms in FREEDOMS:
             deviations = np.repeat([intercept, SLOPE_DEVIATION, blend, terms], counts)
             start = fits[-1].coefficients if fits else np.zeros(len(deviations))
-            fits.append(
-                fit_ridge(
-                    design,
-                    deviations,
-                    offset,
-                    y,
-                    outcomes.weights,
-                    outcomes.groups,
-                    self._logistic,
-                    start,
-                )
-            )
+            fit = fit_ridge(design, deviations, offset, y, weights, groups, self._logistic, start)
+            fits.append(fit)
         return fits
 
 

@@ -50,6 +50,8 @@ class Repair(NamedTuple):
     reason: str
 
 
+# A ratio of extreme values may overflow, and then fails whichever test it is for.
+@np.errstate(over="ignore", invalid="ignore")
 def repair_measurement(problem: Problem) -> Repairs:
     progress("Looking for changes of measurement")
     repairs, source, target = Repairs(), problem.source.profile, problem.target.profile

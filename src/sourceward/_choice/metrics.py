@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from sourceward._choice.labelled import Outcomes
+from sourceward._choice.quick_metrics import Weighted, quick_metric
 from sourceward._errors import InputError, InputTypeError
 from sourceward._models.outputs import Output
 from sourceward._saved import Floats
-
-# From (scores, y, weights with a row for each weighting) to a score for each weighting.
-Weighted = Callable[[Floats, Any, Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def resolve_metric(metric: Any, output: Output, pos_label: Any) -> Metric:
         metric = (
             "r2" if output.task == "regression" else "average_precision" if ranks else "accuracy"
         )
-    if isinstance(metric, str) and (quick := _quick(metric, output, positive)):
+    if isinstance(metric, str) and (quick := quick_metric(metric, output, positive)):
         return Metric(metric, quick, positive)
     if isinstance(metric, str):
         return Metric(metric, _row_by_row(_scorer(metric, output, positive)), positive, False)
@@ -53,45 +51,6 @@ def resolve_metric(metric: Any, output: Output, pos_label: Any) -> Metric:
     is_scorer = type(metric).__module__.startswith("sklearn.metrics._scorer")
     score = _scorer(metric, output, positive) if is_scorer else _function(metric, output, positive)
     return Metric(getattr(metric, "__name__", "score"), _row_by_row(score), positive, False)
-
-
-def average_precision(scores: Floats, hits: Any, weights: Floats) -> Floats:
-    order = np.argsort(-scores, kind="stable")
-    last_of_tie = np.flatnonzero(np.diff(scores[order], append=-np.inf))
-    flagged = np.cumsum(weights[:, order], axis=1)[:, last_of_tie]
-    found = np.cumsum(weights[:, order] * hits[order], axis=1)[:, last_of_tie]
-    precision = np.divide(found, flagged, out=np.zeros_like(found), where=flagged > 0)
-    area = (np.diff(found, axis=1, prepend=0) * precision).sum(axis=1)
-    return np.asarray(
-        np.divide(area, found[:, -1], out=np.full(len(area), np.nan), where=found[:, -1] > 0)
-    )
-
-
-def _quick(name: str, output: Output, positive: int) -> Weighted | None:
-    """Vectorised twins of the default scorers, which bootstraps call thousands of times."""
-
-    def precision(scores: Floats, y: Any, weights: Floats) -> Floats:
-        if output.task == "binary":
-            return average_precision(scores[:, 0] * (2 * positive - 1), y == positive, weights)
-        each = [average_precision(s, hits, weights) for s, hits in zip(scores.T, y.T, strict=True)]
-        return np.asarray(np.nan_to_num(each).mean(axis=0))
-
-    def accuracy(scores: Floats, y: Any, weights: Floats) -> Floats:
-        right = (output.decisions(scores) == y).reshape(len(y), -1).all(axis=1)
-        return np.asarray(weights @ right / weights.sum(axis=1))
-
-    def r2(scores: Floats, y: Any, weights: Floats) -> Floats:
-        centred = y - y.mean(axis=0)
-        total = weights @ centred**2 - (weights @ centred) ** 2 / weights.sum(axis=1)[:, None]
-        error = weights @ (y - scores) ** 2
-        unexplained = np.divide(error, total, out=np.ones_like(error), where=total > 0)
-        return np.asarray(1 - unexplained.mean(axis=1))
-
-    if output.task == "regression":
-        return r2 if name == "r2" else None
-    if name == "average_precision" and output.task != "multiclass":
-        return precision
-    return accuracy if name == "accuracy" else None
 
 
 def _scorer(metric: Any, output: Output, positive: int) -> Callable[..., float]:
@@ -121,10 +80,8 @@ def _scorer(metric: Any, output: Output, positive: int) -> Callable[..., float]:
     methods: dict[str, Any] = {"predict": predict}
     mixin = RegressorMixin
     if output.task != "regression":
-        mixin, methods = (
-            ClassifierMixin,
-            methods | {"predict_proba": predict_proba, "classes_": classes},
-        )
+        mixin = ClassifierMixin
+        methods |= {"predict_proba": predict_proba, "classes_": classes}
     echo = type("AdaptedModel", (mixin, BaseEstimator), methods)()
 
     def score(scores: Floats, y: Any, **weights: Any) -> float:

@@ -174,6 +174,8 @@ class _Traits:
         return levels[int(self.support(name, [level], levels).argmax())]
 
     def _of_levels(self, side: int, name: Name, levels: list[str]) -> tuple[Floats, Floats]:
+        from scipy.sparse import csr_array
+
         domain: Domain = (self._problem.source, self._problem.target)[side]
         assert domain.sample is not None
         others = np.hstack(
@@ -185,9 +187,9 @@ class _Traits:
         places = domain.sample.feature_levels(name, domain.profile.schema).places(
             positions(levels), len(levels), len(levels)
         )
+        shape = len(levels) + 1, len(places)
         rows = np.maximum(np.bincount(places, minlength=len(levels) + 1), 0.5)
-        sums = np.zeros((len(levels) + 1, others.shape[1]))
-        np.add.at(sums, places, others)
+        sums = csr_array((np.ones(len(places)), (places, np.arange(len(places)))), shape) @ others
         return (sums / rows[:, None])[:-1], rows[:-1]
 
     @cached_property

@@ -18,7 +18,7 @@ class Fit:
 
     coefficients: Floats
     log_evidence: float
-    left_out: Floats
+    left_out: Floats | None
 
 
 def fit_ridge(
@@ -27,13 +27,16 @@ def fit_ridge(
     offset: Floats,
     y: Floats,
     weights: Floats,
-    groups: Index,
+    groups: Index | None,
     logistic: bool,
     start: Floats,
 ) -> Fit:
-    """Coefficient j has a normal prior around 0 with deviation `deviations[j]`, which may be 0."""
+    """Coefficient j has a normal prior around 0 with deviation `deviations[j]`, which may be 0.
+
+    With `groups`, each row is also predicted as if its group had been left out.
+    """
     used = deviations > 0
-    design = features[:, used] * deviations[used]
+    design = features.compress(used, axis=1) * deviations[used]
     beta, noise = start[used] / deviations[used], 1.0
 
     def cost(beta: Floats) -> float:
@@ -48,21 +51,14 @@ def fit_ridge(
         rooted = design * np.sqrt(curvature)[:, None]
         root = np.linalg.cholesky(rooted.T @ rooted + np.eye(len(beta)))
         gradient = (weights * (y - mean) / noise) @ design - beta
-        step, before = (
-            scipy.linalg.cho_solve((root, True), gradient, check_finite=False),
-            cost(beta),
-        )
+        step = scipy.linalg.cho_solve((root, True), gradient, check_finite=False)
+        before = cost(beta)
         expected = gradient @ step
         while cost(beta + step) > before and np.abs(step).max() > 1e-9:
             step = step / 2
         beta = beta + step
         if not logistic:
-            spent = (
-                len(beta)
-                - np.square(
-                    scipy.linalg.solve_triangular(root, np.eye(len(beta)), lower=True)
-                ).sum()
-            )
+            spent = len(beta) - np.square(_inverse(root)).sum()
             residual = weights @ (y - offset - design @ beta) ** 2
             previous, noise = noise, max(residual / max(weights.sum() - spent, 1.0), 1e-6)
             if abs(np.log(noise / previous)) < 0.1:
@@ -71,15 +67,19 @@ def fit_ridge(
         elif expected < 0.05:
             break
 
-    eta = offset + design @ beta
-    pull = weights * (y - (expit(eta) if logistic else eta)) / noise
-    whitened = scipy.linalg.solve_triangular(root, design.T, lower=True, check_finite=False).T
+    left_out = None
+    if groups is not None:
+        eta = offset + design @ beta
+        pull = weights * (y - (expit(eta) if logistic else eta)) / noise
+        left_out = eta - _own_influence(design @ _inverse(root).T, curvature, pull, groups)
     coefficients = np.zeros(len(deviations))
     coefficients[used] = beta * deviations[used]
     log_evidence = -cost(beta) - np.log(root.diagonal()).sum() - weights.sum() * np.log(noise) / 2
-    return Fit(
-        coefficients, float(log_evidence), eta - _own_influence(whitened, curvature, pull, groups)
-    )
+    return Fit(coefficients, float(log_evidence), left_out)
+
+
+def _inverse(root: Floats) -> Floats:
+    return scipy.linalg.solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
 
 
 def losses(links: Floats, y: Floats, logistic: bool) -> Floats:
@@ -88,7 +88,7 @@ def losses(links: Floats, y: Floats, logistic: bool) -> Floats:
 
 def _own_influence(whitened: Floats, curvature: Floats, pull: Floats, groups: Index) -> Floats:
     """How far each row's own group moved its prediction: one Newton step, exact if linear."""
-    variance = np.square(whitened).sum(axis=1)
+    variance = np.einsum("nd,nd->n", whitened, whitened)
     influence = variance * pull / np.maximum(1 - variance * curvature, 1e-6)
     sizes = np.bincount(groups)
     members = (

@@ -83,6 +83,8 @@ class ColumnPair:
         )
         self._mismatches: dict[Conversion, float] = {}
         self._old, self._new = self.source.quantiles(_RANKS), self.target.quantiles(_RANKS)
+        # Wide enough for float32's rounding.
+        self._new_bounds = self._new + np.outer([-2e-7, 2e-7], np.abs(self._new))
 
     def keeps_markers(self, conversion: Conversion) -> bool:
         return bool((conversion.undo(self._markers) == self._markers).all())
@@ -102,12 +104,13 @@ class ColumnPair:
         """The share of the target that lands on values of the source, once converted back."""
         low, high = self._undone(conversion)
         held = self.source.values
-        return float(np.mean(np.searchsorted(held, low) < np.searchsorted(held, high, "right")))
+        nearest = held.take(held.searchsorted(low), mode="clip")
+        return np.count_nonzero((low <= nearest) & (nearest <= high)) / len(low)
 
     def _undone(self, conversion: Conversion) -> tuple[Floats, Floats]:
-        """Bounds of each target quantile converted back, wide enough for float32's rounding."""
-        slack = np.abs(self._new) * 2e-7
-        return conversion.undo(self._new - slack), conversion.undo(self._new + slack)
+        """Bounds of each target quantile, converted back."""
+        low, high = conversion.undo(self._new_bounds)
+        return low, high
 
     @cached_property
     def outside(self) -> float:

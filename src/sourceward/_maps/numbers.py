@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sourceward._maps.knot_index import KnotIndex, index_knots
-from sourceward._profiles.numbers import NumberProfile
+from sourceward._profiles.numbers import LARGEST, NumberProfile
 from sourceward._saved import Floats, Value, require
 from sourceward._tables.table import Numbers
 
@@ -108,7 +108,7 @@ def fit_number_map(
     inside_flat_run[1:-1] = images[:-2] == images[2:]
     slope = source.spread / target.spread if tails == "linear" and target.spread else 0.0
     kept = ~inside_flat_run
-    return NumberMap(knots[kept], images[kept], slope, source.whole and p == 1)
+    return NumberMap(knots[kept], images[kept], min(slope, LARGEST), source.whole and p == 1)
 
 
 def _with_tie_edges(target: NumberProfile, lower: Floats, upper: Floats) -> tuple[Floats, ...]:

@@ -11,6 +11,8 @@ from sourceward._saved import Floats, Value, require
 
 EXACT_VALUES = 16_384
 COMPRESSED_KNOTS = 4_096
+# Larger numbers count as infinite. They are markers, and their squares would overflow.
+LARGEST = 1e150
 
 
 class NumberProfile(Value, frozen=True, tag="numbers"):
@@ -31,6 +33,7 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
         require(len(self.values) == len(self.weights) == len(self.gaps), "lengths differ")
         require((self.values[1:] > self.values[:-1]).all(), "values are not sorted")
         require((self.weights > 0).all() and (self.gaps >= 0).all(), "a weight is not positive")
+        require((np.abs(self.values) <= LARGEST).all(), "a value is out of range")
         require(self.missing >= 0, "a weight is negative")
 
     @property
@@ -51,24 +54,38 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
 
     def rank_intervals(self) -> tuple[Floats, Floats]:
         """F(v-) and F(v) of each value v."""
-        upper = np.cumsum(self.weights + self.gaps)
-        lower = np.concatenate([[0.0], upper[:-1]]) + self.gaps
+        if self.between is None:
+            steps = self._steps()
+            return steps[:-1], steps[1:]
+        upper = np.cumsum(self.weights + self.between)
+        lower = np.concatenate([[0.0], upper[:-1]]) + self.between
         return lower / upper[-1], upper / upper[-1]
+
+    def _steps(self) -> Floats:
+        """Of an exact profile: 0, then F(v) of each value v."""
+        steps = np.zeros(len(self.weights) + 1)
+        np.cumsum(self.weights, out=steps[1:])
+        return steps / steps[-1]
 
     def rank_interval_of(self, points: NDArray[Any]) -> tuple[Floats, Floats]:
         """F(x-) and F(x) at any points."""
+        reached = np.searchsorted(self.values, points, side="right")
+        before = np.maximum(reached - 1, 0)
+        if self.between is None:
+            steps = self._steps()
+            return steps[reached - (self.values[before] == points)], steps[reached]
         lower, upper = self.rank_intervals()
-        before = np.maximum(np.searchsorted(self.values, points, side="right") - 1, 0)
         after = np.minimum(before + 1, len(self.values) - 1)
         start, width = self.values[before], self.values[after] - self.values[before]
-        way = np.divide(points - start, width, out=np.zeros(len(points)), where=width > 0)
-        at_most = upper[before] + np.clip(way, 0, 1) * (lower[after] - upper[before])
+        past = np.clip(points, start, self.values[after]) - start
+        way = np.divide(past, width, out=np.zeros(len(points)), where=width > 0)
+        at_most = upper[before] + way * (lower[after] - upper[before])
         at_most = np.where(points < self.values[0], 0.0, at_most)
         return np.where(points == start, lower[before], at_most), at_most
 
     def ranks(self, points: NDArray[Any]) -> Floats:
         """Mid-ranks in [0, 1]; NaN stays NaN."""
-        below, at_most = self.rank_interval_of(np.clip(points, -1e300, 1e300))
+        below, at_most = self.rank_interval_of(points)
         return np.where(np.isnan(points), np.nan, (below + at_most) / 2)
 
     def quantiles(self, ranks: Any) -> Floats:
@@ -102,15 +119,10 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
             error = np.abs(
                 np.subtract(self._subset(kept).rank_interval_of(self.values), (lower, upper))
             ).max(axis=0)
-            worst = np.maximum.reduceat(error, kept)[
-                np.searchsorted(kept, np.arange(len(error)), "right") - 1
-            ]
-            kept = np.union1d(
-                kept,
-                np.flatnonzero(
-                    (error == worst) & (error > np.sqrt(upper * (1 - lower)) / knots / 4)
-                )[:knots],
-            )
+            gap = np.searchsorted(kept, np.arange(len(error)), "right") - 1
+            worst = error == np.maximum.reduceat(error, kept)[gap]
+            notable = error > np.sqrt(upper * (1 - lower)) / knots / 4
+            kept = np.union1d(kept, np.flatnonzero(worst & notable)[:knots])
         return self._subset(kept)
 
     def _subset(self, kept: NDArray[Any]) -> "NumberProfile":
@@ -129,7 +141,7 @@ def rank_grid(knots: int) -> Floats:
 def profile_numbers(values: NDArray[Any], weights: Floats | None = None) -> NumberProfile:
     if weights is None:
         return profile_sorted(np.sort(values))
-    usable = np.isfinite(values) & (weights > 0)
+    usable = (np.abs(values.astype(np.float64)) <= LARGEST) & (weights > 0)
     distinct, at = np.unique(values[usable].astype(np.float64), return_inverse=True)
     summed = np.bincount(at, weights[usable]).astype(np.float64)
     exact = NumberProfile(distinct, summed, float(weights[~usable].sum()), _whole(distinct))
@@ -140,8 +152,8 @@ def profile_sorted(ordered: NDArray[Any]) -> NumberProfile:
     """From unweighted values in ascending order, NaN last, in time linear or better."""
     if ordered.dtype.kind != "f":
         ordered = ordered.astype(np.float64)
-    infinity = ordered.dtype.type(np.inf)
-    finite = ordered[ordered.searchsorted(-infinity, "right") : ordered.searchsorted(infinity)]
+    largest = ordered.dtype.type(min(LARGEST, float(np.finfo(ordered.dtype).max)))
+    finite = ordered[ordered.searchsorted(-largest) : ordered.searchsorted(largest, "right")]
     missing = float(len(ordered) - len(finite))
     probe = finite[:: max(len(finite) // (2 * EXACT_VALUES), 1)]
     if np.count_nonzero(probe[1:] != probe[:-1]) < EXACT_VALUES:
