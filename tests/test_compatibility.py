@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 import typer
 
 import sourceward as sw
-from sourceward._cli.commands import app
+from sourceward._cli import commands
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -48,15 +49,21 @@ def python_lines():
         yield from member_lines(name, thing)
 
 
+def choices(hint):
+    inner = typing.get_args(hint)
+    return [hint] if isinstance(hint, str) else [word for part in inner for word in choices(part)]
+
+
 def command_lines():
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(commands.app).commands.items():
         yield f"sourceward {name}"
+        hints = typing.get_type_hints(getattr(commands, name))
         for option in command.params:
             flags = [*option.opts, *option.secondary_opts]
             default = "" if option.default is None else f" (default {option.default})"
             yield from (f"sourceward {name} {flag}{default}" for flag in flags)
-            choices = getattr(option.type, "choices", ())
-            yield from (f"sourceward {name} {flags[0]} {choice}" for choice in choices)
+            words = choices(hints[option.name])
+            yield from (f"sourceward {name} {flags[0]} {word}" for word in words)
 
 
 def key_lines(path, node):
@@ -78,7 +85,8 @@ def result_lines():
         checked = adapted.check(rows.assign(temp=rows.temp * 9))
         results = {"evidence": adapted.evidence, "check()": checked}
         results["check().alerts[]"] = checked.alerts[0]
-        results |= {"selection_path[]": step for step in adapted.selection_path}
+        if adapted.selection_path:
+            results["selection_path[]"] = adapted.selection_path[0]
         for name, result in results.items():
             yield from (f"Adapter.{name}.{member}" for member in dir(result) if member[0] != "_")
         yield from key_lines("report.json", adapted.summary())

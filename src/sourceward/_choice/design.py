@@ -18,8 +18,8 @@ from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.levels import LevelProfile
-from sourceward._profiles.table_profile import is_identifier
 from sourceward._profiles.numbers import LARGEST, NumberProfile
+from sourceward._profiles.table_profile import is_identifier
 from sourceward._saved import Floats
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
