@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from skl2onnx import to_onnx
 from sklearn.metrics import average_precision_score
 
+import sourceward as sw
 from tests.support import NUMBERS, linear_model
 from tests.test_models import LABELS, ROWS, TYPED, wrapper
 
@@ -159,3 +160,22 @@ def test_a_city_hotel_model_gains_at_the_resort(cli, shared_data, strategy):
     after = average_precision_score(y, pd.read_csv("scores.csv").probability)
     print(f"{strategy}: {before:.4f} -> {after:.4f}")
     assert after - before >= 0.07
+
+
+def test_names_that_lightgbm_alters_stay_the_users_own(cli):
+    rows = TYPED.rename(columns={"temp": "air temp", "plan": "price plan"})
+    model = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1)
+    model.fit(rows, LABELS["binary"]).booster_.save_model("m.txt")
+    rows.to_csv("rows.csv", index=False)
+    cli("fit --source rows.csv --target rows.csv --model m.txt -o a.json")
+    cli("apply a.json rows.csv -o out.csv")
+    assert list(pd.read_csv("out.csv")) == list(rows)
+    assert_allclose(sw.load("a.json", model=model).predict_proba(rows), model.predict_proba(rows))
+
+
+def test_train_leaves_out_ignored_columns_and_weighs_rows(cli):
+    weights = 1.0 + ROWS.age % 3
+    ROWS.assign(id=ROWS.index, w=weights, y=LABELS["binary"]).to_csv("s.csv", index=False)
+    cli("train --source s.csv --label y --ignore id --sample-weight w -o m.json")
+    expected = sw.FeatureAbsenceClassifier().fit(ROWS, LABELS["binary"], sample_weight=weights)
+    assert_allclose(sw.load("m.json").predict_proba(ROWS), expected.predict_proba(ROWS), atol=1e-3)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,7 @@ VARIANTS = {
     "title.csv": text("Monthly export\nMade on,2024-01-31,,\n\n" + CLEAN),
     "header case.csv": text(CLEAN.replace("Net amount,country", " NET_AMOUNT , Country", 1)),
     "level case.csv": text(CLEAN.replace(",DE,", ", de ,")),
+    "decomposed accents.csv": text(unicodedata.normalize("NFD", CLEAN)),
     "NA among numbers.csv": text(TARGET.to_csv(index=False, na_rep="NA")),
     "question marks.csv": text(TARGET.to_csv(index=False, na_rep="?")),
     "trailing separator.csv": text(CLEAN.replace("\n", ",\n")),
@@ -143,6 +145,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(tmp_path, cells, messa
         ("x,x\n1,2\n", "'x' appears more than once"),
         ("x,y\n1,2\n3,4\n5,6,7\n", "row 4 has 3 cells"),
         ("x;y\n1,5;a\n2.25;b\n", "mixes two spellings"),
+        ("id,x\na,1\nb,2\nTotal,3\n", "'Total', looks like a row of totals"),
         ("x,y\n5%,a\n7%,b\n", "'x' has '5%' in data row 1"),
         (
             "x\n" + "\n".join(map(str, range(50))) + "\n12 kg\n",
@@ -156,6 +159,12 @@ def test_a_broken_file_is_refused_with_its_cause(tmp_path, content, message):
     (tmp_path / "t.csv").write_text(content)
     with pytest.raises(sw.SourcewardError, match=f"t.csv.*{message}"):
         sw.profile(tmp_path / "t.csv")
+
+
+def test_accountants_negatives_are_numbers(tmp_path):
+    (tmp_path / "t.csv").write_text('x,y\n"($1,200.50)",3.5-\n2.25,4\n')
+    profile = content(sw.profile(tmp_path / "t.csv"))
+    assert [profile[name].values.tolist() for name in "xy"] == [[-1200.5, 2.25], [-3.5, 4]]
 
 
 def test_a_workbook_of_several_sheets_needs_one_named(tmp_path):

@@ -304,3 +304,12 @@ def test_a_corrected_count_is_never_negative():
     )
     assert adapted.changes_output
     assert adapted.predict(rows).min() > 0
+
+
+@pytest.mark.parametrize("kind", [lightgbm.LGBMRegressor, xgboost.XGBRegressor])
+def test_a_missing_flag_reaches_a_booster_as_missing(kind):
+    rows = ROWS[["temp"]].assign(flag=ROWS.age > 50)
+    model = kind(n_estimators=5, n_jobs=1, verbosity=0).fit(rows, ROWS.age)
+    gappy = rows.assign(flag=rows.flag.astype("boolean").mask(ROWS.age % 5 == 0))
+    found = sw.adapt(model, rows, gappy).predict(gappy)
+    assert_allclose(found, model.predict(gappy.astype(float)))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from sourceward._adapter.recipe import Recipe
 from sourceward._errors import ModelError, warn
-from sourceward._files.table_file import Expected
+from sourceward._files.expected import Expected
 from sourceward._models.black_box import BlackBox, open_black_box
 from sourceward._models.callers import Caller, caller_of
 from sourceward._profiles.request import Request
@@ -17,7 +17,9 @@ from sourceward._saved import Floats
 def expected_by(caller: Caller | None, **rest: Any) -> Expected:
     if caller is None:
         return Expected(**rest)
-    return Expected(caller.columns, caller.types, caller.levels, **rest)
+    return Expected(
+        caller.columns, caller.types, caller.levels, mangled=caller.mangles_names, **rest
+    )
 
 
 def fingerprint_of(recipe: Recipe, box: BlackBox) -> Floats | None:

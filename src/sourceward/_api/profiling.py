@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sourceward._errors import names_in
-from sourceward._files.table_file import Expected
+from sourceward._files.expected import Expected
 from sourceward._profiles.domain import read_domain
 from sourceward._profiles.profile import Profile
 from sourceward._profiles.request import Request

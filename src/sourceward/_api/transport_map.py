@@ -9,7 +9,7 @@ from sourceward._adapter.rows import transform_rows
 from sourceward._api.domains import with_target
 from sourceward._errors import InputError, names_in
 from sourceward._estimators import record_columns, require_fitted
-from sourceward._files.table_file import Expected
+from sourceward._files.expected import Expected
 from sourceward._maps.dice import Dice
 from sourceward._maps.fitting import (
     Columns,

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
@@ -15,6 +16,8 @@ def checked_classes(y: Any, n_rows: int) -> tuple[Any, Any]:
     """The sorted classes, and each row's place among them."""
     if y is None:
         raise InputError("This classifier requires y to be passed, but the target y is None.")
+    if pd.isna(np.asarray(y)).any():
+        raise InputError("Some labels are missing (NaN). Drop those rows, or fill their labels in.")
     try:
         labels = column_or_1d(
             check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True

@@ -6,8 +6,9 @@ from sourceward import _saved
 from sourceward._api.labels import column_values
 from sourceward._api.loading import load
 from sourceward._errors import InputError, require_columns
+from sourceward._files.expected import Expected
 from sourceward._files.svmlight import is_svmlight, read_svmlight
-from sourceward._files.table_file import Expected, TableFile
+from sourceward._files.table_file import TableFile
 from sourceward._profiles.inputs import Batches
 from sourceward._profiles.request import Request, expecting
 from sourceward._tables.table import Table, concatenate

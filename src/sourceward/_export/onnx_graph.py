@@ -11,8 +11,8 @@ from sourceward._adapter.recipe import Recipe
 from sourceward._errors import InputError, listed
 from sourceward._export.onnx_nodes import PREFIX, Nodes
 from sourceward._export.support import arrives_as, check_exportable, leaves_as
+from sourceward._files.expected import unmangled
 from sourceward._maps.numbers import NumberMap
-from sourceward._profiles.request import matching_names
 from sourceward._tables.schema import ColumnType, Name
 
 OPSET, OLDEST_OPSET, ML_OPSET, IR_VERSION = 18, 13, 2, 9
@@ -73,9 +73,7 @@ def _joined(recipe: Recipe, model: Any) -> Any:
             )
         ports = [(wanted[0], names)]
     else:
-        columns = (
-            names if len(names) == 1 else matching_names([port.name for port in wanted], names)
-        )
+        columns = names if len(names) == 1 else unmangled([port.name for port in wanted], names)
         if len(columns) != len(wanted) or not set(columns) <= set(names):
             raise InputError(
                 f"The model's inputs {listed(p.name for p in wanted)} are not the adapter's "

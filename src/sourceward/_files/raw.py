@@ -1,6 +1,7 @@
 """What the readers of each format have in common."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from sourceward._tables.schema import MAX_COLUMNS
 
 BATCH_CELLS = 4_000_000
 HEADER_SEARCH_ROWS = 200
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ def rebatched(tables: Iterable[Any]) -> Iterator[Any]:
 
 
 def header_key(name: object) -> str:
-    """Headers are the same if they differ only in case, spaces and underscores."""
-    return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
+    """Headers are the same if they differ only in case, spaces, underscores and Unicode form."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
 
 
 def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: int | None) -> int:
@@ -88,6 +90,20 @@ def checked_names(cells: Sequence[str]) -> list[str]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"column {listed(repeated)} appears more than once. Rename one.")
     return names
+
+
+def refuse_totals(last_batch: Any) -> None:
+    """A report's closing row of sums would pass for a row of extreme values."""
+    import pyarrow.compute as pc
+
+    labels = last_batch.column(0)
+    label = labels[-1].as_py() if len(labels) > 1 else None
+    is_total = isinstance(label, str) and _TOTAL.fullmatch(label.strip())
+    if is_total and pc.sum(pc.equal(labels, label)).as_py() == 1:
+        raise InputError(
+            f"its last row, {label!r}, looks like a row of totals. "
+            "Remove it or, if it is data, move it up."
+        )
 
 
 def is_unnamed(name: object) -> bool:

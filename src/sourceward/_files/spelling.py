@@ -7,24 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MISSING_NUMBERS = pa.array(
-    [
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "#n/a",
-        "nan",
-        "null",
-        "none",
-        "nat",
-        "<na>",
-        "\\n",
-        "?",
-        "-",
-        "--",
-        ".",
-    ]
-)
+    ["", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nat", "<na>",
+     "\\n", "?", "-", "--", "."]
+)  # fmt: skip
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 
 PLAIN_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -35,6 +20,7 @@ _WITH_MARK = {
     ",": PLAIN_NUMBER.replace(r"\.", ",") + "|" + _GROUPED.format(group="." + _SPACES, mark=","),
 }
 _CURRENCY = r"[\s\x{a0}]*[$€£¥][\s\x{a0}]*"
+_ACCOUNTANTS_MINUS = r"^\((\d[\d.,' ]*)\)$|^(\d[\d.,' ]*)-$"
 _CODE = r"^(0\d+|\d{16,})$"
 _CLOCK = r"([t ,]+\d{1,2}:\d{2}.*)?$"
 _DAY_AND_MONTH = r"^(?P<first>\d{1,2})[-/.](?P<second>\d{1,2})[-/.](?:\d{4}|\d{2})\b"
@@ -88,7 +74,8 @@ class Spelling:
         ):
             kept.update(examples(mask, _ENOUGH_EXAMPLES) if len(kept) < _ENOUGH_EXAMPLES else ())
         for mark, only in ((".", pc.and_not(point, comma)), (",", pc.and_not(comma, point))):
-            self.proofs |= dict.fromkeys([mark], found[0]) if (found := examples(only)) else {}
+            if found := examples(only):
+                self.proofs[mark] = found[0]
         marked = pc.and_(pc.and_(point, comma), pc.match_substring_regex(texts, "[.,]"))
         self.ambiguous_number = next(iter(examples(marked)), self.ambiguous_number)
         if self.numbers < self.filled:
@@ -144,8 +131,9 @@ def parse_dates(cells: Any, order: str) -> tuple[Any, Any]:
 
 
 def _normalised(cells: Any) -> Any:
-    """Trimmed and in lower case, without currency signs, and null where marked as missing."""
+    """Trimmed, in lower case, with plain signs and no currency; null where marked as missing."""
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
     amounts = pc.replace_substring(pc.replace_substring_regex(texts, _CURRENCY, ""), "\u2212", "-")
+    amounts = pc.replace_substring_regex(amounts, _ACCOUNTANTS_MINUS, r"-\1\2")
     texts = pc.if_else(pc.equal(amounts, ""), texts, amounts)
     return pc.if_else(pc.is_in(texts, MISSING_NUMBERS), None, texts)

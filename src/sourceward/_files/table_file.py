@@ -1,17 +1,18 @@
 """A table in a file, whatever its format."""
 
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sourceward._atomic import FilePath
 from sourceward._errors import InputError, MissingExtraError, check_choice, require_columns
-from sourceward._files.raw import RawFile, header_key
+from sourceward._files.expected import Expected
+from sourceward._files.raw import RawFile, header_key, refuse_totals
 from sourceward._running import progress
-from sourceward._tables.schema import ColumnType, Name
+from sourceward._tables.schema import Name
 
 if TYPE_CHECKING:
     from sourceward._files.typing import TextColumn
@@ -54,41 +55,20 @@ class TableFile:
         check_choice("date_order", self.date_order, ("dmy", "mdy", None))
 
 
-@dataclass(frozen=True)
-class Expected:
-    """What is known about a table before it is read.
-
-    `columns` are the ones to read, or None for all but `ignored`. `also` are read besides, such
-    as labels and weights.
-    """
-
-    columns: Collection[Name] | None = None
-    types: Mapping[Name, ColumnType] = field(default_factory=dict)
-    levels: Mapping[Name, Collection[str]] = field(default_factory=dict)
-    categorical: Collection[Name] = ()
-    ignored: Collection[Name] = ()
-    also: Collection[Name] = ()
-
-
 class OpenFile:
     """A file whose header is matched to the expected names and whose columns are typed."""
 
     def __init__(self, file: TableFile, expected: Expected) -> None:
-        self.file, self._expected = file, expected
-        known = [
-            *(expected.columns or ()),
-            *expected.types,
-            *expected.categorical,
-            *expected.ignored,
-            *expected.also,
-        ]
+        self.file = file
         with self._naming_the_file():
             self._raw = _open_raw(file, set(expected.columns or expected.types))
-            self.names = _matched_names(self._raw.schema.names, known)
-        if expected.columns is not None and not _is_positional(
-            expected.columns, self.names, expected.also
-        ):
-            require_columns(map(str, expected.columns), self.names, str(file.path))
+            headers = self._raw.schema.names
+            self._expected = expected = expected.for_columns(headers)
+            self.names = _matched_names(headers, expected.known_names)
+        self._position = {name: at for at, name in enumerate(self.names)}
+        self._by_name = expected.columns is not None and not _is_positional(expected, self.names)
+        if self._by_name:
+            require_columns(map(str, expected.columns or ()), self.names, str(file.path))
         with self._naming_the_file():
             self.text_columns = self._type_text_columns()
 
@@ -107,13 +87,13 @@ class OpenFile:
                 yield stored, typed
 
     def _stored(self) -> Iterator[Any]:
-        self._position = {name: at for at, name in enumerate(self.names)}
-        empty = True
+        batch = None
         for batch in self._raw.batches():
-            empty = False
             yield batch.rename_columns(self.names)
-        if empty:
+        if batch is None:
             yield self._raw.schema.empty_table().rename_columns(self.names)
+        elif batch.column_names[0] in self._raw.untyped:
+            refuse_totals(batch)
 
     def _type_text_columns(self) -> "dict[str, TextColumn]":
         from sourceward._files.spelling import Spelling
@@ -122,14 +102,9 @@ class OpenFile:
         expected = self._expected
         types = {str(name): column for name, column in expected.types.items()}
         levels = {str(name): names for name, names in expected.levels.items()}
-        named = expected.columns is not None and not _is_positional(
-            expected.columns, self.names, expected.also
-        )
-        wanted = (
-            set(map(str, expected.columns or ()))
-            if named
-            else set(self.names) - set(expected.ignored)
-        )
+        wanted = set(self.names) - set(expected.ignored)
+        if self._by_name:
+            wanted = set(map(str, expected.columns or ()))
         wanted |= set(map(str, expected.also))
         untyped = set(self._raw.untyped)
         texts = [
@@ -199,11 +174,10 @@ def format_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _is_positional(columns: Collection[Name], headers: list[str], also: Collection[Name]) -> bool:
+def _is_positional(expected: Expected, headers: list[str]) -> bool:
     """Whether the columns are those of an array, which a file can only match by position."""
-    return all(isinstance(name, int) for name in columns) and len(columns) == len(
-        set(headers) - set(also)
-    )
+    columns, others = expected.columns or (), set(headers) - set(expected.also)
+    return all(isinstance(name, int) for name in columns) and len(columns) == len(others)
 
 
 def _matched_names(headers: list[str], known: list[Name]) -> list[str]:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import InputError
+from sourceward._files.expected import Expected
 from sourceward._files.svmlight import is_svmlight, read_svmlight
-from sourceward._files.table_file import Expected, OpenFile, TableFile
+from sourceward._files.table_file import OpenFile, TableFile
 from sourceward._saved import Floats
 from sourceward._tables import as_table
 from sourceward._tables.schema import Name

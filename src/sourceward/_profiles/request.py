@@ -1,14 +1,14 @@
 """Which columns of a table to read, and as what types."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
 from sourceward._errors import InputError
+from sourceward._files.expected import Expected
 from sourceward._files.raw import is_unnamed
-from sourceward._files.table_file import Expected
 from sourceward._profiles.table_profile import TableProfile
 from sourceward._tables.schema import ColumnType, Name, Schema
 
@@ -32,20 +32,18 @@ class Request:
         """The columns to profile and their types, given those that the table has."""
         if self.like is not None:
             return self.like
-        expected = self.expected
-        found = self._selected(found, from_file)
-        names = matching_names(expected.types, found.names)
-        declared = dict(zip(names, expected.types.values(), strict=True))
+        expected = self.expected.for_columns(found.names)
+        found, declared = self._selected(expected, found, from_file), expected.types
         columns = tuple(_as_declared(c, declared.get(c.name), from_file) for c in found.columns)
         # Models are trained on pandas far more often than on the Arrow that files are read into.
         container = "pandas" if from_file and found.container == "arrow" else found.container
         found = replace(found, columns=columns, container=container)
         return found.declare(expected.categorical, self.blocks)
 
-    def _selected(self, found: Schema, from_file: bool) -> Schema:
-        wanted, ignored = self.expected.columns, self.expected.ignored
+    def _selected(self, expected: Expected, found: Schema, from_file: bool) -> Schema:
+        wanted, ignored = expected.columns, expected.ignored
         if wanted is not None and found.container not in ("numpy", "sparse"):
-            return found.select(matching_names(wanted, found.names), self.where)
+            return found.select(list(wanted), self.where)
         kept = [n for n in found.names if n not in ignored and not (from_file and is_unnamed(n))]
         if not kept:
             raise InputError(f"Every column of {self.where} is ignored. Keep at least one.")
@@ -63,26 +61,16 @@ def expecting(schema: Schema, levels: Mapping[Name, Collection[str]]) -> Expecte
     return Expected(schema.names, schema.types, levels)
 
 
-def matching_names(wanted: Iterable[Name], present: Sequence[Name]) -> list[Name]:
-    """A model's columns as the table spells them. LightGBM and ONNX replace some characters."""
-    exact = set(present)
-    if exact.issuperset(wanted):
-        return list(wanted)
-    respelled = {str(name).replace(" ", "_"): name for name in present}
-    respelled |= {"".join(c if c.isalnum() else "_" for c in str(name)): name for name in present}
-    return [name if name in exact else respelled.get(str(name), name) for name in wanted]
-
-
 def _as_declared(found: ColumnType, declared: ColumnType | None, from_file: bool) -> ColumnType:
     """A table in memory is as the model saw it. A file or a profile of one has lost its dtypes."""
     if declared is None or found.kind in ("time", "other"):
         return found
     if declared.kind == "number":
-        return replace(declared, name=found.name) if from_file and found.dtype == "text" else found
+        return declared if from_file and found.dtype == "text" else found
     if declared.levels is None:
         typed = from_file and declared.dtype != "text" and found.kind == "number"
         return replace(found, kind="category", dtype=declared.dtype if typed else found.dtype)
     if not declared.levels:
         return replace(found, kind="category", levels=found.levels or ())
     same = found.levels == declared.levels and not from_file
-    return found if same else replace(declared, name=found.name)
+    return found if same else declared

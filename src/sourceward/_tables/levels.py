@@ -4,6 +4,7 @@ Levels are compared as text, so that 7, 7.0 and "7" from three systems are one l
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -95,8 +96,8 @@ def level_name(value: Any) -> str | None:
 
 
 def level_key(name: str) -> str:
-    """The same for what saving a file does to a level: case, spaces, and zeros around a code."""
-    key = " ".join(name.casefold().split())
+    """The same across what saving does to a level: case, spaces, Unicode forms, a code's zeros."""
+    key = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
     return code[1] if (code := re.fullmatch(r"0*(\d+)(?:[.,]0+)?", key)) else key
 
 

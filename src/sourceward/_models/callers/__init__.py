@@ -30,7 +30,7 @@ def caller_of(model: Any) -> Caller:
         if ("lightgbm", "LGBMModel") in lineage and model.__sklearn_is_fitted__():
             return boosters.with_lightgbm_columns(caller, model.booster_)
         if ("xgboost", "XGBModel") in lineage and model.__sklearn_is_fitted__():
-            return caller.declare(boosters.xgboost_types(model.get_booster()))
+            return boosters.with_xgboost_columns(caller, model.get_booster())
         return caller
     if callable(model):
         return Caller(model)

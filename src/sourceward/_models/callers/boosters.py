@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from sourceward._models.callers.caller import Caller, category_type, number_type
+from sourceward._models.callers.caller import Call, Caller, category_type, number_type
 from sourceward._tables.schema import ColumnType, Name
 
 
@@ -24,6 +24,7 @@ def _real_names(names: list[str] | None, placeholder: str) -> list[Name] | None:
 def with_lightgbm_columns(caller: Caller, booster: Any) -> Caller:
     names = booster.feature_name()
     caller.columns = _real_names(names, r"Column_\d+|\d+")
+    caller.mangles_names = True
     found = re.search(
         r"\[categorical_feature: ([\d,]+)\]", booster.model_to_string(num_iteration=1)
     )
@@ -32,6 +33,26 @@ def with_lightgbm_columns(caller: Caller, booster: Any) -> Caller:
     if caller.columns and len(levels) == len(categorical):
         categories = {n: category_type(n, v) for n, v in zip(categorical, levels, strict=True)}
         caller.declare({name: number_type(name) for name in names} | categories)
+    return _taking_gaps_in_flags(caller)
+
+
+def with_xgboost_columns(caller: Caller, booster: Any) -> Caller:
+    return _taking_gaps_in_flags(caller.declare(_xgboost_types(booster)))
+
+
+def _taking_gaps_in_flags(caller: Caller) -> Caller:
+    """pandas holds booleans with a missing cell as objects, which these libraries refuse."""
+
+    def as_numbers(call: Call) -> Call:
+        def called(rows: Any) -> Any:
+            dtypes = dict(rows.dtypes) if hasattr(rows, "iloc") else {}
+            objects = [name for name, dtype in dtypes.items() if dtype.name == "object"]
+            return call(rows.astype(dict.fromkeys(objects, float)) if objects else rows)
+
+        return called
+
+    caller.scores = as_numbers(caller.scores)
+    caller.labels = caller.labels and as_numbers(caller.labels)
     return caller
 
 
@@ -43,10 +64,10 @@ def xgboost_booster(booster: Any) -> Caller:
 
     objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
     columns = _real_names(booster.feature_names, r"\d+")
-    return Caller(scores, task=_task_of(objective), columns=columns).declare(xgboost_types(booster))
+    return with_xgboost_columns(Caller(scores, task=_task_of(objective), columns=columns), booster)
 
 
-def xgboost_types(booster: Any) -> dict[Name, ColumnType]:
+def _xgboost_types(booster: Any) -> dict[Name, ColumnType]:
     if not (booster.feature_names and booster.feature_types):
         return {}
     kinds = dict(zip(booster.feature_names, booster.feature_types, strict=True))

@@ -29,6 +29,7 @@ class Caller:
     types: dict[Name, ColumnType] = field(default_factory=dict)
     levels: dict[Name, tuple[str, ...]] = field(default_factory=dict)
     keeps_new_levels: bool = False
+    mangles_names: bool = False
 
     def declare(self, types: dict[Name, ColumnType], by_dtype: bool = True) -> "Caller":
         """`by_dtype` says that the model needs a categorical dtype with just these levels."""

@@ -84,7 +84,7 @@ def onnx_session(session: Any) -> Caller:
     if len(outputs) == 2 and "label" in outputs[0].name.lower():
         caller.labels = lambda rows: session.run([outputs[0].name], feed(rows))[0]
     if len(inputs) > 1:
-        caller.columns = list(dtypes)
+        caller.columns, caller.mangles_names = list(dtypes), True
         caller.types = {
             name: ColumnType(name, "category" if dtype in ("text", "bool") else "number", dtype)
             for name, dtype in dtypes.items()
