@@ -34,9 +34,9 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 test-oldest: $(VENV)/.installed-oldest
 	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile -W default $(CORE_TESTS)
 
-$(VENV)/.installed-oldest: pyproject.toml | $(BIN)/python
+$(VENV)/.installed-oldest: pyproject.toml
 	$(PYTHON) -m venv $(VENV)/oldest
-	$(BIN)/python .ci/oldest_versions.py > $(VENV)/oldest/constraints.txt
+	$(VENV)/oldest/bin/python .ci/oldest_versions.py > $(VENV)/oldest/constraints.txt
 	$(VENV)/oldest/bin/python -m pip install --quiet -c $(VENV)/oldest/constraints.txt \
 		-e ".[onnx,polars,sql,xlsx]" duckdb hypothesis pytest pytest-xdist "psycopg[binary]"
 	touch $@

@@ -43,6 +43,7 @@ class Network(nn.Module):
 def train(rows, y, seed, target=None, method=None, level_counts=(), rate=1e-3):
     """Adam, stopped early on a held-out tenth of the source."""
     torch.manual_seed(seed)
+    torch.set_flush_denormal(True)  # DAN's kernels underflow, and denormals are very slow.
     rows, y = torch.tensor(rows, dtype=torch.float32), torch.tensor(np.asarray(y) > 0).long()
     target = None if target is None else torch.tensor(target, dtype=torch.float32)
     order = torch.randperm(len(y))
@@ -51,13 +52,13 @@ def train(rows, y, seed, target=None, method=None, level_counts=(), rate=1e-3):
     critic = nn.Sequential(nn.Linear(HIDDEN, 1), nn.Sigmoid(), nn.Flatten(0))
     optimiser = torch.optim.Adam([*network.parameters(), *critic.parameters()], rate)
     best, lowest, waited = None, np.inf, 0
-    for _ in range(MAX_EPOCHS):
+    for epoch in range(MAX_EPOCHS):
         for batch in used[torch.randperm(len(used))].split(BATCH):
             old = network.features(rows[batch])
             loss = nn.functional.cross_entropy(network.last(old), y[batch])
             if method and len(batch) > 1:
                 new = network.features(target[torch.randint(len(target), (len(batch),))])
-                loss = loss + ADAPTATION_WEIGHT * _adaptation_loss(method, critic, old, new)
+                loss = loss + ADAPTATION_WEIGHT * _adaptation_loss(method, critic, old, new, epoch)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -71,8 +72,10 @@ def train(rows, y, seed, target=None, method=None, level_counts=(), rate=1e-3):
     return best.eval()
 
 
-def _adaptation_loss(method, critic, old, new):
+def _adaptation_loss(method, critic, old, new, epoch):
     if method == "DAN":
         return DANLoss()(features_s=old, features_t=new)
-    guesses = [critic(GradientReversalLayer.apply(features, 1.0)) for features in (old, new)]
+    # DANN's usual warm-up: features that fight an untrained critic only make noise.
+    strength = float(np.tanh(5 * epoch / MAX_EPOCHS))
+    guesses = [critic(GradientReversalLayer.apply(features, strength)) for features in (old, new)]
     return DANNLoss()(domain_pred_s=guesses[0], domain_pred_t=guesses[1])

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import sourceward as sw
+from benchmarks.compression import ORDERS, SHAPES, after_merges
 from sourceward._profiles.distances import distance, wasserstein
 from sourceward._profiles.numbers import EXACT_VALUES, profile_numbers
 from tests.support import content
@@ -16,13 +17,6 @@ rows = st.lists(
     min_size=1,
     max_size=30,
 ).map(lambda cells: pd.DataFrame(cells, columns=["x", "c"]).astype({"c": object}))
-
-SHAPES = {
-    "skewed": lambda random, n: random.lognormal(0, 3, n),
-    "signed": lambda random, n: random.standard_t(2, n),
-    "tied": lambda random, n: np.where(random.random(n) < 0.3, 0.5, random.normal(size=n)),
-    "clustered": lambda random, n: random.integers(0, 3000, n) + random.normal(0, 1e-4, n),
-}
 
 
 @given(rows, rows, rows)
@@ -40,20 +34,12 @@ def test_merging_in_any_order_equals_profiling_everything(first, second, third):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("order", ["random", "sorted", "outside in"])
+@pytest.mark.parametrize("order", ORDERS)
 def test_compression_keeps_ranks_through_a_long_chain_of_merges(shape, order):
-    values = SHAPES[shape](np.random.default_rng(0), 600_000)
-    ordered = np.sort(values)
-    inward = values[np.argsort(-np.abs(values - np.median(values)))]
-    pieces = np.array_split({"random": values, "sorted": ordered, "outside in": inward}[order], 60)
-    profile = sw.profile(np.c_[pieces[0]])
-    for piece in pieces[1:]:
-        profile = profile.merge(sw.profile(np.c_[piece]))
-    true = np.searchsorted(ordered, ordered, side="right") / len(values)
-    error = np.abs(content(profile)[0].rank_interval_of(ordered)[1] - true)
-    assert len(content(profile)[0].values) <= EXACT_VALUES
-    assert error.max() < 0.0005
-    assert error[(true < 0.001) | (true > 0.999)].max() < 0.00003
+    found = after_merges(shape, order, n_rows=600_000, merges=60)
+    assert found["values kept"] <= EXACT_VALUES
+    assert found["rank error"] < 0.0005
+    assert found["in the outer thousandths"] < 0.00003
 
 
 @pytest.mark.parametrize("shape", SHAPES)

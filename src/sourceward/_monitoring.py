@@ -149,10 +149,8 @@ class _ColumnCheck:
             return
         column_map = self._recipe.inputs.maps.get(self.name)
         if column_map is not None:
-            as_is, mapped = (
-                _distance(self._source, self._now),
-                _distance(self._source, _mapped(column_map, self._now)),
-            )
+            as_is = _distance(self._source, self._now)
+            mapped = _distance(self._source, _mapped(column_map, self._now))
             if as_is < moved / 2 and mapped > 1.5 * as_is + LEAST_MOVE_IF_ADAPTED:
                 message = (
                     "looks like the source again, so its map now moves it away. "
@@ -183,11 +181,8 @@ class _ColumnCheck:
             )
 
     def _new_levels(self) -> Iterator[Alert]:
-        known, names, shares = (
-            self._recipe.seen_levels[self.name],
-            self._now.names,
-            self._now.shares,
-        )
+        known = self._recipe.seen_levels[self.name]
+        names, shares = self._now.names, self._now.shares
         new = [at for at in np.argsort(-shares, kind="stable") if names[at] not in known]
         share = float(shares[new].sum() + self._now.unlisted / self._now.total)
         self.measured |= {

@@ -1,7 +1,7 @@
 """The saved format: a versioned, checksummed JSON envelope around a `Value`.
 
-The fields of every `Value` are the format. Add one only with a default, and rename or remove one
-only with a new version and a migration.
+The fields of every `Value` are the format. Add one only with a default. Defaults are not written,
+so changing one, like renaming or removing a field, needs a new version and a migration.
 """
 
 import hashlib

@@ -107,10 +107,8 @@ class CORAL(_JointMap):
     def _fit(self, source: Floats, target: Floats) -> None:
         if not self.regularization >= 0:
             raise InputError(f"regularization must not be negative; got {self.regularization!r}.")
-        self._source, self._target = (
-            _Shape(source, self.regularization),
-            _Shape(target, self.regularization),
-        )
+        self._source = _Shape(source, self.regularization)
+        self._target = _Shape(target, self.regularization)
 
     def _map(self, rows: Floats) -> Floats:
         white = self._target.times_power((rows - self._target.means) / self._target.scales, -0.5)
@@ -188,10 +186,8 @@ class JointTransport(_JointMap):
             raise InputError(
                 "The transport solver did not converge. Raise regularization, or scale the columns."
             )
-        self._anchors, self._moves = (
-            target,
-            plan @ source / plan.sum(axis=1, keepdims=True) - target,
-        )
+        self._anchors = target
+        self._moves = plan @ source / plan.sum(axis=1, keepdims=True) - target
 
     def _map(self, rows: Floats) -> Floats:
         from sklearn.metrics import pairwise_distances_argmin

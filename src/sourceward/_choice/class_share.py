@@ -43,10 +43,8 @@ class ClassShare:
         notable = abs(np.log(odds)) > np.log(NOTABLE_ODDS) and 0.001 < after < 0.95
         if not (notable and abs(target.mean() - before) > 4 * noise and self._columns_agree):
             return None
-        seen, expected = (
-            profile_numbers(target),
-            profile_numbers(source, self._ratio(source, after)),
-        )
+        seen = profile_numbers(target)
+        expected = profile_numbers(source, self._ratio(source, after))
         if distance(expected, seen) > 0.02 + chance_distance(seen, len(source), len(target), 0.01):
             return None
         shares = (before, after) if positive else (1 - before, 1 - after)

@@ -98,10 +98,8 @@ class Design:
         ]
         n_rows = min(VIEW_TRIAL_ROWS * 50 // max(len(shifted), 50), rows.n_rows)
         some = numbers.apply(rows.take(np.linspace(0, rows.n_rows - 1, n_rows).astype(np.intp)))
-        trials, links = (
-            Trials(self._box, self._transports.only(shifted), some, 1),
-            self._box.output.links,
-        )
+        trials = Trials(self._box, self._transports.only(shifted), some, 1)
+        links = self._box.output.links
         base = links(trials.scores(frozenset()))
         effects = {
             name: float((links(scores) - base).std(axis=0).mean())

@@ -47,9 +47,8 @@ def estimate_gain(supervision: Supervision, frozen: Floats, adapted: Floats, see
     before, after = metric(frozen, outcomes), metric(adapted, outcomes)
     resamples = 1_000 if metric.is_quick and len(outcomes) <= 2_000 else 200
     weights = outcomes.resampled_weights(resamples, seed)
-    gains = metric.weighted(adapted, outcomes.y, weights) - metric.weighted(
-        frozen, outcomes.y, weights
-    )
+    gains = metric.weighted(adapted, outcomes.y, weights)
+    gains -= metric.weighted(frozen, outcomes.y, weights)
     gains = gains[np.isfinite(gains)]
     if len(gains) < resamples / 2 or not np.isfinite([before, after]).all():
         return Evidence(
@@ -57,10 +56,8 @@ def estimate_gain(supervision: Supervision, frozen: Floats, adapted: Floats, see
         )
     low, high = np.quantile(gains, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     gain = after - before
-    low, high = (
-        float(gain - WIDENING * max(gain - low, 0)),
-        float(gain + WIDENING * max(high - gain, 0)),
-    )
+    low = float(gain - WIDENING * max(gain - low, 0))
+    high = float(gain + WIDENING * max(high - gain, 0))
     name = metric.name.replace("_", " ")
     if low == high == 0:
         statement = f"On {len(outcomes):,} labelled rows, {name} stays at {before:.3f}."

@@ -52,10 +52,8 @@ def greedy_selection(
     """Select from `candidates`, on top of the `settled` maps."""
     outcomes, seed = supervision.labelled.outcomes, problem.settings.seed
     maps = problem.candidates.with_maps({**problem.candidates.only(candidates).maps, **settled})
-    trials, start = (
-        Trials(supervision.box, maps, supervision.labelled.rows, draws),
-        frozenset(settled),
-    )
+    trials = Trials(supervision.box, maps, supervision.labelled.rows, draws)
+    start = frozenset(settled)
 
     def select(rows: Index) -> tuple[Subset, list[Step]]:
         return _path(trials, supervision, rows, start, candidates, seed, least_wins)

@@ -53,7 +53,7 @@ class Conversion:
     def __str__(self) -> str:
         scale = f"{'x' if self.scale > 1 else '/'} {float(f'{self.stretch:.4g}'):,.10g}"
         offset = f"{'+' if self.offset > 0 else '-'} {abs(self.offset):.5g}"
-        return " ".join([scale] * (self.scale != 1) + [offset] * (self.offset != 0))
+        return f"{scale if self.scale != 1 else ''} {offset if self.offset else ''}".strip()
 
 
 UNCHANGED = Conversion(1.0)

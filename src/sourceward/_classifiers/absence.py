@@ -139,11 +139,8 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
                 f"The fit did not converge in {self.max_iter} steps. Raise max_iter or lower C."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        self.classes_, self.absence_rates_, self.n_iter_ = (
-            classes,
-            candidates[best],
-            solution.n_iter,
-        )
+        self.classes_, self.absence_rates_ = classes, candidates[best]
+        self.n_iter_ = solution.n_iter
         self.coef_, self.intercept_ = solution.weights.T, solution.intercepts
         self._shrinkage = solution.shrinkage
         record_columns(self, self._encoding.schema)
@@ -214,21 +211,21 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         record_columns(model, stored.encoding.schema)
         return model
 
+    @property
+    def _rate_rule(self) -> str | None:
+        return self.absence_rates if isinstance(self.absence_rates, str) else None
+
     def _check_settings(self, labeled: Any) -> None:
         check_choice("loss", self.loss, ("logistic", "squared"))
         check_choice("transfer", self.transfer, TRANSFERS)
         check_choice("approximation", self.approximation, ("auto", "quadratic", "bound"))
         if not (isinstance(self.C, int | float | np.number) and 0 < self.C < np.inf):
             raise InputError(f"C must be a positive, finite number; got {self.C!r}.")
-        if labeled is not None and not (
-            isinstance(self.absence_rates, str) and self.absence_rates == "learn"
-        ):
+        if labeled is not None and self._rate_rule != "learn":
             raise InputError("labeled rows are used only with absence_rates='learn'.")
 
     def _rates(self, source: Any, weights: Floats, target: Any) -> Floats:
-        if not (
-            isinstance(self.absence_rates, str) and self.absence_rates in ("estimate", "learn")
-        ):
+        if self._rate_rule not in ("estimate", "learn"):
             return absence.given_rates(
                 self.absence_rates, self._encoding.feature_names, self._encoding.owners
             )

@@ -152,15 +152,10 @@ class ImportanceWeightedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEsti
             if sparse
             else np.vstack(parts)
         )
-        both, is_target = (
-            StandardScaler(with_mean=not sparse).fit_transform(both),
-            np.repeat([0, 1], sizes),
-        )
-        folds = list(
-            StratifiedKFold(self.cv, shuffle=True, random_state=self.random_state).split(
-                both, is_target
-            )
-        )
+        both = StandardScaler(with_mean=not sparse).fit_transform(both)
+        is_target = np.repeat([0, 1], sizes)
+        splitter = StratifiedKFold(self.cv, shuffle=True, random_state=self.random_state)
+        folds = list(splitter.split(both, is_target))
         defaults = [LogisticRegression(C=C, max_iter=1000) for C in DOMAIN_PENALTIES]
         lowest = np.inf
         for classifier in defaults if self.domain_classifier is None else [self.domain_classifier]:

@@ -30,9 +30,8 @@ def to_sql(recipe: Recipe, table: str, dialect: str, keep: Sequence[str]) -> str
     check_choice("dialect", dialect, DIALECTS)
     check_exportable(recipe)
     maps = recipe.inputs.maps.values()
-    if (
-        size := sum(len(m.knots if isinstance(m, NumberMap) else m.shares) for m in maps)
-    ) > MAX_BRANCHES:
+    size = sum(len(m.knots if isinstance(m, NumberMap) else m.shares) for m in maps)
+    if size > MAX_BRANCHES:
         raise InputError(
             f"The maps have {size:,} pieces; the limit for SQL is {MAX_BRANCHES:,}. "
             "Map fewer columns, or export ONNX."
@@ -48,7 +47,7 @@ def to_sql(recipe: Recipe, table: str, dialect: str, keep: Sequence[str]) -> str
         warn(
             f"The query is {len(text) / 1e6:.1f} MB, which {dialect} may refuse. Map fewer columns."
         )
-    return _DRAWS_NOTE * bool(recipe.inputs.stochastic) + text + "\n"
+    return f"{_DRAWS_NOTE}{text}\n" if recipe.inputs.stochastic else f"{text}\n"
 
 
 class _Query:

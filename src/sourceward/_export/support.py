@@ -32,11 +32,8 @@ def check_exportable(recipe: Recipe, with_model: bool = False) -> None:
             continue
         if column_map.unseen == "error":
             raise InputError("An export cannot raise unseen='error'. Fit again with another rule.")
-        if (arrives_as(recipe, name), leaves_as(inputs.schema.types[name]), column_map.unseen) == (
-            "text",
-            "number",
-            "keep",
-        ):
+        change = arrives_as(recipe, name), leaves_as(inputs.schema.types[name])
+        if change == ("text", "number") and column_map.unseen == "keep":
             raise InputError(
                 f"Column {name!r} turns text into number codes, so unseen levels cannot be kept. "
                 "Fit again with unseen='missing'."

@@ -123,10 +123,8 @@ class LevelMap(Value, frozen=True, tag="levels"):
 
     def _fixed_images(self, levels: Levels, planned: Any, name: Name) -> tuple[Any, list[str]]:
         """Where the levels outside the plan go, as codes into the returned names."""
-        fixed, names = (
-            levels.lookup(self.image_position, MISSING, MISSING),
-            levels.in_own_objects(self.images),
-        )
+        fixed = levels.lookup(self.image_position, MISSING, MISSING)
+        names = levels.in_own_objects(self.images)
         new = np.flatnonzero((fixed[:-1] == MISSING) & ~planned[:-1])
         if self.unseen == "keep":
             fixed[new] = len(names) + np.arange(len(new))

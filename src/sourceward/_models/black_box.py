@@ -15,7 +15,7 @@ from sourceward._tables.schema import Schema
 from sourceward._tables.table import Table
 
 # The most cells that one call gets, so that a copy of the rows stays small.
-CELLS_A_CALL = 8_000_000
+CELLS_A_CALL = 4_000_000
 
 
 @dataclass(frozen=True)

@@ -59,10 +59,8 @@ def _flat_classes(classes: Any) -> list[Any]:
 
 
 def _is_hard(caller: Caller, raw: NDArray[Any]) -> bool:
-    if caller.method in ("predict_proba", "decision_function") or caller.labels not in (
-        None,
-        caller.scores,
-    ):
+    has_richer_method = caller.labels not in (None, caller.scores)
+    if caller.method in ("predict_proba", "decision_function") or has_richer_method:
         return False
     if raw.dtype.kind != "f" or caller.classes is not None:
         return True

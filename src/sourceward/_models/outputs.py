@@ -15,7 +15,6 @@ from sourceward._tables.levels import factorize, level_name
 
 Task = Literal["binary", "multiclass", "multilabel", "regression"]
 Form = Literal["probability", "margin", "vote", "value"]
-Label = str | int | float | bool
 
 # Keeps logits finite. Votes get a softer one: a hard label is no proof.
 SMALLEST_PROBABILITY = 1e-7

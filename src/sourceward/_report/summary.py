@@ -63,11 +63,13 @@ def summarise(recipe: Recipe) -> dict[str, Any]:
 
 def verdict(recipe: Recipe) -> str:
     mapped, total = len(recipe.inputs.maps), len(recipe.findings.columns)
-    changes = [f"{mapped:,} of {total:,} columns {'is' if mapped == 1 else 'are'} adapted"] * bool(
-        mapped
-    )
-    changes += ["the scores are corrected from the labels"] * bool(recipe.scoring.correction)
-    changes += ["the scores are rescaled"] * bool(recipe.scoring.score_map)
+    changes = []
+    if mapped:
+        changes.append(f"{mapped:,} of {total:,} columns {'is' if mapped == 1 else 'are'} adapted")
+    if recipe.scoring.correction:
+        changes.append("the scores are corrected from the labels")
+    if recipe.scoring.score_map:
+        changes.append("the scores are rescaled")
     if not changes:
         return "Nothing to adapt: the model is left as it is."
     sentence = " and ".join(changes)
@@ -127,10 +129,10 @@ def _column(recipe: Recipe, column: ColumnFinding, detailed: bool) -> dict[str, 
         "effect": column.effect,
         "shift": column.shift,
         "wasserstein": column.wasserstein,
-        "missing": source
-        and target
-        and {"source": source.missing_share, "target": target.missing_share},
+        "missing_share": None,
     }
+    if source and target:
+        entry["missing_share"] = {"source": source.missing_share, "target": target.missing_share}
     if detailed and isinstance(source, NumberProfile) and isinstance(target, NumberProfile):
         values = target.quantiles(RANKS)
         entry["quantiles"] = {

@@ -92,10 +92,8 @@ class DenseTable(MatrixTable):
     def by_column(self) -> Table:
         if self.matrix.flags.f_contiguous or self.matrix.dtype == object:
             return self
-        turned, step = (
-            np.empty_like(self.matrix, order="F"),
-            max(BLOCK_CELLS // len(self.names), 64),
-        )
+        turned = np.empty_like(self.matrix, order="F")
+        step = max(BLOCK_CELLS // len(self.names), 64)
         blocks = [slice(start, start + step) for start in range(0, self.n_rows, step)]
         map_threaded(lambda at: _copied_in_tiles(self.matrix[at], turned[at]), blocks, turned.size)
         return DenseTable(turned, self.names)

@@ -13,19 +13,19 @@ def estimator(model: Any) -> Caller:
     classes = getattr(model, "classes_", None)
     last = model.steps[-1][1] if hasattr(model, "steps") else model
     by_pairs = getattr(last, "decision_function_shape", None) == "ovo" and len(last.classes_) > 2
-    richer = ["predict_proba"] + ["decision_function"] * (classes is not None and not by_pairs)
-    method = next((name for name in richer if hasattr(model, name)), "predict")
+    method = "predict"
+    if hasattr(model, "predict_proba"):
+        method = "predict_proba"
+    elif hasattr(model, "decision_function") and classes is not None and not by_pairs:
+        method = "decision_function"
+    gives_labels = method != "predict" or classes is not None
     names = getattr(model, "feature_names_in_", None)
     return Caller(
         _by_label(getattr(model, method), classes),
-        getattr(model, "predict", None) if method != "predict" or classes is not None else None,
+        getattr(model, "predict", None) if gives_labels else None,
         method,
         classes,
-        "multilabel"
-        if isinstance(classes, list) and np.ndim(classes[0])
-        else "regression"
-        if classes is None and _is_regressor(model)
-        else None,
+        _declared_task(model, classes),
         None if names is None else [str(name) for name in names],
     ).declare(_encoder_types(model), by_dtype=False)
 
@@ -48,11 +48,13 @@ def _by_label(method: Call, classes: Any) -> Call:
     return scores if isinstance(classes, list) else method
 
 
-def _is_regressor(model: Any) -> bool:
+def _declared_task(model: Any, classes: Any) -> str | None:
+    if classes is not None:
+        return "multilabel" if isinstance(classes, list) and np.ndim(classes[0]) else None
     try:
-        return bool(model.__sklearn_tags__().estimator_type == "regressor")
+        return "regression" if model.__sklearn_tags__().estimator_type == "regressor" else None
     except AttributeError:
-        return False
+        return None
 
 
 def _encoder_types(step: Any) -> dict[Name, ColumnType]:
