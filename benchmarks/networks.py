@@ -13,8 +13,8 @@ with sklearn.config_context():  # Importing skada changes scikit-learn's global 
 
 HIDDEN, EMBEDDING = 50, 4
 BATCH, MAX_EPOCHS, PATIENCE, VALIDATION_SHARE = 128, 40, 5, 0.1
-# The weight of the adaptation loss. It is not tuned, since the target has no labels to tune on.
-ADAPTATION_WEIGHT = 1.0
+# Of each adaptation loss. At 1, DANN's training is unstable.
+ADAPTATION_WEIGHTS = {"DAN": 1.0, "DANN": 0.1}
 
 
 class Network(nn.Module):
@@ -52,13 +52,15 @@ def train(rows, y, seed, target=None, method=None, level_counts=(), rate=1e-3):
     critic = nn.Sequential(nn.Linear(HIDDEN, 1), nn.Sigmoid(), nn.Flatten(0))
     optimiser = torch.optim.Adam([*network.parameters(), *critic.parameters()], rate)
     best, lowest, waited = None, np.inf, 0
-    for epoch in range(MAX_EPOCHS):
+    for _ in range(MAX_EPOCHS):
         for batch in used[torch.randperm(len(used))].split(BATCH):
             old = network.features(rows[batch])
             loss = nn.functional.cross_entropy(network.last(old), y[batch])
             if method and len(batch) > 1:
                 new = network.features(target[torch.randint(len(target), (len(batch),))])
-                loss = loss + ADAPTATION_WEIGHT * _adaptation_loss(method, critic, old, new, epoch)
+                loss = loss + ADAPTATION_WEIGHTS[method] * _adaptation_loss(
+                    method, critic, old, new
+                )
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -72,10 +74,8 @@ def train(rows, y, seed, target=None, method=None, level_counts=(), rate=1e-3):
     return best.eval()
 
 
-def _adaptation_loss(method, critic, old, new, epoch):
+def _adaptation_loss(method, critic, old, new):
     if method == "DAN":
         return DANLoss()(features_s=old, features_t=new)
-    # DANN's usual warm-up: features that fight an untrained critic only make noise.
-    strength = float(np.tanh(5 * epoch / MAX_EPOCHS))
-    guesses = [critic(GradientReversalLayer.apply(features, strength)) for features in (old, new)]
+    guesses = [critic(GradientReversalLayer.apply(features, 1.0)) for features in (old, new)]
     return DANNLoss()(domain_pred_s=guesses[0], domain_pred_t=guesses[1])

@@ -108,8 +108,8 @@ def test_quick_metrics_match_scikit_learn(task, name):
         ),
         "regression": (Output("regression", "value", 3, 3, False), chances, random.random((80, 3))),
     }[task]
-    quick = resolve_metric(name, output, None)
-    oracle = resolve_metric(metrics.get_scorer(name), output, None)
+    quick = resolve_metric(name, output)
+    oracle = resolve_metric(metrics.get_scorer(name), output)
     assert quick.is_quick and not oracle.is_quick
     assert_allclose(quick.weighted(scores, y, weights), oracle.weighted(scores, y, weights))
 

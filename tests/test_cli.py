@@ -104,6 +104,7 @@ def test_profile_fit_and_apply_without_a_model(cli, files):
         ),
         ("fit --source target.csv --target source.csv -o a.json", "--ignore"),
         ("fit --source source.csv --target target.csv --model source.csv -o a.json", "not a model"),
+        ("fit --source source.csv --target target.csv -o a.json --report r.pdf", ".html or .json"),
         ("apply source.csv target.csv -o out.csv", "damaged"),
     ],
 )
@@ -179,3 +180,19 @@ def test_train_leaves_out_ignored_columns_and_weighs_rows(cli):
     cli("train --source s.csv --label y --ignore id --sample-weight w -o m.json")
     expected = sw.FeatureAbsenceClassifier().fit(ROWS, LABELS["binary"], sample_weight=weights)
     assert_allclose(sw.load("m.json").predict_proba(ROWS), expected.predict_proba(ROWS), atol=1e-3)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass"])
+@pytest.mark.parametrize("loss", ["logistic", "squared"])
+def test_a_trained_model_scores_a_file_without_an_adapter(cli, task, loss):
+    ROWS.assign(y=LABELS[task]).to_csv("s.csv", index=False)
+    cli(f"train --source s.csv --label y --loss {loss} -o m.json")
+    cli("predict m.json s.csv -o out.csv")
+    assert pd.read_csv("out.csv").prediction.tolist() == sw.load("m.json").predict(ROWS).tolist()
+
+
+def test_apply_says_when_rows_are_only_part_of_the_result(cli, files):
+    saved_model("m.txt")
+    cli("fit --source source.csv --target target.csv --model m.txt --align-scores -o a.json")
+    assert "--inputs-only" in cli("apply a.json target.csv -o out.csv")
+    assert "--model" in cli("predict a.json target.csv -o out.csv", expect=2)

@@ -164,3 +164,8 @@ sw.adapt(None, rows, rows * 2, strategy="all").transform(rows)
 print([name for name in ("numba", "ot", "torch", "lightgbm", "pyspark") if name in sys.modules])
 """
     assert python(code).split() == ["[]", "[]"]
+
+
+def test_a_target_passed_as_y_is_noticed(domains):
+    with pytest.warns(sw.SourcewardWarning, match="X_target="):
+        sw.TransportMap().fit(domains.source, domains.target)

@@ -98,6 +98,7 @@ def test_the_clean_file_is_read_as_meant(folder):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.filterwarnings("ignore:In column .* was read as")
 def test_a_variant_gives_the_clean_result(folder, name):
     VARIANTS[name](folder / name)
     reasons, rows = result(folder / "source.csv", folder / name, folder / name)

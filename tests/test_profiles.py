@@ -91,3 +91,15 @@ def test_ignored_columns_are_left_out(domains):
     assert sw.profile(domains.source, ignore=["age"]).columns == ["temp", "load", "plan"]
     with pytest.raises(sw.SourcewardError, match="Every column"):
         sw.profile(domains.source, ignore=list(domains.source))
+
+
+def test_a_misspelt_column_to_ignore_is_refused(domains):
+    with pytest.raises(sw.SourcewardError, match="Did you mean 'age'"):
+        sw.profile(domains.source, ignore=["agee"])
+
+
+def test_a_column_that_is_empty_in_one_file_takes_the_others_type(tmp_path):
+    (tmp_path / "a.csv").write_text("x,c\n1,\n")
+    (tmp_path / "b.csv").write_text("x,c\n1,red\n")
+    merged = content(sw.profile(tmp_path / "a.csv").merge(sw.profile(tmp_path / "b.csv")))
+    assert (merged["c"].names, merged["c"].missing) == (("red",), 1)

@@ -68,3 +68,10 @@ def test_a_transport_map_fitted_on_a_file_respells_frames(case):
         for target, rows in ((folder / "shouted.csv", shouted), (clean, clean))
     )
     pd.testing.assert_frame_equal(found, expected)
+
+
+def test_a_spelling_that_fitting_never_met_is_forgiven_with_a_warning(case):
+    source, clean, _, folder = case
+    with pytest.warns(sw.SourcewardWarning, match="was read as .* fit again"):
+        sw.adapt(None, source, clean).transform_file(folder / "shouted.csv", folder / "out.csv")
+    assert_array_equal(pd.read_csv(folder / "out.csv").plan, clean.plan)

@@ -20,6 +20,13 @@ def check_destination(destination: FilePath) -> Path:
     return final
 
 
+def report_suffix(destination: FilePath) -> str:
+    suffix = Path(destination).suffix.lower()
+    if suffix not in (".html", ".htm", ".json"):
+        raise InputError(f"Cannot write {destination}: end a report's name in .html or .json.")
+    return suffix
+
+
 def refuse_overwriting(output: FilePath, *inputs: FilePath) -> None:
     for other in inputs:
         if Path(output).resolve().is_relative_to(Path(other).resolve()):

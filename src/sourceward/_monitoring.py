@@ -14,6 +14,7 @@ from scipy.special import betainc
 from sourceward._adapter.recipe import Recipe
 from sourceward._choice.findings import ColumnFinding
 from sourceward._errors import InputError, listed, printable
+from sourceward._maps.fitting import FEWEST_ROWS
 from sourceward._maps.levels import LevelMap
 from sourceward._maps.numbers import NumberMap
 from sourceward._profiles.distances import Summary, chance_distance
@@ -68,6 +69,7 @@ class CheckResult:
 
     def to_dict(self) -> dict[str, Any]:
         return {
+            "format": "sourceward check",
             "version": CHECK_VERSION,
             "status": self.status,
             "n_rows": self.n_rows,
@@ -81,6 +83,8 @@ class CheckResult:
             "changed": "differ from the fitted target. Consider fitting again.",
             "harmful": "suggest that the adapter now does harm. Check the feed, and fit again.",
         }[self.status]
+        if self.status == "ok" and self.n_rows < FEWEST_ROWS:
+            return f"Too few rows to tell: got {self.n_rows}, and {FEWEST_ROWS} are needed."
         lines = [printable(f"  {alert.column}: {alert.message}") for alert in self.alerts]
         return "\n".join([f"These {self.n_rows:,} rows {headline}", *lines])
 

@@ -1,24 +1,32 @@
 """Map and score Arrow batches, for files and for Spark."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from sourceward._adapter.recipe import Recipe, Scoring
-from sourceward._errors import InputError, listed
+from sourceward._errors import InputError, listed, warn
 from sourceward._files.svmlight import is_svmlight, read_svmlight
 from sourceward._files.table_file import OpenFile, TableFile
 from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
 from sourceward._profiles.request import expecting
 from sourceward._tables import as_table
-from sourceward._tables.schema import Name
+from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
 
 
-def open_rows(recipe: Recipe, file: TableFile) -> OpenFile:
-    return OpenFile(file, expecting(recipe.schema, recipe.seen_levels))
+def warn_of_new_spellings(schema: Schema, found: Mapping[Name, Mapping[str, str]]) -> None:
+    """Files are forgiven any spelling, but frames and exports only those that fitting met."""
+    for name, spellings in found.items():
+        kept = schema.types[name].spellings if name in schema.types else spellings
+        if new := [text for text in spellings if text not in kept]:
+            warn(
+                f"In column {name!r}, {new[0]!r} was read as {spellings[new[0]]!r}. In a frame, a "
+                "single row or an export it would be a new level. If the feed has changed, fit "
+                "again."
+            )
 
 
 def mapped_batch(inputs: TableMap, batch: Any) -> Any:
@@ -39,7 +47,7 @@ def mapped_batch(inputs: TableMap, batch: Any) -> Any:
 
 
 def mapped_file(recipe: Recipe, file: TableFile, as_text: bool) -> Iterator[Any]:
-    opened = open_rows(recipe, file)
+    opened = OpenFile(file, expecting(recipe.schema, recipe.seen_levels))
     changed = set(map(str, recipe.inputs.changed_columns))
     for stored, typed in opened.batches():
         mapped = mapped_batch(recipe.inputs, typed)
@@ -48,24 +56,26 @@ def mapped_file(recipe: Recipe, file: TableFile, as_text: bool) -> Iterator[Any]
                 kept = column.as_written(stored[name], typed[name])
                 mapped = mapped.set_column(opened.names.index(name), name, kept)
         yield mapped
+    warn_of_new_spellings(recipe.schema, opened.spellings)
 
 
-def predicted_file(recipe: Recipe, box: BlackBox, file: TableFile) -> Iterator[Any]:
+def predicted_file(
+    scoring: Scoring, box: BlackBox, file: TableFile, levels: Mapping[Name, Collection[str]]
+) -> Iterator[Any]:
     """The columns that the model does not read, such as ids, and then its predictions."""
+    schema = scoring.inputs.schema
     if is_svmlight(file.path):
         import pyarrow as pa
 
-        rows = as_table(read_svmlight(file.path, len(recipe.schema.columns))[0])
-        yield pa.table(
-            prediction_columns(recipe.scoring, box, rows.matched(recipe.schema, "the rows"))
-        )
+        rows = as_table(read_svmlight(file.path, len(schema.columns))[0])
+        yield pa.table(prediction_columns(scoring, box, rows.matched(schema, "the rows")))
         return
-    for stored, typed in open_rows(recipe, file).batches():
-        table = as_table(typed).matched(recipe.schema, "the rows")
+    opened = OpenFile(file, expecting(schema, levels))
+    for stored, typed in opened.batches():
+        table = as_table(typed).matched(schema, "the rows")
         extras = [at for at, name in enumerate(table.names) if name not in box.schema.types]
-        yield with_predictions(
-            stored.select(extras), prediction_columns(recipe.scoring, box, table)
-        )
+        yield with_predictions(stored.select(extras), prediction_columns(scoring, box, table))
+    warn_of_new_spellings(schema, opened.spellings)
 
 
 def with_predictions(batch: Any, columns: dict[Name, Any]) -> Any:
@@ -78,10 +88,12 @@ def with_predictions(batch: Any, columns: dict[Name, Any]) -> Any:
 
 def prediction_columns(scoring: Scoring, box: BlackBox, table: Table) -> dict[Name, Any]:
     output, scores = box.output, scoring.scores(box, table)
-    labels = output.labels(scores)
+    labels = scoring.labels(box, table, scores)
     kinds = {"prediction": labels if labels.ndim == 2 else labels[:, None]}
     if output.form in ("probability", "margin"):
-        kinds["probability" if output.form == "probability" else "score"] = scores
+        kinds["probability" if output.form == "probability" else "score"] = output.of_positive(
+            scores
+        )
     suffixes = output.classes if output.task == "multiclass" else range(output.width)
     return {
         kind if values.shape[1] == 1 else f"{kind}_{suffixes[at]}": np.ascontiguousarray(column)

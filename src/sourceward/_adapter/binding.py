@@ -1,17 +1,21 @@
 """Join a saved adapter to a model again."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from sourceward._adapter.recipe import Recipe
-from sourceward._errors import ModelError, warn
+from sourceward._errors import ModelError, listed, warn
 from sourceward._files.expected import Expected
 from sourceward._models.black_box import BlackBox, open_black_box
 from sourceward._models.callers import Caller, caller_of
+from sourceward._models.inference import Hints
+from sourceward._models.outputs import Output
 from sourceward._profiles.request import Request
 from sourceward._saved import Floats
+from sourceward._tables.levels import level_name
 
 
 def expected_by(caller: Caller | None, **rest: Any) -> Expected:
@@ -34,19 +38,16 @@ def bind(recipe: Recipe, model: Any) -> BlackBox:
     caller, saved, probe = caller_of(model), recipe.output, recipe.probe_rows()
     if saved is None:
         schema = Request("adapter", expected_by(caller)).schema_for(recipe.schema, from_file=True)
-        return open_black_box(caller, schema, probe, None, None)
-    box = BlackBox(caller, recipe.schema, saved)
-    if recipe.fingerprint is None:
-        return box
+        return open_black_box(caller, schema, probe, Hints())
+    output = saved
     if saved.form != "vote":
         # The same model in another wrapper, such as a booster, shapes its answers its own way.
-        try:
-            found = open_black_box(caller, recipe.schema, probe, saved.task, None).output
-            if found.width == saved.width:
-                shape = {"own_width": found.own_width, "predicts_labels": found.predicts_labels}
-                box = BlackBox(caller, recipe.schema, replace(saved, **shape))
-        except ValueError:
-            pass  # Reported below, as a model that answers differently.
+        hints = Hints(saved.task, None if caller.classes is not None else saved.classes or None)
+        with suppress(ValueError):  # Reported below, as a model that answers differently.
+            output = _shaped_like(saved, open_black_box(caller, recipe.schema, probe, hints).output)
+    box = BlackBox(caller, recipe.schema, output)
+    if recipe.fingerprint is None:
+        return box
     answers = fingerprint_of(recipe, box)
     same_size = answers is not None and answers.shape == recipe.fingerprint.shape
     if not (same_size and np.allclose(answers, recipe.fingerprint, rtol=1e-4, atol=1e-5)):  # type: ignore[arg-type]
@@ -55,3 +56,20 @@ def bind(recipe: Recipe, model: Any) -> BlackBox:
             "differently. Use the original model, or fit a new adapter for this one."
         )
     return box
+
+
+def _shaped_like(saved: Output, found: Output) -> Output:
+    if (found.width, len(found.classes)) != (saved.width, len(saved.classes)):
+        return saved
+    was_named = list(saved.classes) != list(range(len(saved.classes)))
+    if was_named and list(map(level_name, found.classes)) != list(map(level_name, saved.classes)):
+        warn(
+            f"The adapter was fitted for the classes {listed(saved.classes, 10)}, but this "
+            f"model's are {listed(found.classes, 10)}. Its own are used."
+        )
+    return replace(
+        saved,
+        own_width=found.own_width,
+        predicts_labels=found.predicts_labels,
+        classes=found.classes,
+    )

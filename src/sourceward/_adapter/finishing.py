@@ -14,7 +14,7 @@ from sourceward._choice.class_share import ClassShare
 from sourceward._choice.describing import describe
 from sourceward._choice.evidence import estimate_gain
 from sourceward._choice.problem import Choice, Problem, Supervision
-from sourceward._errors import InputError
+from sourceward._errors import InputError, warn
 from sourceward._maps.fitting import with_respellings
 from sourceward._maps.numbers import NumberMap
 from sourceward._profiles.domain import rows_of
@@ -31,9 +31,7 @@ def finish(
     choice: Choice,
     obstacles: dict[Name, str],
     wishes: Wishes,
-    positive: int,
 ) -> Recipe:
-    """`positive` is the code of a binary model's class of interest."""
     inputs, respelled = with_respellings(choice.inputs, problem.source.profile)
     choice = dataclasses.replace(choice, inputs=inputs, reasons=choice.reasons | respelled)
     draws = choice.draws if choice.inputs.stochastic else 1
@@ -53,9 +51,7 @@ def finish(
     has_chances = (box.output.task, box.output.form) == ("binary", "probability")
     suspects_share = wishes.strategy == "auto" and supervision is None and has_chances
     if wishes.maps_scores:
-        score_map, note = _score_map(
-            problem, supervision, choice, wishes, positive, source, adapted
-        )
+        score_map, note = _score_map(problem, supervision, choice, wishes, source, adapted)
         scoring, notes = replace(scoring, score_map=score_map), [*notes, note]
         if adapted is not None:
             adapted = score_maps.mapped_scores(score_map, box.output, adapted)
@@ -64,10 +60,10 @@ def finish(
             evidence = estimate_gain(supervision, *held_out, problem.settings.seed)
     elif suspects_share and source is not None and adapted is not None:
         share = ClassShare(problem, choice.inputs, source[:, 0], adapted[:, 0])
-        notes += filter(None, [share.suspicion(positive)])
+        notes += filter(None, [share.suspicion(box.output.positive)])
 
     final = dataclasses.replace(choice, notes=notes, evidence=evidence)
-    charts = score_charts(box.output, positive, (source, frozen, adapted), supervision, held_out)
+    charts = score_charts(box.output, (source, frozen, adapted), supervision, held_out)
     findings = replace(describe(problem, final, wishes.strategy, obstacles), charts=charts)
     recipe = Recipe(scoring, findings, box.output)
     return replace(recipe, fingerprint=fingerprint_of(recipe, box))
@@ -78,7 +74,6 @@ def _score_map(
     supervision: Supervision | None,
     choice: Choice,
     wishes: Wishes,
-    positive: int,
     source: Floats | None,
     target: Floats | None,
 ) -> tuple[NumberMap, str]:
@@ -96,9 +91,14 @@ def _score_map(
     if by_labels and supervision is not None:
         outcomes = supervision.labelled.outcomes
         basis = "as among the labelled rows, if those are a random sample"
-        share = float(np.average(outcomes.y == positive, weights=outcomes.weights))
+        share = float(np.average(outcomes.y == output.positive, weights=outcomes.weights))
     elif share == "estimate" and source is not None:
-        last = ClassShare(problem, choice.inputs, source[:, 0], target[:, 0]).after
-        share = last if positive else 1 - last
+        estimate = ClassShare(problem, choice.inputs, source[:, 0], target[:, 0])
+        share = estimate.after if output.positive else 1 - estimate.after
         basis = "as estimated without labels, if the model is calibrated on the source"
-    return score_maps.share_correction(output, share, positive, target, basis)
+        if not estimate.explains_columns:
+            basis = (
+                "a doubtful estimate: the columns moved in ways that no change of share explains"
+            )
+            warn(f"A share of {share:.1%} is {basis}. Give the share itself, or some labels.")
+    return score_maps.share_correction(output, share, target, basis)

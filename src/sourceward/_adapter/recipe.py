@@ -1,12 +1,14 @@
 """All that an adapter knows. It holds no model."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from sourceward._choice.correction import Correction
 from sourceward._choice.findings import Findings
 from sourceward._choice.score_maps import mapped_scores
+from sourceward._maps.levels import LevelMap
 from sourceward._maps.numbers import NumberMap
 from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
@@ -52,6 +54,18 @@ class Scoring(Value, frozen=True):
     @property
     def changes_output(self) -> bool:
         return self.correction is not None or self.score_map is not None
+
+    @property
+    def is_one_call(self) -> bool:
+        """Whether the model's own answer to the mapped rows is the whole result."""
+        return self.draws == 1 and not self.changes_output
+
+    def labels(self, box: BlackBox, table: Table, scores: Floats | None = None) -> Any:
+        """Classes, indicators or values. Given the rows' `scores`, it may spare a model call."""
+        asks_model = box.output.predicts_labels and self.is_one_call and table.n_rows
+        if asks_model and (scores is None or not box.output.scores_decide):
+            return box.own_labels(self.inputs.apply(table))
+        return box.output.labels(self.scores(box, table) if scores is None else scores)
 
     def scores(self, box: BlackBox, table: Table) -> Floats:
         parts = [self._scores(box, chunk) for chunk in box.chunks(table)]
@@ -104,12 +118,12 @@ class Recipe(Value, frozen=True):
         known = {}
         for column in self.findings.columns:
             if isinstance(column.source, LevelProfile) and isinstance(column.target, LevelProfile):
-                known[column.name] = {*column.source.names, *column.target.names}
-                known[column.name].update(
-                    getattr(self.schema.types.get(column.name), "levels", None) or ()
-                )
-                for side in ("origins", "images"):
-                    known[column.name].update(getattr(self.inputs.maps.get(column.name), side, ()))
+                levels = {*column.source.names, *column.target.names}
+                if isinstance(level_map := self.inputs.maps.get(column.name), LevelMap):
+                    levels.update(level_map.origins, level_map.images)
+                if declared := self.schema.types.get(column.name):
+                    levels = levels.union(declared.levels or ()).difference(declared.spellings)
+                known[column.name] = levels
         return known
 
     def probe_rows(self) -> Table:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sourceward._errors import InputTypeError
+from sourceward._errors import InputTypeError, require_columns
 from sourceward._maps.table_map import TableMap
 from sourceward._profiles.inputs import is_path, is_spark, is_stream
 from sourceward._tables import as_table, is_sparse
@@ -14,7 +14,9 @@ from sourceward._tables.table import Table
 def matched_rows(rows: Any, schema: Schema) -> Table:
     if is_path(rows):
         raise InputTypeError("For a file, use an adapter's transform_file or predict_file.")
-    return as_table([dict(rows)] if _is_record(rows) else rows).matched(schema, "the rows")
+    if _is_record(rows):  # The order of its keys is no position to go by.
+        require_columns(schema.types, rows := dict(rows), "the row")
+    return as_table(rows).matched(schema, "the rows")
 
 
 def transform_rows(inputs: TableMap, rows: Any) -> Any:

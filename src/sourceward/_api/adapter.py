@@ -14,7 +14,7 @@ from sourceward._adapter import batches
 from sourceward._adapter.binding import bind
 from sourceward._adapter.recipe import Recipe
 from sourceward._adapter.rows import matched_rows, transform_rows
-from sourceward._atomic import FilePath, refuse_overwriting, write_text
+from sourceward._atomic import FilePath, refuse_overwriting, report_suffix, write_text
 from sourceward._choice.findings import Evidence, Step
 from sourceward._errors import InputError, import_extra, names_in
 from sourceward._files.table_file import TableFile, format_suffix
@@ -111,14 +111,14 @@ class Adapter:
 
     def predict(self, X: Any) -> Any:
         """What the model's own `predict`, or call, would give."""
-        box, recipe = self._bound(), self._recipe
+        box, scoring = self._bound(), self._recipe.scoring
 
         def answer(table: Table) -> Any:
-            if not box.output.predicts_labels:
-                return box.output.own_form(recipe.scoring.scores(box, table))
-            if recipe.scoring.changes_output or recipe.scoring.draws > 1 or not table.n_rows:
-                return box.output.labels(recipe.scoring.scores(box, table))
-            return box.own_labels(recipe.inputs.apply(table))
+            if box.output.predicts_labels:
+                return scoring.labels(box, table)
+            if scoring.is_one_call and box.output.form == "margin" and table.n_rows:
+                return box.own_labels(scoring.inputs.apply(table))  # Scores keep only their gap.
+            return box.output.own_form(scoring.scores(box, table))
 
         return self._answer(X, answer)
 
@@ -145,8 +145,9 @@ class Adapter:
         from sourceward._files.writing import write_batches
 
         refuse_overwriting(output, as_file(rows).path)
+        recipe, box = self._recipe, self._bound()
         return write_batches(
-            output, batches.predicted_file(self._recipe, self._bound(), as_file(rows))
+            output, batches.predicted_file(recipe.scoring, box, as_file(rows), recipe.seen_levels)
         )
 
     def save(self, path: FilePath) -> None:
@@ -161,7 +162,7 @@ class Adapter:
         """The report as one HTML page. Also written to `path`; as JSON if that ends in .json."""
         from sourceward._report.page import as_page
 
-        as_json = path is not None and Path(path).suffix.lower() == ".json"
+        as_json = path is not None and report_suffix(path) == ".json"
         text = json.dumps(self.summary(), indent=1) if as_json else as_page(self.summary())
         if path is not None:
             write_text(path, text)
@@ -173,7 +174,9 @@ class Adapter:
 
         schema = self._recipe.schema
         request = Request("rows", expecting(schema, self._recipe.seen_levels), like=schema)
-        return check_profile(self._recipe, read_domain(rows, request).profile)
+        domain = read_domain(rows, request)
+        batches.warn_of_new_spellings(schema, domain.spellings)
+        return check_profile(self._recipe, domain.profile)
 
     def to_sql(
         self, table: str = "target", *, dialect: str = "duckdb", keep: Sequence[str] = ()
@@ -240,9 +243,7 @@ class Adapter:
         from sklearn.metrics import accuracy_score, r2_score
 
         box = self._bound()
-        predicted = box.output.labels(
-            self._recipe.scoring.scores(box, matched_rows(X, self._recipe.schema))
-        )
+        predicted = self._recipe.scoring.labels(box, matched_rows(X, self._recipe.schema))
         metric = r2_score if box.output.task == "regression" else accuracy_score
         return float(metric(y, predicted, sample_weight=sample_weight))
 

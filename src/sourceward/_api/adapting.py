@@ -11,11 +11,12 @@ from sourceward._api.adapter import Adapter
 from sourceward._api.domains import with_target
 from sourceward._api.labels import GivenLabels, LabelArguments
 from sourceward._choice.auto import choose_automatically
+from sourceward._choice.class_notes import assumed_order, order_is_contradicted
 from sourceward._choice.evidence import NO_LABELS
 from sourceward._choice.findings import Evidence
 from sourceward._choice.greedy import choose_all, choose_greedily
 from sourceward._choice.labelled import unusable_because
-from sourceward._choice.metrics import Metric, resolve_metric
+from sourceward._choice.metrics import resolve_metric
 from sourceward._choice.problem import Choice, Problem, Supervision
 from sourceward._errors import AbsentColumnError, InputError, names_in, warn
 from sourceward._maps.fitting import Columns, Cost, MapSettings, asked_for, fit_table_map, seed_of
@@ -24,6 +25,8 @@ from sourceward._maps.numbers import Tails
 from sourceward._maps.table_map import BlockOutput
 from sourceward._models.black_box import BlackBox, open_black_box
 from sourceward._models.callers import caller_of
+from sourceward._models.classes import NAME_THEM
+from sourceward._models.inference import Hints
 from sourceward._profiles.domain import Domain, read_domain, rows_of
 from sourceward._profiles.request import Request
 from sourceward._running import progress
@@ -47,6 +50,7 @@ def adapt(
     blocks: Mapping[str, Sequence[Name]] | None = None,
     metric: Any = None,
     task: str | None = None,
+    classes: Sequence[Any] | None = None,
     pos_label: Any = None,
     max_calls: int = 8,
     inputs_only: bool = False,
@@ -88,6 +92,8 @@ def adapt(
         The default is average precision, accuracy or R², by task.
     task : {"binary", "multiclass", "multilabel", "regression"}, optional
         Needed only where the model's answers do not show it.
+    classes : list, optional
+        The classes in the order of the model's scores, if the model does not name them.
     pos_label : optional
         The class of interest of a binary model. The default is its last.
     max_calls : int
@@ -125,7 +131,9 @@ def adapt(
     settings = MapSettings(columns, p, tails, costs or {}, unseen, block_output, seed)
     caller = None if model is None else caller_of(model)
 
-    ignored = [*names_in("ignore", ignore), *(labels.column_names if labels else ())]
+    ignored = names_in("ignore", ignore)
+    if labels and isinstance(labels.y, str):
+        ignored.append(labels.y)
     codes = names_in("categorical", categorical)
     expected = expected_by(caller, categorical=codes, ignored=ignored)
     old, new = _domains(source, target, Request("source", expected, blocks or {}), settings)
@@ -135,17 +143,18 @@ def adapt(
     candidates, obstacles = fit_table_map(old.profile, new.profile, settings)
     box = None
     if caller is not None:
-        trial = rows_of(old, TRIAL_ROWS)
-        box = open_black_box(caller, candidates.schema, trial, task, given and given.y)
+        hints = Hints(task, classes, given and given.y)
+        box = open_black_box(caller, candidates.schema, rows_of(old, TRIAL_ROWS), hints)
+        box = dataclasses.replace(box, output=box.output.with_positive(pos_label))
     wishes.check_fits(box.output if box else None)
     problem = Problem(old, new, settings, candidates, wishes.calls, inputs_only, box)
-    scorer = resolve_metric(metric, box.output, pos_label) if box else None
-    supervision, unused = _supervision(box, scorer, given, seed)
+    supervision, unused = _supervision(box, metric, given, seed)
     choice = _choose(strategy, problem, supervision)
     if unused:
         choice = dataclasses.replace(choice, evidence=Evidence(f"{unused} No gain is claimed."))
-    positive = scorer.positive if scorer else 1
-    return Adapter(finish(problem, supervision, choice, obstacles, wishes, positive), model, box)
+    if supervision and classes is None:
+        choice = _with_class_order_noted(choice, supervision)
+    return Adapter(finish(problem, supervision, choice, obstacles, wishes), model, box)
 
 
 def _domains(source: Any, target: Any, request: Request, settings: MapSettings) -> list[Domain]:
@@ -160,16 +169,30 @@ def _domains(source: Any, target: Any, request: Request, settings: MapSettings) 
 
 
 def _supervision(
-    box: BlackBox | None, metric: Metric | None, given: GivenLabels | None, seed: int
+    box: BlackBox | None, metric: Any, given: GivenLabels | None, seed: int
 ) -> tuple[Supervision | None, str | None]:
     """What the labels can teach, or else the reason why those that were given cannot."""
-    if not (box and metric and given):
+    scorer = resolve_metric(metric, box.output) if box else None
+    if not (box and scorer and given):
         return None, None
     labelled = given.encoded(box.output, seed)
     if obstacle := unusable_because(labelled.outcomes, box.output):
         warn(reason := f"{obstacle} The labels were not used.")
         return None, reason
-    return Supervision(box, labelled, metric), None
+    return Supervision(box, labelled, scorer), None
+
+
+def _with_class_order_noted(choice: Choice, supervision: Supervision) -> Choice:
+    caller = supervision.box.caller
+    if caller.classes is not None or caller.labels or not (note := assumed_order(supervision)):
+        return choice
+    choice = dataclasses.replace(choice, notes=[note, *choice.notes])
+    if not order_is_contradicted(supervision):
+        return choice
+    doubt = "The labels fit the model far better with its classes in another order."
+    warn(f"{doubt} {NAME_THEM}")
+    evidence = Evidence(f"{doubt} No gain is claimed.")
+    return dataclasses.replace(choice, evidence=evidence, held_out=None)
 
 
 def _choose(strategy: str, problem: Problem, supervision: Supervision | None) -> Choice:

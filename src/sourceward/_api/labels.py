@@ -77,6 +77,8 @@ class LabelArguments:
                 raise InputError(
                     f"There are {rows.n_rows:,} labelled rows, but {role} of shape {found.shape}."
                 )
+            if role == "groups" and found.ndim > 1:
+                raise InputError("groups takes one value a row. Join its columns into one.")
             return found
 
         groups = None if self.groups is None else values("groups", self.groups)

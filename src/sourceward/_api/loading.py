@@ -29,7 +29,7 @@ def load(path: FilePath, model: Any = None) -> Any:
     if isinstance(value, Recipe):
         return Adapter(value, model, None if model is None else bind(value, model))
     if model is not None:
-        raise InputError(f"{path} is not an adapter, so it takes no model.")
+        raise InputError(f"{path} is not an adapter, so it takes no model. Leave the model out.")
     if isinstance(value, LinearModel):
         from sourceward._classifiers.absence import FeatureAbsenceClassifier
 

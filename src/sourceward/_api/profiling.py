@@ -44,11 +44,12 @@ def profile(
     Profile(500 rows, 2 columns)
     """
     ignored = names_in("ignore", ignore)
+    must_hold = list(ignored)  # A misspelt id must not end up in a profile that is shared.
     if isinstance(sample_weight, str):
         ignored.append(sample_weight)
     wanted = None
     if columns is not None:
         wanted = [name for name in names_in("columns", columns) if name not in ignored]
     expected = Expected(wanted, categorical=names_in("categorical", categorical), ignored=ignored)
-    request = Request("table", expected, blocks or {}, weights=sample_weight)
+    request = Request("table", expected, blocks or {}, weights=sample_weight, must_hold=must_hold)
     return Profile(read_domain(table, request).profile)

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
 from sourceward._adapter.rows import transform_rows
 from sourceward._api.domains import with_target
-from sourceward._errors import InputError, names_in
+from sourceward._errors import InputError, names_in, warn
 from sourceward._estimators import record_columns, require_fitted
 from sourceward._files.expected import Expected
 from sourceward._maps.dice import Dice
@@ -103,6 +103,8 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
         if not source.n_rows:
             raise InputError("The source has no rows.")
         if X_target is None:
+            if getattr(y, "shape", ())[1:] == (len(source.schema.columns),) != (1,):
+                warn("Nothing is adapted: y looks like the target, which goes in X_target=.")
             self._inputs = TableMap(source.schema, (), Dice(seed))
             reasons = dict.fromkeys(source.schema.features, "there is no target")
         else:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sourceward._choice.class_notes import unlabelled_classes
 from sourceward._choice.design import Design
 from sourceward._choice.evidence import NO_LABELS, cross_fitted, estimate_gain
 from sourceward._choice.greedy import greedy_selection
@@ -64,10 +65,14 @@ def _corrected(
         correction = design.correction(
             learned.intercept, learned.slope, learned.blend, learned.terms, floor
         )
+    remarks = [
+        _EXTENTS.get(learned.extent),
+        unlabelled_classes(supervision) if correction else None,
+    ]
     return replace(
         label_free,
         correction=correction,
         evidence=estimate_gain(supervision, frozen, held_out, problem.settings.seed),
-        notes=repairs.notes + ([_EXTENTS[learned.extent]] if learned.extent in _EXTENTS else []),
+        notes=[*repairs.notes, *filter(None, remarks)],
         held_out=(frozen, held_out),
     )

@@ -15,7 +15,6 @@ ROWS_A_BIN = 25
 
 def score_charts(
     output: Output,
-    positive: int,
     samples: tuple[Floats | None, Floats | None, Floats | None],
     supervision: Supervision | None,
     held_out: tuple[Floats, Floats] | None,
@@ -24,9 +23,9 @@ def score_charts(
 
     def headline(scores: Floats) -> Floats:
         """The positive's score, the first value, or the highest of the classes' scores."""
-        if output.task == "binary" and not positive:
-            return -scores[:, 0] if output.form == "margin" else 1 - scores[:, 0]
-        return scores[:, 0] if output.task == "regression" else scores.max(axis=1)
+        return (
+            scores[:, 0] if output.task == "regression" else output.of_positive(scores).max(axis=1)
+        )
 
     ranks = np.linspace(0.005, 0.995, POINTS)
     curves = [
@@ -46,7 +45,8 @@ def score_charts(
         if output.task == "regression":
             truth = outcomes.y[:, 0]
         else:
-            truth = outcomes.y == (positive if output.task == "binary" else scores.argmax(axis=1))
+            shown = output.positive if output.task == "binary" else scores.argmax(axis=1)
+            truth = outcomes.y == shown
         if output.task == "binary":
             curves.append(_precision_recall(label, headline(scores), truth, outcomes.weights))
         if output.form != "margin":

@@ -41,7 +41,9 @@ class ClassShare:
         odds = after / (1 - after) / (before / (1 - before))
         noise = np.sqrt(source.var() / len(source) + target.var() / len(target))
         notable = abs(np.log(odds)) > np.log(NOTABLE_ODDS) and 0.001 < after < 0.95
-        if not (notable and abs(target.mean() - before) > 4 * noise and self._columns_agree):
+        if not (notable and abs(target.mean() - before) > 4 * noise):
+            return None
+        if not (self._columns_agree and self.explains_columns):
             return None
         seen = profile_numbers(target)
         expected = profile_numbers(source, self._ratio(source, after))
@@ -54,6 +56,35 @@ class ClassShare:
             "would remove that signal. If so, "
             "correct for it with positive_share (--positive-share)."
         )
+
+    @cached_property
+    def explains_columns(self) -> bool:
+        """Whether the columns' means moved as one change of share would move them, and no more.
+
+        A change of population also moves the mean score. Taken for a change of share, it would be
+        magnified many times over by a weak model.
+        """
+        before, after = self._columns
+        deviations = np.maximum(before.std(axis=0), 0.1)
+        moves, direction = after.mean(axis=0) / deviations, self.source @ before / deviations
+        explained = direction * (direction @ moves) / max(direction @ direction, 1e-12)
+        noise = (before.var(axis=0) / len(before) + after.var(axis=0) / len(after)) / deviations**2
+        chance = noise.sum() + 5 * np.sqrt(2 * noise @ noise)
+        return bool(np.square(moves - explained).sum() <= chance + explained @ explained / 4)
+
+    @cached_property
+    def _columns(self) -> tuple[Floats, Floats]:
+        """The source's and the target's, encoded and centred on the source."""
+        problem, profile = self.problem, self.problem.source.profile
+        names = problem.most_shifted[:MAX_WITNESSES]
+        old = rows_of(problem.source, len(self.source))
+        new = self.inputs.apply(rows_of(problem.target, len(self.target)))
+        before, after = (
+            np.hstack([np.zeros((rows.n_rows, 0)), *(encoded(rows, n, profile) for n in names)])
+            for rows in (old, new)
+        )
+        mean = column_means(before)
+        return np.nan_to_num(before - mean), np.nan_to_num(after - mean)
 
     def _ratio(self, chances: Floats, share: float) -> Floats:
         """How much likelier each row is under that share than in the source."""
@@ -81,18 +112,8 @@ class ClassShare:
         A model is surer of its own training rows than of any others, so with those as the source
         its scores seem to show a change. This summary is too simple to have that bias.
         """
-        problem, profile = self.problem, self.problem.source.profile
-        names = problem.most_shifted[:MAX_WITNESSES]
-        if not names:
-            return self.before
-        old = rows_of(problem.source, len(self.source))
-        new = self.inputs.apply(rows_of(problem.target, len(self.target)))
-        before, after = (
-            np.hstack([encoded(rows, name, profile) for name in names]) for rows in (old, new)
-        )
-        mean = column_means(before)
-        before, after = np.nan_to_num(before - mean), np.nan_to_num(after - mean)
-        ridge = 0.01 * len(before) * np.eye(len(mean))
+        before, after = self._columns
+        ridge = 0.01 * len(before) * np.eye(before.shape[1])
         weights = np.linalg.solve(before.T @ before + ridge, self.source @ before)
         summary = before @ weights
         gap = summary @ self.source / len(summary) / (self.before * (1 - self.before))

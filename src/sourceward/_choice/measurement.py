@@ -225,7 +225,7 @@ def _repair(pair: ColumnPair, quantile_map: NumberMap, judge: Judge | None, why:
     repair = conversion.as_map(pair.source.whole) if conversion else quantile_map
     is_estimate = conversion is not None and conversion not in pair.known
     looks = (
-        f"about {conversion.rounded()}"
+        f"about {conversion.rounded()}".replace("about an offset of", "an offset of about")
         if conversion and is_estimate
         else conversion or "a recalibration"
     )

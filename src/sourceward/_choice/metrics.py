@@ -1,6 +1,7 @@
 """Scores of predictions, under many row weightings at once. Higher is better."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,45 +16,45 @@ from sourceward._errors import InputError, InputTypeError
 from sourceward._models.outputs import Output
 from sourceward._saved import Floats
 
+_LOSS = re.compile("(loss|error|deviance)$")
+
 
 @dataclass(frozen=True)
 class Metric:
-    """`positive` is the code of a binary model's class of interest."""
-
     name: str
     weighted: Weighted
-    positive: int = 1
     is_quick: bool = True
 
     def __call__(self, scores: Floats, outcomes: Outcomes) -> float:
         return float(self.weighted(scores, outcomes.y, outcomes.weights[None, :])[0])
 
 
-def resolve_metric(metric: Any, output: Output, pos_label: Any) -> Metric:
-    positive = 1
-    if pos_label is not None:
-        if output.task != "binary":
-            raise InputError(f"pos_label needs a binary model, but the task is {output.task}.")
-        positive = int(output.class_codes([pos_label], "pos_label is")[0])
+def resolve_metric(metric: Any, output: Output) -> Metric:
     if metric is None:
         ranks = output.task in ("binary", "multilabel") and output.form != "vote"
         metric = (
             "r2" if output.task == "regression" else "average_precision" if ranks else "accuracy"
         )
-    if isinstance(metric, str) and (quick := quick_metric(metric, output, positive)):
-        return Metric(metric, quick, positive)
+    if isinstance(metric, str) and (quick := quick_metric(metric, output)):
+        return Metric(metric, quick)
     if isinstance(metric, str):
-        return Metric(metric, _row_by_row(_scorer(metric, output, positive)), positive, False)
+        return Metric(metric, _row_by_row(_scorer(metric, output)), False)
     if not callable(metric):
         raise InputTypeError(
             f"metric must be a scikit-learn scorer name or a callable; got {metric!r}."
         )
+    name = getattr(metric, "__name__", "score")
+    if getattr(metric, "__module__", "").startswith("sklearn.") and _LOSS.search(name):
+        raise InputError(
+            f"Lower is better for {name}, but metric must be a score. Give a scorer's name, such "
+            "as 'neg_log_loss', or make_scorer(..., greater_is_better=False)."
+        )
     is_scorer = type(metric).__module__.startswith("sklearn.metrics._scorer")
-    score = _scorer(metric, output, positive) if is_scorer else _function(metric, output, positive)
-    return Metric(getattr(metric, "__name__", "score"), _row_by_row(score), positive, False)
+    score = _scorer(metric, output) if is_scorer else _function(metric, output)
+    return Metric(name, _row_by_row(score), False)
 
 
-def _scorer(metric: Any, output: Output, positive: int) -> Callable[..., float]:
+def _scorer(metric: Any, output: Output) -> Callable[..., float]:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.metrics import get_scorer
 
@@ -62,7 +63,7 @@ def _scorer(metric: Any, output: Output, positive: int) -> Callable[..., float]:
     except ValueError as error:
         raise InputError(f"Unknown metric: {error}") from error
     named = not isinstance(metric, str) and bool(output.classes)
-    flipped = output.task == "binary" and positive == 0 and not named
+    flipped = output.task == "binary" and output.positive == 0 and not named
     classes = (
         np.asarray(output.classes) if named else np.arange(len(output.classes) or output.width)
     )
@@ -90,15 +91,15 @@ def _scorer(metric: Any, output: Output, positive: int) -> Callable[..., float]:
     return score
 
 
-def _function(metric: Callable[..., float], output: Output, positive: int) -> Callable[..., float]:
+def _function(metric: Callable[..., float], output: Output) -> Callable[..., float]:
     """`metric(y_true, predictions)`, with 0/1 truth and the positive's score if binary."""
 
     def score(scores: Floats, y: Any, **weights: Any) -> float:
         if weights and "sample_weight" not in inspect.signature(metric).parameters:
             raise InputError("The labelled rows have weights, so metric must take sample_weight.")
         if output.task == "binary":
-            chance = output.class_probabilities(scores)[:, positive]
-            return float(metric((y == positive).astype(int), chance, **weights))
+            chance = output.class_probabilities(scores)[:, output.positive]
+            return float(metric((y == output.positive).astype(int), chance, **weights))
         if output.task == "multiclass":
             return float(metric(np.asarray(output.classes)[y], output.labels(scores), **weights))
         return float(metric(np.squeeze(y), np.squeeze(scores), **weights))

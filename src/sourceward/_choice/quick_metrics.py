@@ -12,9 +12,10 @@ from sourceward._saved import Floats
 Weighted = Callable[[Floats, Any, Floats], Floats]
 
 
-def quick_metric(name: str, output: Output, positive: int) -> Weighted | None:
+def quick_metric(name: str, output: Output) -> Weighted | None:
     if output.task == "regression":
         return _OF_VALUES.get(name)
+    positive = output.positive
 
     def accuracy(scores: Floats, y: Any, weights: Floats) -> Floats:
         return _mean((output.decisions(scores) == y).reshape(len(y), -1).all(axis=1), weights)

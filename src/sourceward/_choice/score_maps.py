@@ -29,16 +29,16 @@ def alignment(output: Output, source: Floats, target: Floats) -> tuple[NumberMap
 
 
 def share_correction(
-    output: Output, share: float, positive: int, target: Floats, basis: str
+    output: Output, share: float, target: Floats, basis: str
 ) -> tuple[NumberMap, str]:
     """Shift the log odds until the target's mean probability is `share`."""
     from scipy.optimize import brentq
 
-    links, wanted = _links(output, target), share if positive else 1 - share
+    links, wanted = _links(output, target), share if output.positive else 1 - share
     shift = brentq(lambda by: output.from_links(links + by).mean() - wanted, -800, 800)
     note = (
         f"Probabilities are shifted so that {share:.1%} of the target is "
-        f"{output.classes[positive]!r}, "
+        f"{output.classes[output.positive]!r}, "
         f"{basis}. This assumes that the rows of each class look as they did in the source."
     )
     return NumberMap(np.zeros(1), np.array([shift]), 1.0), note

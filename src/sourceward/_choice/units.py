@@ -53,7 +53,9 @@ class Conversion:
     def __str__(self) -> str:
         scale = f"{'x' if self.scale > 1 else '/'} {float(f'{self.stretch:.4g}'):,.10g}"
         offset = f"{'+' if self.offset > 0 else '-'} {abs(self.offset):.5g}"
-        return f"{scale if self.scale != 1 else ''} {offset if self.offset else ''}".strip()
+        if self.scale == 1:
+            return f"an offset of {self.offset:+.5g}"
+        return f"{scale} {offset}" if self.offset else scale
 
 
 UNCHANGED = Conversion(1.0)

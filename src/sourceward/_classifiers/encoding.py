@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from sourceward._errors import InputError, listed, warn
-from sourceward._profiles.levels import profile_levels
+from sourceward._errors import AbsentColumnError, InputError, listed, warn
+from sourceward._profiles.levels import LevelProfile, profile_levels
 from sourceward._profiles.table_profile import TableProfile, conform
 from sourceward._saved import Floats, Value, require
-from sourceward._tables.levels import positions
+from sourceward._tables.levels import by_key, level_key, positions
 from sourceward._tables.matrices import MatrixTable
 from sourceward._tables.schema import ColumnType, Name, Schema
 from sourceward._tables.table import Table
@@ -39,6 +39,10 @@ class Encoding(Value, frozen=True):
         ]
 
     @property
+    def known_levels(self) -> dict[Name, tuple[str, ...]]:
+        return {n: names for n, names in zip(self.schema.names, self.levels, strict=True) if names}
+
+    @property
     def owners(self) -> list[Name]:
         """The column that each feature comes from."""
         counts = [1 if levels is None else len(levels) for levels in self.levels]
@@ -46,7 +50,10 @@ class Encoding(Value, frozen=True):
 
     def matrix(self, table: Table, where: str) -> Any:
         """Dense or CSR floats. It may share memory with the table, so never write to it."""
-        table = table.matched(self.schema, where)
+        try:
+            table = table.matched(self.schema, where)
+        except AbsentColumnError as error:
+            raise InputError(f"{error} If it is not collected, add it with empty cells.") from None
         if all(levels is None for levels in self.levels):
             if isinstance(table, MatrixTable) and table.matrix.dtype.kind in "fiub":
                 return _absent_as_zero(table.matrix, table.names)
@@ -70,14 +77,23 @@ class Encoding(Value, frozen=True):
 
     def presence_in(self, profile: TableProfile) -> Floats:
         """Each feature's share of cells that are neither zero nor missing."""
-        profile, shares = conform(profile, self.schema, "the target"), []
+        profile = conform(profile, self.schema, "the target")
+        shares: list[Any] = []
         for name, levels in zip(self.schema.names, self.levels, strict=True):
             summary = profile[name]
             if levels is None:
                 shares.append([summary.total - summary.weights[summary.values == 0].sum()])
             elif levels:
-                shares.append(summary.shares_of(levels) * summary.total)
+                shares.append(_weights_of(levels, summary))
         return np.concatenate(shares) / profile.weight
+
+
+def _weights_of(levels: tuple[str, ...], summary: LevelProfile) -> Floats:
+    """A profile is made knowing no source, so spellings are forgiven here, as a file's are."""
+    known, position = by_key(levels, level_key), positions(levels)
+    names = (n if n in position else known.get(level_key(n), n) for n in summary.names)
+    places = np.array([position.get(name, len(levels)) for name in names], dtype=np.intp)
+    return np.bincount(places, summary.weights, len(levels) + 1)[:-1].astype(np.float64)
 
 
 def fit_encoding(table: Table, categorical: list[Name]) -> Encoding:

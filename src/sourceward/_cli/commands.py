@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 import sourceward as sw
-from sourceward._atomic import atomic_path, write_text
+from sourceward._atomic import atomic_path, report_suffix, write_text
 from sourceward._cli import options
 from sourceward._cli.options import (
     AdapterFile,
@@ -23,7 +23,7 @@ from sourceward._cli.options import (
     reads_tables,
     working,
 )
-from sourceward._errors import InputError
+from sourceward._errors import InputError, warn
 
 app = typer.Typer(
     add_completion=False,
@@ -136,6 +136,12 @@ def fit(
         str | None, Option(metavar="COLUMN", help="How much each labelled row counts.")
     ] = None,
     metric: Annotated[str | None, Option(help="A scikit-learn scorer name.")] = None,
+    classes: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAMES", help="In the order of its scores, if the model does not name them."
+        ),
+    ] = None,
     pos_label: Annotated[str | None, Option(help="The class of interest.")] = None,
     columns: Annotated[
         list[str] | None,
@@ -158,6 +164,8 @@ def fit(
         raise InputError(
             "--labeled FILE and --label COLUMN go together. Name the outcome's column."
         )
+    if report:
+        report_suffix(report)
     chosen = options.names(columns)
     by_kind = chosen in (["all"], ["numeric"], ["categorical"])
     with working(output, report, inputs=(source, target, labeled, model)):
@@ -175,6 +183,7 @@ def fit(
             ignore=[*(options.names(ignore) or ()), *filter(None, [label])],
             metric=metric,
             task=task,
+            classes=options.classes_of(classes),
             pos_label=pos_label,
             max_calls=max_calls,
             inputs_only=inputs_only,
@@ -197,7 +206,13 @@ def fit(
 def apply(*, table: OpenTable, adapter: AdapterFile, rows: RowsFile, output: Output) -> None:
     """Write the rows as the model should see them."""
     with working(output, inputs=(adapter, rows)):
-        n_rows = options.adapter_from(adapter).transform_file(table(rows), output)
+        adapted = options.adapter_from(adapter)
+        n_rows = adapted.transform_file(table(rows), output)
+    if adapted.changes_output:
+        warn(
+            "This adapter also changes the model's scores, which rows cannot carry. "
+            "Use sourceward predict, or fit again with --inputs-only."
+        )
     print(f"Wrote {n_rows:,} rows to {output}")
 
 
@@ -206,16 +221,23 @@ def apply(*, table: OpenTable, adapter: AdapterFile, rows: RowsFile, output: Out
 def predict(
     *,
     table: OpenTable,
-    adapter: AdapterFile,
+    adapter: Annotated[
+        Path, typer.Argument(metavar="ADAPTER", help="A file saved by fit, or by train.")
+    ],
     rows: RowsFile,
-    model: Annotated[str, Option(help=options.MODEL_HELP)],
     output: Output,
+    model: Annotated[str | None, Option(help=options.MODEL_HELP)] = None,
     trust_model: TrustModel = False,
 ) -> None:
-    """Write the adapted model's predictions."""
+    """Write the predictions of an adapted or a trained model."""
     with working(output, inputs=(adapter, rows, model)):
-        adapted = options.adapter_from(adapter, options.model_from(model, trust_model))
-        n_rows = adapted.predict_file(table(rows), output)
+        if model is None:
+            from sourceward._cli.training import predict_trained
+
+            n_rows = predict_trained(adapter, table(rows), output)
+        else:
+            adapted = options.adapter_from(adapter, options.model_from(model, trust_model))
+            n_rows = adapted.predict_file(table(rows), output)
     print(f"Wrote {n_rows:,} predictions to {output}")
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -77,6 +78,12 @@ def names(values: list[str] | None) -> list[str] | None:
         return None
     parts = (part for value in values for part in value.replace("\\,", "\0").split(","))
     return [part.strip().replace("\0", ",") for part in parts if part.strip()]
+
+
+def classes_of(values: list[str] | None) -> list[str] | list[int] | None:
+    texts = names(values)
+    are_integers = texts and all(re.fullmatch(r"0|-?[1-9]\d*", text) for text in texts)
+    return list(map(int, texts or ())) if are_integers else texts
 
 
 def number_or_word(text: str | None) -> float | str | None:

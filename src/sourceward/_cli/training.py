@@ -1,14 +1,24 @@
-"""Read whole tables for `sourceward train`."""
+"""Files in and out of a trained classifier."""
 
+from pathlib import Path
 from typing import Any
 
 from sourceward import _saved
+from sourceward._adapter.batches import predicted_file
+from sourceward._adapter.recipe import Scoring
 from sourceward._api.labels import column_values
 from sourceward._api.loading import load
+from sourceward._classifiers.absence import FeatureAbsenceClassifier
 from sourceward._errors import InputError, require_columns
 from sourceward._files.expected import Expected
 from sourceward._files.svmlight import is_svmlight, read_svmlight
 from sourceward._files.table_file import TableFile
+from sourceward._files.writing import write_batches
+from sourceward._maps.dice import Dice
+from sourceward._maps.table_map import TableMap
+from sourceward._models.black_box import BlackBox
+from sourceward._models.callers import caller_of
+from sourceward._models.outputs import Output
 from sourceward._profiles.inputs import Batches
 from sourceward._profiles.request import Request, expecting
 from sourceward._tables.table import Table, concatenate
@@ -43,6 +53,24 @@ def read_target(file: TableFile, source: Any) -> Any:
         return read_svmlight(file.path, source.shape[1])[0]
     schema = source.schema()
     levels = {c.name: source.levels(c.name).names for c in schema.columns if c.kind == "category"}
-    return concatenate(
-        [table.compact(schema) for table in Batches(file, expecting(schema, levels))], schema
+    batches = Batches(file, expecting(schema, levels))
+    return concatenate([table.compact(schema) for table in batches], schema)
+
+
+def predict_trained(saved: Path, file: TableFile, output: Path) -> int:
+    model = load(saved)
+    if not isinstance(model, FeatureAbsenceClassifier):
+        raise InputError(f"{saved} holds no model. Name the one that it adapts with --model.")
+    encoding, classes = model._encoding, tuple(model.classes_.tolist())
+    width, has_chances = len(model.coef_), hasattr(model, "predict_proba")
+    answers = Output(
+        "binary" if width == 1 else "multiclass",
+        "probability" if has_chances else "margin",
+        width,
+        len(classes) if has_chances or width > 1 else 0,
+        predicts_labels=True,
+        classes=classes,
     )
+    unadapted = Scoring(TableMap(encoding.schema, (), Dice(0)), draws=1)
+    box = BlackBox(caller_of(model), encoding.schema, answers)
+    return write_batches(output, predicted_file(unadapted, box, file, encoding.known_levels))

@@ -19,7 +19,7 @@ from sourceward._tables.schema import Name
 DIALECTS = ("duckdb", "postgres", "spark", "bigquery", "snowflake")
 MAX_BRANCHES = 100_000
 BRANCHES_A_CASE, READABLE_BRANCHES = 16, 200
-WAREHOUSE_BYTES = 1_000_000
+LARGE_BYTES = 1_000_000
 _DRAWS_NOTE = (
     "-- Stochastic levels are drawn from a hash of the row, exactly as transform draws them.\n"
 )
@@ -43,9 +43,10 @@ def to_sql(recipe: Recipe, table: str, dialect: str, keep: Sequence[str]) -> str
         pretty=size <= READABLE_BRANCHES,
         unsupported_level=sqlglot.ErrorLevel.RAISE,
     )
-    if dialect in ("bigquery", "snowflake") and len(text.encode()) > WAREHOUSE_BYTES:
+    if len(text.encode()) > LARGE_BYTES:
         warn(
-            f"The query is {len(text) / 1e6:.1f} MB, which {dialect} may refuse. Map fewer columns."
+            f"The query is {len(text) / 1e6:.1f} MB, which {dialect} may refuse or plan slowly. "
+            "Map fewer columns, or export ONNX."
         )
     return f"{_DRAWS_NOTE}{text}\n" if recipe.inputs.stochastic else f"{text}\n"
 

@@ -130,6 +130,22 @@ def parse_dates(cells: Any, order: str) -> tuple[Any, Any]:
     return values, pc.and_(pc.is_null(values), pc.is_valid(texts))
 
 
+def names_a_zone(dates: Any) -> bool:
+    zone = r":\d\d(\.\d+)? ?(z|utc|gmt|[+-]\d\d(:?\d\d)?)$"
+    return pc.all(pc.match_substring_regex(_normalised(dates), zone)).as_py() is not False
+
+
+def parse_durations(cells: Any) -> tuple[Any, Any]:
+    import pandas as pd
+
+    texts = _normalised(cells)
+    # A bare number names no unit.
+    spelled = pc.if_else(pc.match_substring_regex(texts, PLAIN_NUMBER), None, cells)
+    parsed = pd.to_timedelta(spelled.to_pandas(), errors="coerce")
+    values = pa.array(parsed).cast(pa.duration("us"), safe=False)
+    return values, pc.and_(pc.is_null(values), pc.is_valid(texts))
+
+
 def _normalised(cells: Any) -> Any:
     """Trimmed, in lower case, with plain signs and no currency; null where marked as missing."""
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(cells))

@@ -86,6 +86,12 @@ class OpenFile:
                 progress(f"{Path(self.file.path).name}: {rows:,} rows")
                 yield stored, typed
 
+    @property
+    def spellings(self) -> dict[Name, dict[str, str]]:
+        """By column, the cells so far that were taken for a known level spelled otherwise."""
+        columns = self.text_columns.values()
+        return {column.type.name: column.spellings for column in columns if column.spellings}
+
     def _stored(self) -> Iterator[Any]:
         batch = None
         for batch in self._raw.batches():
@@ -128,9 +134,9 @@ class OpenFile:
         spellings = {n: s for n, s in spellings.items() if types[str(n)].dtype != "text"}
 
         def style(name: str) -> str:
-            if types[name].kind == "time":
+            if types[name].dtype in ("date", "datetime"):
                 return date_order(name, spellings, self.file.date_order)
-            if types[name].dtype in ("text", "bool"):
+            if types[name].dtype in ("text", "bool", "duration"):
                 return ""
             return decimal_mark(name, spellings, _MARKS[self.file.decimal], self._raw.separator)
 

@@ -12,8 +12,10 @@ from sourceward._errors import InputError, listed
 from sourceward._files.spelling import (
     PLAIN_NUMBER,
     Spelling,
+    names_a_zone,
     parse_booleans,
     parse_dates,
+    parse_durations,
     parse_numbers,
 )
 from sourceward._tables.levels import by_key, level_key
@@ -38,8 +40,12 @@ class TextColumn:
             return self._levels(cells)
         if self.type.dtype == "bool":
             expected, (values, bad) = "true or false", parse_booleans(cells)
-        elif self.type.kind == "time" and self.type.dtype != "duration":
+        elif self.type.dtype == "duration":
+            expected, (values, bad) = "a duration, such as 01:30:00,", parse_durations(cells)
+        elif self.type.kind == "time":
             expected, (values, bad) = "a date", parse_dates(cells, self.style)
+            if self.type.time_zone and names_a_zone(cells):
+                values = values.cast(pa.timestamp("us", "UTC"))
         else:
             expected, (values, bad) = "a number", parse_numbers(cells, self.style)
         if bad is None or (at := pc.index(bad, True).as_py()) < 0:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sourceward._errors import ModelError, SourcewardError
 from sourceward._models.callers import Call, Caller
-from sourceward._models.inference import infer_output, with_threshold
+from sourceward._models.inference import Hints, infer_output, with_decision_rule
 from sourceward._models.outputs import Output, as_array
 from sourceward._saved import Floats
 from sourceward._tables.schema import Schema
@@ -51,19 +51,16 @@ class BlackBox:
             yield table if table.n_rows <= step else table.take(slice(start, start + step))
 
 
-def open_black_box(
-    caller: Caller, schema: Schema, rows: Table, task: str | None, y: Any
-) -> BlackBox:
+def open_black_box(caller: Caller, schema: Schema, rows: Table, hints: Hints) -> BlackBox:
     """Try the model on some rows, to learn what its answers mean."""
-    raw = as_array(_answer(caller, caller.scores, rows, schema), rows.n_rows)
-    box = BlackBox(caller, schema, infer_output(caller, raw, task, y))
-    scores = box.output.scores(raw, rows.n_rows)
-    if box.output.task == "binary" and caller.labels is not None and box.output.form != "vote":
-        labels = box.own_labels(rows)
-        if caller.classes is None and not set(labels.ravel().tolist()) <= set(box.output.classes):
-            return box
-        return BlackBox(caller, schema, with_threshold(box.output, scores, labels))
-    return box
+    raw, labels = as_array(_answer(caller, caller.scores, rows, schema), rows.n_rows), None
+    if caller.labels is not None and caller.method != "predict":
+        labels = as_array(_answer(caller, caller.labels, rows, schema), rows.n_rows)
+    output = infer_output(caller, raw, hints, labels)
+    scores = output.scores(raw, rows.n_rows)
+    if output.classes and labels is not None:
+        output = with_decision_rule(output, scores, labels)
+    return BlackBox(caller, schema, output)
 
 
 def _answer(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:

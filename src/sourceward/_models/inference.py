@@ -1,5 +1,7 @@
 """Work out what a model's answers mean, from the model, its answers and any labels."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, cast, get_args
 
 import numpy as np
@@ -8,25 +10,36 @@ from numpy.typing import NDArray
 
 from sourceward._errors import InputError, ModelError, check_choice
 from sourceward._models.callers import Caller
+from sourceward._models.classes import named_classes, unnamed_classes
 from sourceward._models.outputs import Form, Output, Task
 from sourceward._tables.levels import level_name
 
-MAX_CLASSES = 1_000
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user said of the model's answers: their task, their classes, and some labels."""
+
+    task: str | None = None
+    classes: Sequence[Any] | None = None
+    y: Any = None
 
 
-def infer_output(caller: Caller, raw: NDArray[Any], task: str | None, y: Any) -> Output:
+def infer_output(caller: Caller, raw: NDArray[Any], hints: Hints, own_labels: Any = None) -> Output:
+    """`own_labels` are the classes that the model chose for the rows of `raw`, if it can."""
+    task, y = hints.task, hints.y
     if task is not None:
         check_choice("task", task, get_args(Task))
     width = raw.shape[1] if raw.ndim == 2 else 0
     if raw.dtype.kind == "f" and not np.isfinite(raw).all():
         raise ModelError("The model returned NaN or infinity. Check that it accepts these rows.")
     labels = np.zeros(0) if y is None else np.asarray(y)
-    declared = _flat_classes(caller.classes)
+    declared = named_classes(caller, hints.classes)
     task = task or _task(caller, raw, declared, labels)
     form = _form(caller, raw, task)
     classes: list[Any] = []
     if task in ("binary", "multiclass"):
-        classes = declared or _classes(raw, form, 2 if task == "binary" else width, labels)
+        count = 2 if task == "binary" else width
+        classes = declared or unnamed_classes(raw, form, count, labels, own_labels)
         if len(classes) < 2 or (task == "binary" and len(classes) + max(width, 2) > 4):
             raise InputError(f"The task is {task}, but the model gives {len(classes)} classes.")
         if form != "vote" and len(classes) != max(width, 2):
@@ -34,32 +47,28 @@ def infer_output(caller: Caller, raw: NDArray[Any], task: str | None, y: Any) ->
                 f"The model has {len(classes)} classes, but gives {width or 1} scores."
             )
         task = "binary" if len(classes) == 2 else "multiclass"
+    elif hints.classes is not None:
+        raise InputError(f"classes names a classifier's classes, but the task is {task}.")
     columns = {"binary": 1, "multiclass": len(classes)}.get(task, width or 1)
     predicts_labels = task != "regression" and (caller.labels is not None or form == "vote")
     return Output(cast(Task, task), form, columns, width, predicts_labels, tuple(classes))
 
 
-def with_threshold(output: Output, scores: Any, labels: Any) -> Output:
-    """Find the cut of a binary model that does not decide at one half."""
+def with_decision_rule(output: Output, scores: Any, labels: Any) -> Output:
+    """Find out how a model that does not choose its highest score decides."""
     decided = output.class_codes(np.ravel(labels), "The model predicted", ModelError)
     if (decided == output.decisions(scores)).all():
         return output
     below, above = scores[decided == 0, 0], scores[decided == 1, 0]
     edges = [below.max(initial=-np.inf), above.min(initial=np.inf)]
-    if edges[0] >= edges[1]:
-        return output
+    if output.task != "binary" or edges[0] >= edges[1]:
+        return replace(output, scores_decide=False)
     cut = np.mean(edges) if np.isfinite(edges).all() else min(edges, key=abs) - 1e-9 * len(above)
     return replace(output, threshold=float(cut))
 
 
-def _flat_classes(classes: Any) -> list[Any]:
-    if classes is None or not len(classes) or np.ndim(classes[0]):
-        return []
-    return list(np.asarray(classes).tolist())
-
-
 def _is_hard(caller: Caller, raw: NDArray[Any]) -> bool:
-    has_richer_method = caller.labels not in (None, caller.scores)
+    has_richer_method = caller.labels is not None and caller.method != "predict"
     if caller.method in ("predict_proba", "decision_function") or has_richer_method:
         return False
     if raw.dtype.kind != "f" or caller.classes is not None:
@@ -92,7 +101,9 @@ def _task(caller: Caller, raw: NDArray[Any], classes: list[Any], labels: NDArray
         return "multilabel" if len(names) <= 2 else "regression"
     if _is_probability(raw) and not np.allclose(raw.sum(axis=1), 1, atol=1e-3):
         return "multiclass" if caller.task == "multiclass" or labels.size else "multilabel"
-    return "multiclass"
+    # Scores without bounds are passed on as they are, unless something shows them to be logits.
+    is_classifier = classes or caller.task or caller.labels or labels.size or _is_probability(raw)
+    return "multiclass" if is_classifier else "regression"
 
 
 def _form(caller: Caller, raw: NDArray[Any], task: str) -> Form:
@@ -104,25 +115,3 @@ def _form(caller: Caller, raw: NDArray[Any], task: str) -> Form:
     return (
         "probability" if caller.method != "decision_function" and _is_probability(raw) else "margin"
     )
-
-
-def _classes(raw: NDArray[Any], form: Form, count: int, labels: NDArray[Any]) -> list[Any]:
-    """For a model that does not name its classes: those of the labels, sorted, or 0, 1, ..."""
-    given = sorted({label for label in labels.ravel().tolist() if level_name(label) is not None})
-    if form == "vote":
-        seen = set(raw.ravel().tolist())
-        if seen <= {0, 1}:
-            seen = (
-                {raw.dtype.type(0).item(), raw.dtype.type(1).item()}
-                if raw.dtype != object
-                else {0, 1}
-            )
-        alike = [label for label in given if isinstance(label, str) == isinstance(min(seen), str)]
-        if len(seen) > MAX_CLASSES:
-            raise ModelError(
-                f"The model gives over {MAX_CLASSES:,} labels. Pass task='regression'."
-            )
-        return sorted(seen.union(alike))
-    positional = list(range(count))
-    named = len(given) == count and (given != positional or isinstance(given[0], bool))
-    return given if named else positional

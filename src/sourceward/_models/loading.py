@@ -19,7 +19,7 @@ def load_model(reference: str, trusted: bool) -> Any:
         if path.is_file():
             return _from_file(path, trusted)
         if re.fullmatch(r"[\w.]+:[\w.]+", reference):
-            return _from_module(*reference.split(":"))
+            return _from_module(*reference.replace(".py:", ":").split(":"))
     except SourcewardError:
         raise
     except Exception as error:

@@ -7,6 +7,7 @@ column, for its last class. Hard labels become votes, so that draws can be avera
 from typing import Any, Literal
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from sourceward._errors import InputError, ModelError, listed
@@ -25,6 +26,8 @@ class Output(Value, frozen=True):
     """`width` counts score columns; `own_width` those of the model's own answer, 0 if it is flat.
 
     `predict` gives classes if `predicts_labels`, and otherwise the model's own kind of scores.
+    Unless `scores_decide`, the model chooses its classes by a rule that its scores do not show.
+    `positive` is the code of a binary model's class of interest.
     """
 
     task: Task
@@ -34,6 +37,8 @@ class Output(Value, frozen=True):
     predicts_labels: bool
     classes: tuple[str | int | float | bool, ...] = ()
     threshold: float | None = None
+    scores_decide: bool = True
+    positive: Literal[0, 1] = 1
 
     def __post_init__(self) -> None:
         expected = {"binary": 2, "multiclass": self.width}.get(self.task, 0)
@@ -73,6 +78,19 @@ class Output(Value, frozen=True):
                 f"{listed(self.classes, 10)}. Use those classes, with none missing."
             )
         return codes
+
+    def with_positive(self, label: Any) -> "Output":
+        if label is None:
+            return self
+        if self.task != "binary":
+            raise InputError(f"pos_label needs a binary model, but the task is {self.task}.")
+        return replace(self, positive=int(self.class_codes([label], "pos_label is")[0]))
+
+    def of_positive(self, scores: Floats) -> Floats:
+        """A binary model's scores, turned to be those of the class of interest."""
+        if self.positive:
+            return scores
+        return -scores if self.form == "margin" else 1 - scores
 
     def links(self, scores: Floats, least: float = SMALLEST_PROBABILITY) -> Floats:
         """Scores on an unbounded scale: a logit for each class, or the value itself."""

@@ -54,7 +54,7 @@ def read_domain(data: Any, request: Request) -> Domain:
     if isinstance(data, Profile):
         if request.weights is not None:
             raise InputError("A profile's rows cannot be weighted afterwards. Profile them again.")
-        schema = request.schema_for(data._content.schema, from_file=False)
+        schema = request.schema_for(data._content.schema, from_file=False, from_profile=True)
         return Domain(conform(data._content, schema, request.where), None)
     if is_spark(data):
         from sourceward._profiles.spark import read_spark

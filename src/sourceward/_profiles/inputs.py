@@ -35,9 +35,7 @@ class Batches:
 
     @property
     def spellings(self) -> dict[Name, dict[str, str]]:
-        """By column, the cells so far that were taken for a known level spelled otherwise."""
-        columns = self._file.text_columns.values() if self._file else ()
-        return {column.type.name: column.spellings for column in columns if column.spellings}
+        return self._file.spellings if self._file else {}
 
 
 def is_path(data: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sourceward._errors import InputError
+from sourceward._errors import InputError, require_columns
 from sourceward._files.expected import Expected
 from sourceward._files.raw import is_unnamed
 from sourceward._profiles.table_profile import TableProfile
@@ -23,26 +23,32 @@ class Request:
     like: Schema | None = None
     weights: Any = None
     sample_seed: int | None = None
+    must_hold: Collection[Name] = ()
 
     @property
     def where(self) -> str:
         return f"the {self.role}"
 
-    def schema_for(self, found: Schema, from_file: bool) -> Schema:
+    def schema_for(self, found: Schema, from_file: bool, from_profile: bool = False) -> Schema:
         """The columns to profile and their types, given those that the table has."""
         if self.like is not None:
             return self.like
         expected = self.expected.for_columns(found.names)
         found, declared = self._selected(expected, found, from_file), expected.types
-        columns = tuple(_as_declared(c, declared.get(c.name), from_file) for c in found.columns)
+        untyped = from_file or from_profile
+        columns = tuple(_as_declared(c, declared.get(c.name), untyped) for c in found.columns)
         # Models are trained on pandas far more often than on the Arrow that files are read into.
         container = "pandas" if from_file and found.container == "arrow" else found.container
         found = replace(found, columns=columns, container=container)
+        if found.is_positional and len(names := list(expected.columns or ())) == len(columns):
+            # The model's names for an array's columns let later frames and rows be matched by name.
+            found = found.named(names)
         return found.declare(expected.categorical, self.blocks)
 
     def _selected(self, expected: Expected, found: Schema, from_file: bool) -> Schema:
         wanted, ignored = expected.columns, expected.ignored
-        if wanted is not None and found.container not in ("numpy", "sparse"):
+        require_columns(self.must_hold, found.types, self.where)
+        if wanted is not None and not found.is_positional:
             return found.select(list(wanted), self.where)
         kept = [n for n in found.names if n not in ignored and not (from_file and is_unnamed(n))]
         if not kept:
@@ -61,16 +67,16 @@ def expecting(schema: Schema, levels: Mapping[Name, Collection[str]]) -> Expecte
     return Expected(schema.names, schema.types, levels)
 
 
-def _as_declared(found: ColumnType, declared: ColumnType | None, from_file: bool) -> ColumnType:
-    """A table in memory is as the model saw it. A file or a profile of one has lost its dtypes."""
+def _as_declared(found: ColumnType, declared: ColumnType | None, untyped: bool) -> ColumnType:
+    """A table in memory is as the model saw it. A file, or a profile of one, is `untyped`."""
     if declared is None or found.kind in ("time", "other"):
         return found
     if declared.kind == "number":
-        return declared if from_file and found.dtype == "text" else found
+        return declared if untyped and found.dtype == "text" else found
     if declared.levels is None:
-        typed = from_file and declared.dtype != "text" and found.kind == "number"
-        return replace(found, kind="category", dtype=declared.dtype if typed else found.dtype)
+        if untyped and found.kind == "number":
+            return replace(found, kind="category", dtype=declared.dtype)
+        return replace(found, kind="category")
     if not declared.levels:
         return replace(found, kind="category", levels=found.levels or ())
-    same = found.levels == declared.levels and not from_file
-    return found if same else declared
+    return found if found.levels == declared.levels else declared

@@ -55,11 +55,13 @@ def merge_tables(profiles: Sequence[TableProfile]) -> TableProfile:
         return first
     for other in others:
         require_columns(other.schema.names, first.schema.types, "the first profile")
-    parts = [first, *(conform(other, first.schema, "a merged profile") for other in others)]
-    types = [_widest([p.schema.types[name] for p in profiles]) for name in first.schema.names]
+        require_columns(first.schema.names, other.schema.types, "a merged profile")
+    types = [_widest(_informed_types(name, profiles)) for name in first.schema.names]
+    schema = replace(first.schema, columns=tuple(types))
+    parts = [conform(profile, schema, "a merged profile") for profile in profiles]
     columns = zip(*(part.summaries for part in parts), strict=True)
     return TableProfile(
-        replace(first.schema, columns=tuple(types)),
+        schema,
         tuple(_merged(summaries) for summaries in columns),
         sum(part.n_rows for part in parts),
         sum(part.weight for part in parts),
@@ -160,6 +162,17 @@ def _merged(summaries: Sequence[Summary | None]) -> Summary | None:
     if isinstance(summaries[0], NumberProfile):
         return merge_numbers(cast(Sequence[NumberProfile], summaries))
     return summaries[0] and merge_levels(cast(Sequence[LevelProfile], summaries))
+
+
+def _informed_types(name: Name, profiles: Sequence[TableProfile]) -> list[ColumnType]:
+    """A column's types, where they differ leaving out those that were guessed from no cell."""
+    types = [profile.schema.types[name] for profile in profiles]
+    if len({column.kind for column in types}) == 1 or name not in profiles[0].schema.features:
+        return types
+    summaries = (profile._by_name.get(name) for profile in profiles)
+    return [
+        t for t, summary in zip(types, summaries, strict=True) if summary and summary.total
+    ] or types
 
 
 def _widest(types: Sequence[ColumnType]) -> ColumnType:

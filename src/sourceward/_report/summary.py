@@ -25,6 +25,7 @@ def summarise(recipe: Recipe) -> dict[str, Any]:
     findings, evidence = recipe.findings, recipe.findings.evidence
     detailed = _worth_detail(recipe)
     return {
+        "format": "sourceward report",
         "version": REPORT_VERSION,
         "verdict": verdict(recipe),
         "strategy": findings.strategy,

@@ -29,11 +29,15 @@ def as_table(data: Any) -> Table:
         rows = np.asarray(data, dtype=object)
         holds_numbers = all(isinstance(cell, int | float | np.number) for cell in rows.flat)
         return DenseTable(rows.astype(float) if holds_numbers else rows)
+    if hasattr(data, "to_dict") and getattr(data, "ndim", 2) == 1:
+        raise InputTypeError("Got a Series. For one row, pass to_dict(); for a column, to_frame().")
+    if isinstance(data, dict):
+        return as_table([data])
     if hasattr(data, "__array__"):
         return DenseTable(np.asarray(data))
     raise InputTypeError(
         "Expected a pandas, Polars or Arrow table, a NumPy array or a SciPy sparse matrix; "
-        f"got {type(data).__name__}."
+        f"got {type(data).__name__}." + (" Collect it first." if hasattr(data, "collect") else "")
     )
 
 

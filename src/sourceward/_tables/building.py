@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._errors import InputError, import_extra
+from sourceward._errors import InputError, import_extra, warn
 from sourceward._tables.levels import Levels, level_value
 from sourceward._tables.schema import ColumnType, Schema
 
@@ -118,6 +118,19 @@ def times_like(times: Any, column: ColumnType) -> Any:
     """An Arrow array as the source's kind of time, in the source's zone and unit."""
     import pyarrow as pa
 
+    if times.null_count == len(times):
+        return pa.nulls(len(times), _time_type(column))
+    if pa.types.is_integer(times.type) or pa.types.is_floating(times.type):
+        raise InputError(
+            f"Column {column.name!r} holds times in the source, but here it holds numbers, whose "
+            "unit is unknown. Convert them to times."
+        )
+    is_naive = pa.types.is_timestamp(times.type) and times.type.tz is None
+    if is_naive and column.time_zone not in (None, "UTC"):
+        warn(
+            f"Column {column.name!r} is in the zone {column.time_zone} in the source. Here it "
+            "names no zone, and is taken as UTC. If it is not, add the zone."
+        )
     try:
         as_source = times.type == _time_type(column)
         return times if as_source else arrow_array(microseconds(times), column, True)

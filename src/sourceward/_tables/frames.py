@@ -48,7 +48,7 @@ class FrameTable(Table):
 
     def matched(self, schema: Schema, where: str) -> Table:
         # A source without names can only be matched by position.
-        if schema.container in ("numpy", "sparse") and len(self.names) == len(schema.columns):
+        if schema.is_positional and len(self.names) == len(schema.columns):
             positional = copy.copy(self)
             if set(self.names) != set(schema.names):
                 positional.names = schema.names
@@ -64,7 +64,7 @@ class FrameTable(Table):
         if series.dtype in (nw.Categorical, nw.Enum):
             return self._categorical_type(name, series)
         kind, dtype = _kind_and_dtype(series.dtype)
-        zone = getattr(series.dtype, "time_zone", None)
+        zone = self._arrow(name).type.tz if getattr(series.dtype, "time_zone", None) else None
         native = series.to_native()
         # pandas marks a missing cell with NA in its nullable dtypes, and with NaN in the others.
         nullable = type(getattr(getattr(native, "dtype", None), "na_value", None)).__name__

@@ -119,6 +119,8 @@ def canonical_name(name: str, column: ColumnType) -> str:
         return name
     if column.dtype == "bool":
         return {1.0: "True", 0.0: "False"}.get(number, name)
+    if column.dtype == "float32" and abs(number) < 2**53:
+        number = float(np.float32(number))
     return name if abs(number) >= 2**53 else level_name(number) or name
 
 

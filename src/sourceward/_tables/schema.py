@@ -95,6 +95,17 @@ class Schema(Value, frozen=True):
     def names(self) -> list[Name]:
         return list(self.types)
 
+    @cached_property
+    def is_positional(self) -> bool:
+        """Whether the columns are those of an array, with no names but their places."""
+        return self.container in ("numpy", "sparse") and isinstance(self.columns[0].name, int)
+
+    def named(self, names: Sequence[Name]) -> "Schema":
+        own = dict(zip(self.types, names, strict=True))
+        blocks = (Block(b.name, tuple(own[name] for name in b.columns)) for b in self.blocks)
+        columns = (replace(column, name=own[column.name]) for column in self.columns)
+        return Schema(self.container, tuple(columns), tuple(blocks))
+
     def select(self, names: Sequence[Name], where: str) -> "Schema":
         require_columns(names, self.types, where)
         blocks = tuple(block for block in self.blocks if set(block.columns) <= set(names))

@@ -2,10 +2,15 @@
 
 import json
 import re
+from itertools import combinations, islice
 from typing import Any
+
+from msgspec.structs import replace
 
 from sourceward._models.callers.caller import Call, Caller, category_type, number_type
 from sourceward._tables.schema import ColumnType, Name
+
+MAX_CHOICES = 10_000
 
 
 def _task_of(objective: str) -> str | None:
@@ -25,15 +30,38 @@ def with_lightgbm_columns(caller: Caller, booster: Any) -> Caller:
     names = booster.feature_name()
     caller.columns = _real_names(names, r"Column_\d+|\d+")
     caller.mangles_names = True
-    found = re.search(
-        r"\[categorical_feature: ([\d,]+)\]", booster.model_to_string(num_iteration=1)
-    )
-    categorical = [names[int(at)] for at in found[1].split(",")] if found else []
+    header = booster.model_to_string(num_iteration=1)
+    found = re.search(r"\[categorical_feature: ([\d,]+)\]", header)
+    unordered = [int(at) for at in found[1].split(",")] if found else []
     levels = booster.pandas_categorical or []
-    if caller.columns and len(levels) == len(categorical):
-        categories = {n: category_type(n, v) for n, v in zip(categorical, levels, strict=True)}
+    places = _with_ordered_columns(unordered, [len(known) for known in levels], header)
+    if caller.columns and len(levels) == len(places):
+        categories = {
+            names[at]: replace(category_type(names[at], known), ordered=at not in unordered)
+            for at, known in zip(places, levels, strict=True)
+        }
         caller.declare({name: number_type(name) for name in names} | categories)
     return _taking_gaps_in_flags(caller)
+
+
+def _with_ordered_columns(unordered: list[int], sizes: list[int], header: str) -> list[int]:
+    """The places of all categorical dtypes, whose numbers of levels are `sizes`.
+
+    LightGBM records an ordered one as a number, so it is known only by the range of its codes.
+    """
+    ranges = header.partition("feature_infos=")[2].partition("\n")[0].split()
+    spans = {f"[0:{size - 1}]" for size in sizes}
+    candidates = [at for at, span in enumerate(ranges) if span in spans]
+    choices = combinations(candidates, max(len(sizes) - len(unordered), 0))
+    fitting = [
+        places
+        for places in (sorted([*unordered, *choice]) for choice in islice(choices, MAX_CHOICES))
+        if all(
+            at in unordered or ranges[at] == f"[0:{size - 1}]"
+            for at, size in zip(places, sizes, strict=False)
+        )
+    ]
+    return fitting[0] if len(fitting) == 1 and next(choices, None) is None else unordered
 
 
 def with_xgboost_columns(caller: Caller, booster: Any) -> Caller:

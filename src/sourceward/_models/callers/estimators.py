@@ -8,6 +8,14 @@ from sourceward._errors import ModelError
 from sourceward._models.callers.caller import Call, Caller, category_type
 from sourceward._tables.schema import ColumnType, Name
 
+_WRAPPED = {
+    "FixedThresholdClassifier": "estimator_",
+    "FrozenEstimator": "estimator",
+    "ImportanceWeightedClassifier": "estimator_",
+    "TransformedTargetRegressor": "regressor_",
+    "TunedThresholdClassifierCV": "estimator_",
+}
+
 
 def estimator(model: Any) -> Caller:
     classes = getattr(model, "classes_", None)
@@ -27,7 +35,18 @@ def estimator(model: Any) -> Caller:
         classes,
         _declared_task(model, classes),
         None if names is None else [str(name) for name in names],
-    ).declare(_encoder_types(model), by_dtype=False)
+    ).declare(_encoder_types(unwrapped(model)), by_dtype=False)
+
+
+def unwrapped(model: Any) -> Any:
+    """The estimator inside searches, calibrations and thresholds, which hand it the rows as is."""
+    parts = getattr(model, "__dict__", {})
+    if calibrated := parts.get("calibrated_classifiers_"):
+        return unwrapped(calibrated[0].estimator)
+    if len(parts.get("steps", ())) == 1:
+        return unwrapped(parts["steps"][0][1])
+    inner = _WRAPPED.get(type(model).__name__, "best_estimator_")
+    return unwrapped(parts[inner]) if inner in parts else model
 
 
 def _by_label(method: Call, classes: Any) -> Call:
