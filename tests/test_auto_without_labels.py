@@ -34,7 +34,7 @@ def test_no_shift_adapts_nothing(domains, seed):
     ("column", "change", "words"),
     [
         ("temp", lambda x: x * 1.8 + 32, "looks like x 1.8 + 32"),
-        ("temp", lambda x: x + 273.15, "looks like + 273.15"),
+        ("temp", lambda x: x + 273.15, "looks like an offset of +273.15"),
         ("age", lambda x: x * 12, "looks like x 12"),
         ("age", lambda x: x / 2.54, "looks like / 2.54"),
         ("age", lambda x: x * 17, "looks like x 17"),
