@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from skl2onnx import to_onnx
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss
 from sklearn.svm import SVC
 
@@ -108,3 +108,30 @@ def test_a_class_that_no_label_holds_is_noted():
 def test_a_loss_is_refused_as_a_metric():
     with pytest.raises(sw.SourcewardError, match="Lower is better for log_loss"):
         sw.adapt(trees(GRADES), ROWS, ROWS, labeled=(ROWS, GRADES), metric=log_loss)
+
+
+def test_a_wrapper_without_classes_shows_their_order_by_its_predictions():
+    inner = LogisticRegression().fit(ROWS, GRADES > 1)
+
+    class Wrapper:
+        predict_proba = inner.predict_proba
+
+        def predict(self, rows):
+            return np.where(inner.predict(rows), "fraud", "ok")
+
+    assert sw.adapt(Wrapper(), ROWS, ROWS).classes_.tolist() == ["ok", "fraud"]
+
+
+def test_labels_that_contradict_named_classes_are_noted():
+    adapted = sw.adapt(trees(GRADES > 0), ROWS, ROWS, labeled=(ROWS, GRADES == 0))
+    assert "Check that they are coded" in adapted.notes[0]
+
+
+def test_classes_that_are_digits_as_text():
+    y = np.where(GRADES > 0, "1", "0")
+    assert sw.adapt(trees(y), ROWS, ROWS, labeled=(ROWS, y)).evidence.before > 0.9
+
+
+def test_margins_of_several_labels():
+    model = RidgeClassifier().fit(ROWS, (np.c_[ROWS, ROWS.a + ROWS.b] > 0).astype(int))
+    assert_array_equal(sw.adapt(model, ROWS, ROWS).predict(ROWS), model.predict(ROWS))

@@ -69,7 +69,9 @@ def test_an_arrays_columns_take_the_models_names():
     rows = ROWS[["a", "b"]]
     model = LogisticRegression().fit(rows, Y)
     adapted = sw.adapt(model, rows.to_numpy(), rows)
-    assert_allclose(adapted.predict_proba(rows[["b", "a"]]), model.predict_proba(rows))
+    assert_allclose(adapted.predict_proba(ROWS[["code", "b", "a"]]), model.predict_proba(rows))
+    assert_allclose(adapted.predict_proba({"b": 1, "a": 2}), model.predict_proba([[2, 1]]))
+    assert adapted.transform({"b": 1, "a": 2}) == {"b": 1, "a": 2}
 
 
 def test_a_dict_is_never_matched_by_position():
@@ -110,3 +112,16 @@ def test_durations_are_read_from_text(tmp_path):
     adapted = sw.adapt(lambda rows: rows.wait.dt.total_seconds(), waits, waits, task="regression")
     adapted.predict_file(tmp_path / "rows.csv", tmp_path / "out.csv")
     assert_allclose(pd.read_csv(tmp_path / "out.csv").prediction, np.arange(60) * 3600)
+
+
+def test_times_that_the_sources_unit_cannot_hold_are_not_cut():
+    waits = pd.DataFrame({"wait": np.arange(60).astype("timedelta64[s]")})
+    adapted = sw.adapt(lambda rows: rows.wait.dt.total_seconds(), waits, waits, task="regression")
+    assert adapted.predict(pd.DataFrame({"wait": [np.timedelta64(1500, "ms")]})) == 1.5
+
+
+def test_a_booster_gets_its_own_column_among_names_that_it_alters_alike():
+    rows = ROWS[["a", "b"]].set_axis(["debt income", "debt/income"], axis=1)
+    model = trees().fit(rows[["debt income"]], Y)
+    expected = model.predict_proba(rows[["debt income"]])
+    assert_allclose(sw.adapt(model, rows, rows).predict_proba(rows), expected)

@@ -168,6 +168,11 @@ def test_accountants_negatives_are_numbers(tmp_path):
     assert [profile[name].values.tolist() for name in "xy"] == [[-1200.5, 2.25], [-3.5, 4]]
 
 
+def test_grades_with_a_minus_are_levels(tmp_path):
+    (tmp_path / "t.csv").write_text("grade\n1\n1-\n2\n2-\n")
+    assert content(sw.profile(tmp_path / "t.csv"))["grade"].names == ("1", "1-", "2", "2-")
+
+
 def test_a_workbook_of_several_sheets_needs_one_named(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         SOURCE.to_excel(book, sheet_name="old", index=False)

@@ -103,3 +103,9 @@ def test_a_column_that_is_empty_in_one_file_takes_the_others_type(tmp_path):
     (tmp_path / "b.csv").write_text("x,c\n1,red\n")
     merged = content(sw.profile(tmp_path / "a.csv").merge(sw.profile(tmp_path / "b.csv")))
     assert (merged["c"].names, merged["c"].missing) == (("red",), 1)
+
+
+def test_a_categorical_dtype_gains_the_levels_of_plain_text_in_either_order():
+    parts = [sw.profile(pd.DataFrame({"c": c})) for c in (pd.Categorical(["a"]), ["b"])]
+    for first, second in (parts, parts[::-1]):
+        assert content(first.merge(second)).schema.types["c"].levels == ("a", "b")

@@ -18,7 +18,7 @@ def case(domains, tmp_path):
         rows.assign(temp=rows.temp // 8, load=rows.load.round(), age=rows.age // 20)
         for rows in (domains.source, domains.target)
     )
-    shouted = clean.assign(plan=clean.plan.str.upper())
+    shouted = clean.assign(plan=clean.plan.str.upper().str.ljust(5))
     clean.to_csv(tmp_path / "clean.csv", index=False)
     shouted.to_csv(tmp_path / "shouted.csv", index=False)
     return source, clean, shouted, tmp_path

@@ -21,11 +21,13 @@ def warn_of_new_spellings(schema: Schema, found: Mapping[Name, Mapping[str, str]
     """Files are forgiven any spelling, but frames and exports only those that fitting met."""
     for name, spellings in found.items():
         kept = schema.types[name].spellings if name in schema.types else spellings
-        if new := [text for text in spellings if text not in kept]:
+        if new := [
+            text for text in spellings if text not in kept and text.strip() != spellings[text]
+        ]:
             warn(
                 f"In column {name!r}, {new[0]!r} was read as {spellings[new[0]]!r}. In a frame, a "
                 "single row or an export it would be a new level. If the feed has changed, fit "
-                "again."
+                "again and let that column be adapted."
             )
 
 

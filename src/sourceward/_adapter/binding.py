@@ -42,9 +42,11 @@ def bind(recipe: Recipe, model: Any) -> BlackBox:
     output = saved
     if saved.form != "vote":
         # The same model in another wrapper, such as a booster, shapes its answers its own way.
-        hints = Hints(saved.task, None if caller.classes is not None else saved.classes or None)
+        hints = Hints(saved.task, y=saved.classes if caller.labels else None)
         with suppress(ValueError):  # Reported below, as a model that answers differently.
-            output = _shaped_like(saved, open_black_box(caller, recipe.schema, probe, hints).output)
+            found = open_black_box(caller, recipe.schema, probe, hints).output
+            has_classes = caller.classes is not None or caller.labels is not None
+            output = _shaped_like(saved, found, found.classes if has_classes else saved.classes)
     box = BlackBox(caller, recipe.schema, output)
     if recipe.fingerprint is None:
         return box
@@ -58,18 +60,18 @@ def bind(recipe: Recipe, model: Any) -> BlackBox:
     return box
 
 
-def _shaped_like(saved: Output, found: Output) -> Output:
+def _shaped_like(saved: Output, found: Output, classes: tuple[Any, ...]) -> Output:
     if (found.width, len(found.classes)) != (saved.width, len(saved.classes)):
         return saved
     was_named = list(saved.classes) != list(range(len(saved.classes)))
-    if was_named and list(map(level_name, found.classes)) != list(map(level_name, saved.classes)):
+    if was_named and list(map(level_name, classes)) != list(map(level_name, saved.classes)):
         warn(
             f"The adapter was fitted for the classes {listed(saved.classes, 10)}, but this "
-            f"model's are {listed(found.classes, 10)}. Its own are used."
+            f"model's are {listed(classes, 10)}. Its own are used."
         )
     return replace(
         saved,
         own_width=found.own_width,
         predicts_labels=found.predicts_labels,
-        classes=found.classes,
+        classes=classes,
     )

@@ -32,7 +32,9 @@ def finish(
     obstacles: dict[Name, str],
     wishes: Wishes,
 ) -> Recipe:
-    inputs, respelled = with_respellings(choice.inputs, problem.source.profile)
+    inputs, respelled = with_respellings(
+        choice.inputs, problem.source.profile, problem.settings.unseen
+    )
     choice = dataclasses.replace(choice, inputs=inputs, reasons=choice.reasons | respelled)
     draws = choice.draws if choice.inputs.stochastic else 1
     scoring, box = Scoring(choice.inputs, draws, choice.correction), problem.box

@@ -15,7 +15,9 @@ def matched_rows(rows: Any, schema: Schema) -> Table:
     if is_path(rows):
         raise InputTypeError("For a file, use an adapter's transform_file or predict_file.")
     if _is_record(rows):  # The order of its keys is no position to go by.
-        require_columns(schema.types, rows := dict(rows), "the row")
+        rows = dict(rows)
+        by_model = schema.model_names and schema.names[0] not in rows
+        require_columns(schema.model_names if by_model else schema.types, rows, "the row")
     return as_table(rows).matched(schema, "the rows")
 
 

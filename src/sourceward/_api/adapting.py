@@ -11,7 +11,7 @@ from sourceward._api.adapter import Adapter
 from sourceward._api.domains import with_target
 from sourceward._api.labels import GivenLabels, LabelArguments
 from sourceward._choice.auto import choose_automatically
-from sourceward._choice.class_notes import assumed_order, order_is_contradicted
+from sourceward._choice.class_notes import with_class_order_checked
 from sourceward._choice.evidence import NO_LABELS
 from sourceward._choice.findings import Evidence
 from sourceward._choice.greedy import choose_all, choose_greedily
@@ -25,7 +25,6 @@ from sourceward._maps.numbers import Tails
 from sourceward._maps.table_map import BlockOutput
 from sourceward._models.black_box import BlackBox, open_black_box
 from sourceward._models.callers import caller_of
-from sourceward._models.classes import NAME_THEM
 from sourceward._models.inference import Hints
 from sourceward._profiles.domain import Domain, read_domain, rows_of
 from sourceward._profiles.request import Request
@@ -152,8 +151,8 @@ def adapt(
     choice = _choose(strategy, problem, supervision)
     if unused:
         choice = dataclasses.replace(choice, evidence=Evidence(f"{unused} No gain is claimed."))
-    if supervision and classes is None:
-        choice = _with_class_order_noted(choice, supervision)
+    if supervision:
+        choice = with_class_order_checked(choice, supervision, is_named=classes is not None)
     return Adapter(finish(problem, supervision, choice, obstacles, wishes), model, box)
 
 
@@ -180,19 +179,6 @@ def _supervision(
         warn(reason := f"{obstacle} The labels were not used.")
         return None, reason
     return Supervision(box, labelled, scorer), None
-
-
-def _with_class_order_noted(choice: Choice, supervision: Supervision) -> Choice:
-    caller = supervision.box.caller
-    if caller.classes is not None or caller.labels or not (note := assumed_order(supervision)):
-        return choice
-    choice = dataclasses.replace(choice, notes=[note, *choice.notes])
-    if not order_is_contradicted(supervision):
-        return choice
-    doubt = "The labels fit the model far better with its classes in another order."
-    warn(f"{doubt} {NAME_THEM}")
-    evidence = Evidence(f"{doubt} No gain is claimed.")
-    return dataclasses.replace(choice, evidence=evidence, held_out=None)
 
 
 def _choose(strategy: str, problem: Problem, supervision: Supervision | None) -> Choice:

@@ -110,7 +110,7 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
         else:
             source, target = (d.profile for d in with_target(old, X_target, self.columns))
             maps, reasons = fit_table_map(source, target, settings)
-            self._inputs = with_respellings(maps, source)[0]
+            self._inputs = with_respellings(maps, source, self.unseen)[0]
         self.reasons_ = {
             name: why for name, why in reasons.items() if name not in self._inputs.maps
         }

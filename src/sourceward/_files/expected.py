@@ -1,6 +1,7 @@
 """What is known about a table before it is read."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -43,6 +44,6 @@ class Expected:
 def unmangled(wanted: Iterable[Name], present: Sequence[Name]) -> list[Name]:
     """A model's columns as the table spells them. LightGBM and ONNX replace some characters."""
     exact = set(present)
-    respelled = {str(name).replace(" ", "_"): name for name in present}
-    respelled |= {"".join(c if c.isalnum() else "_" for c in str(name)): name for name in present}
+    respelled = {re.sub(r"\W", "_", str(name)): name for name in present}
+    respelled |= {str(name).replace(" ", "_"): name for name in present}
     return [name if name in exact else respelled.get(str(name), name) for name in wanted]

@@ -92,14 +92,14 @@ def checked_names(cells: Sequence[str]) -> list[str]:
     return names
 
 
-def refuse_totals(last_batch: Any) -> None:
+def refuse_totals(last_batch: Any, known_levels: Collection[str]) -> None:
     """A report's closing row of sums would pass for a row of extreme values."""
     import pyarrow.compute as pc
 
     labels = last_batch.column(0)
     label = labels[-1].as_py() if len(labels) > 1 else None
     is_total = isinstance(label, str) and _TOTAL.fullmatch(label.strip())
-    if is_total and pc.sum(pc.equal(labels, label)).as_py() == 1:
+    if is_total and label not in known_levels and pc.sum(pc.equal(labels, label)).as_py() == 1:
         raise InputError(
             f"its last row, {label!r}, looks like a row of totals. "
             "Remove it or, if it is data, move it up."

@@ -34,7 +34,7 @@ _ENOUGH_EXAMPLES = 12
 
 
 @dataclass
-class Spelling:
+class Appearance:
     """What a whole column's cells look like, gathered a batch at a time."""
 
     filled: int = 0
@@ -43,12 +43,19 @@ class Spelling:
     booleans: int = 0
     has_codes: bool = False
     has_fractions: bool = False
+    has_late_minus: bool = False
+    has_several_digits: bool = False
     number_examples: set[str] = field(default_factory=set)
     other_examples: set[str] = field(default_factory=set)
     # For each decimal mark or date order, a cell that can only be read that way.
     proofs: dict[str, str] = field(default_factory=dict)
     ambiguous_number: str | None = None
     ambiguous_date: str | None = None
+
+    @property
+    def are_grades(self) -> bool:
+        """Single digits, some written as 2- or (2), which on such a scale is not negative."""
+        return self.has_late_minus and not self.has_several_digits
 
     def observe(self, cells: Any) -> None:
         counted = pc.value_counts(pc.drop_null(_normalised(cells)))
@@ -67,6 +74,10 @@ class Spelling:
         self.numbers += count(number)
         self.booleans += count(pc.is_in(texts, pa.array(["true", "false"])))
         self.has_codes |= bool(examples(pc.match_substring_regex(texts, _CODE)))
+        if not self.has_several_digits:
+            self.has_several_digits = bool(examples(pc.match_substring_regex(texts, r"\d.*\d")))
+            late = pc.match_substring_regex(cells, _ACCOUNTANTS_MINUS)
+            self.has_late_minus |= bool(pc.any(late).as_py())
         self.has_fractions |= bool(examples(pc.match_substring_regex(texts, r"[.,]\d*[1-9]|e|inf")))
         for kept, mask in (
             (self.number_examples, number),
@@ -139,8 +150,10 @@ def parse_durations(cells: Any) -> tuple[Any, Any]:
     import pandas as pd
 
     texts = _normalised(cells)
-    # A bare number names no unit.
-    spelled = pc.if_else(pc.match_substring_regex(texts, PLAIN_NUMBER), None, cells)
+    # A bare number names no unit, and pandas would drop a decimal comma.
+    spelled = pc.if_else(
+        pc.match_substring_regex(texts, PLAIN_NUMBER + r"|^[^a-z:]*$|\d,\d"), None, cells
+    )
     parsed = pd.to_timedelta(spelled.to_pandas(), errors="coerce")
     values = pa.array(parsed).cast(pa.duration("us"), safe=False)
     return values, pc.and_(pc.is_null(values), pc.is_valid(texts))

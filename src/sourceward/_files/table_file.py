@@ -99,10 +99,10 @@ class OpenFile:
         if batch is None:
             yield self._raw.schema.empty_table().rename_columns(self.names)
         elif batch.column_names[0] in self._raw.untyped:
-            refuse_totals(batch)
+            refuse_totals(batch, self._expected.levels.get(self.names[0], ()))
 
     def _type_text_columns(self) -> "dict[str, TextColumn]":
-        from sourceward._files.spelling import Spelling
+        from sourceward._files.spelling import Appearance
         from sourceward._files.typing import TextColumn, date_order, decimal_mark, inferred_type
 
         expected = self._expected
@@ -120,25 +120,25 @@ class OpenFile:
             and str(stored.type).endswith("string")
             and (stored.name in untyped or (name in types and types[name].dtype != "text"))
         ]
-        spellings: dict[Name, Spelling] = {
-            name: Spelling() for name in texts if name not in types or types[name].dtype != "text"
+        looks: dict[Name, Appearance] = {
+            name: Appearance() for name in texts if name not in types or types[name].dtype != "text"
         }
         rows = 0
-        for batch in self._stored() if spellings else ():
-            for name, spelling in spellings.items():
-                spelling.observe(batch[name])
+        for batch in self._stored() if looks else ():
+            for name, look in looks.items():
+                look.observe(batch[name])
             rows += len(batch)
             progress(f"{Path(self.file.path).name}: scanned {rows:,} rows")
         for name in set(texts) - set(types):
-            types[name] = inferred_type(name, spellings[name], name in expected.categorical)
-        spellings = {n: s for n, s in spellings.items() if types[str(n)].dtype != "text"}
+            types[name] = inferred_type(name, looks[name], name in expected.categorical)
+        looks = {n: s for n, s in looks.items() if types[str(n)].dtype != "text"}
 
         def style(name: str) -> str:
             if types[name].dtype in ("date", "datetime"):
-                return date_order(name, spellings, self.file.date_order)
+                return date_order(name, looks, self.file.date_order)
             if types[name].dtype in ("text", "bool", "duration"):
                 return ""
-            return decimal_mark(name, spellings, _MARKS[self.file.decimal], self._raw.separator)
+            return decimal_mark(name, looks, _MARKS[self.file.decimal], self._raw.separator)
 
         return {name: TextColumn(types[name], style(name), levels.get(name, ())) for name in texts}
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sourceward._errors import InputError, listed
 from sourceward._files.spelling import (
     PLAIN_NUMBER,
-    Spelling,
+    Appearance,
     names_a_zone,
     parse_booleans,
     parse_dates,
@@ -75,12 +75,12 @@ class TextColumn:
     def _respelled(self, cell: str) -> str | None:
         if cell in self._known:
             return cell
-        if (name := cell.strip()) in self._known:
-            return name
-        known = self._by_key.get(level_key(name), name) if self._known else name
-        if known != name and self.type.dtype == "text":
-            self.spellings[name] = known
-        return known or None
+        name = cell.strip()
+        if self._known and name not in self._known:
+            name = self._by_key.get(level_key(name), name)
+        if name in self._known and self.type.dtype == "text":
+            self.spellings[cell] = name
+        return name or None
 
     @cached_property
     def _known(self) -> frozenset[str]:
@@ -91,10 +91,10 @@ class TextColumn:
         return by_key(self._known, level_key)
 
 
-def inferred_type(name: Name, seen: Spelling, is_category: bool) -> ColumnType:
+def inferred_type(name: Name, seen: Appearance, is_category: bool) -> ColumnType:
     if seen.filled and seen.booleans == seen.filled:
         return ColumnType(name, "category", "bool")
-    if seen.numbers == seen.filled and not seen.has_codes:
+    if seen.numbers == seen.filled and not (seen.has_codes or seen.are_grades):
         if is_category:
             return ColumnType(name, "category", "float64" if seen.has_fractions else "int64")
         return ColumnType(name, "number", "float64")
@@ -111,10 +111,10 @@ def inferred_type(name: Name, seen: Spelling, is_category: bool) -> ColumnType:
 
 
 def decimal_mark(
-    name: Name, spellings: Mapping[Name, Spelling], given: str | None, separator: str | None
+    name: Name, looks: Mapping[Name, Appearance], given: str | None, separator: str | None
 ) -> str:
-    seen = spellings[name]
-    mark = _settled(name, spellings, (".", ",")) or given
+    seen = looks[name]
+    mark = _settled(name, looks, (".", ",")) or given
     example = seen.ambiguous_number
     if mark is None and example and ("," in example or separator == ";"):
         raise InputError(
@@ -124,9 +124,9 @@ def decimal_mark(
     return mark or "."
 
 
-def date_order(name: Name, spellings: Mapping[Name, Spelling], given: str | None) -> str:
-    order = _settled(name, spellings, ("dmy", "mdy")) or given
-    if order is None and (example := spellings[name].ambiguous_date):
+def date_order(name: Name, looks: Mapping[Name, Appearance], given: str | None) -> str:
+    order = _settled(name, looks, ("dmy", "mdy")) or given
+    if order is None and (example := looks[name].ambiguous_date):
         raise InputError(
             f"column {name!r} has {example!r}, where the day or the month may come first. "
             "Say which with --date-order dmy or --date-order mdy."
@@ -134,10 +134,10 @@ def date_order(name: Name, spellings: Mapping[Name, Spelling], given: str | None
     return order or "mdy"
 
 
-def _settled(name: Name, spellings: Mapping[Name, Spelling], styles: tuple[str, str]) -> str | None:
+def _settled(name: Name, looks: Mapping[Name, Appearance], styles: tuple[str, str]) -> str | None:
     """The style that this column proves, or else the one that the file's other columns agree on."""
-    own = {style: cell for style, cell in spellings[name].proofs.items() if style in styles}
+    own = {style: cell for style, cell in looks[name].proofs.items() if style in styles}
     if len(own) > 1:
         raise InputError(f"column {name!r} mixes two spellings: {listed(own.values())}. Use one.")
-    shown = set(own) or {s for seen in spellings.values() for s in seen.proofs if s in styles}
+    shown = set(own) or {s for seen in looks.values() for s in seen.proofs if s in styles}
     return shown.pop() if len(shown) == 1 else None

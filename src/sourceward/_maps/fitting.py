@@ -99,14 +99,16 @@ def fit_table_map(
     return empty.with_maps(maps), reasons
 
 
-def with_respellings(inputs: TableMap, source: TableProfile) -> tuple[TableMap, dict[Name, str]]:
+def with_respellings(
+    inputs: TableMap, source: TableProfile, unseen: Unseen
+) -> tuple[TableMap, dict[Name, str]]:
     """Add a map, with its reason, for each column that has other spellings and no map yet."""
     spellings = {
         column.name: column.spellings
         for column in inputs.schema.columns
         if column.spellings and column.name not in inputs.maps
     }
-    maps = {name: renaming_map(source[name], found, "keep") for name, found in spellings.items()}
+    maps = {name: renaming_map(source[name], found, unseen) for name, found in spellings.items()}
     reasons = {name: described_renaming(RESPELLED, found) for name, found in spellings.items()}
     return inputs.with_maps(inputs.maps | maps), reasons
 

@@ -112,7 +112,7 @@ class LevelMap(Value, frozen=True, tag="levels"):
             raise _unseen_error(name, [level])
         return self.images[0] if self.unseen == "most_frequent" else None
 
-    def barycentres(self, levels: Levels, name: Name, width: int) -> Floats:
+    def mean_vectors(self, levels: Levels, name: Name, width: int) -> Floats:
         """For a block: each row's plan-weighted mean of the source levels' vectors."""
         origin = levels.lookup(self.origin_position, -1, -1)
         fixed, names = self._fixed_images(levels, origin >= 0, name)

@@ -108,7 +108,7 @@ class TableMap(Value, frozen=True):
         if members is None:
             return {name: level_map.apply(levels, name, keys, throw, kernels)}
         if self.block_output == "mean":
-            vectors = level_map.barycentres(levels, name, len(members))
+            vectors = level_map.mean_vectors(levels, name, len(members))
         else:
             drawn = level_map.apply(levels, name, keys, throw, kernels)
             vectors = block_vectors(drawn.names, len(members))[drawn.codes]
@@ -121,7 +121,8 @@ class TableMap(Value, frozen=True):
     def maps_single_cells(self) -> bool:
         """Whether `apply_to_record` covers every column that this map reads."""
         kinds = self.schema.features
-        return not self.schema.blocks and all(kinds[name] != "time" for name in self.maps)
+        is_plain = not (self.schema.blocks or self.schema.model_names)
+        return is_plain and all(kinds[name] != "time" for name in self.maps)
 
     def apply_to_record(self, record: Mapping[Name, Any]) -> dict[Name, Any]:
         """One row, without the cost of building a table around it."""

@@ -56,9 +56,11 @@ def open_black_box(caller: Caller, schema: Schema, rows: Table, hints: Hints) ->
     raw, labels = as_array(_answer(caller, caller.scores, rows, schema), rows.n_rows), None
     if caller.labels is not None and caller.method != "predict":
         labels = as_array(_answer(caller, caller.labels, rows, schema), rows.n_rows)
+        if labels.dtype.kind == "f" and (labels % 1).any():
+            labels = None  # Its predict gives scores too.
     output = infer_output(caller, raw, hints, labels)
     scores = output.scores(raw, rows.n_rows)
-    if output.classes and labels is not None:
+    if output.classes and labels is not None and labels.size == rows.n_rows:
         output = with_decision_rule(output, scores, labels)
     return BlackBox(caller, schema, output)
 

@@ -31,18 +31,15 @@ def named_classes(caller: Caller, given: Sequence[Any] | None) -> list[Any]:
 def unnamed_classes(
     raw: NDArray[Any], form: Form, count: int, labels: NDArray[Any], own_labels: Any
 ) -> list[Any]:
-    """0, 1, ... or else the classes met, sorted as scikit-learn sorts them."""
+    """By the model's own choices; else the labels' classes, sorted, if all show; else 0, 1, ..."""
     given = {label for label in labels.ravel().tolist() if level_name(label) is not None}
     if form == "vote":
         return _of_votes(raw, given)
     positional = list(range(count))
-    if own_labels is not None and not _are_places(own_labels, raw):
-        if len(met := _with_alike(set(own_labels.ravel().tolist()), given)) != count:
-            raise InputError(f"Of the model's classes, only {listed(met)} show. {NAME_THEM}")
-        return met
+    if own_labels is not None:
+        return _by_own_labels(_by_class(raw, form), own_labels.ravel(), given)
     met = sorted(given, key=lambda label: (isinstance(label, str), label))
-    is_named = len(met) == count and (met != positional or isinstance(met[0], bool))
-    if is_named and own_labels is None:
+    if len(met) == count and (met != positional or isinstance(met[0], bool)):
         return met
     if not given <= {*positional, *map(str, positional)}:
         raise InputError(
@@ -52,15 +49,27 @@ def unnamed_classes(
     return positional
 
 
-def _are_places(own_labels: NDArray[Any], raw: NDArray[Any]) -> bool:
-    """Whether a model's labels are the places of their scores."""
-    if own_labels.dtype.kind not in "iuf":
-        return False
-    if raw.ndim == 1 or raw.shape[1] == 1:
-        return bool(np.isin(own_labels, (0, 1)).all())
-    chosen = own_labels.ravel()
-    in_range = np.isin(chosen, range(raw.shape[1])).all()
-    return bool(in_range and np.mean(chosen == raw.argmax(axis=1)) > 0.5)
+def _by_class(raw: NDArray[Any], form: Form) -> NDArray[Any]:
+    if raw.ndim == 2 and raw.shape[1] > 1:
+        return raw
+    return np.c_[-raw if form == "margin" else 1 - raw, raw]
+
+
+def _by_own_labels(scores: NDArray[Any], chosen: NDArray[Any], given: set[Any]) -> list[Any]:
+    """Each class that the model chose takes the score that was high when it did."""
+    from scipy.optimize import linear_sum_assignment
+
+    seen, count = sorted(set(chosen.tolist())), scores.shape[1]
+    means = [scores[chosen == label].mean(axis=0) for label in seen]
+    places = linear_sum_assignment(means, maximize=True)[1].tolist()
+    others = [label for label in _with_alike(set(seen), given) if label not in seen]
+    are_places = chosen.dtype.kind in "iuf" and places == seen
+    if are_places and (set(others) <= set(range(count)) or len(seen) == count):
+        return list(range(count))
+    if len(seen) + len(others) != count:
+        raise InputError(f"Of the model's {count} classes, {listed(seen)} show. {NAME_THEM}")
+    found = dict(zip(places, seen, strict=True))
+    return [found[at] if at in found else others.pop(0) for at in range(count)]
 
 
 def _of_votes(raw: NDArray[Any], given: set[Any]) -> list[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from sourceward._errors import InputError, ModelError, check_choice
+from sourceward._errors import InputError, ModelError, check_choice, listed
 from sourceward._models.callers import Caller
 from sourceward._models.classes import named_classes, unnamed_classes
 from sourceward._models.outputs import Form, Output, Task
@@ -34,24 +34,38 @@ def infer_output(caller: Caller, raw: NDArray[Any], hints: Hints, own_labels: An
         raise ModelError("The model returned NaN or infinity. Check that it accepts these rows.")
     labels = np.zeros(0) if y is None else np.asarray(y)
     declared = named_classes(caller, hints.classes)
+    if own_labels is not None and own_labels.size > len(own_labels):
+        task = task or ("multilabel" if np.isin(own_labels, (0, 1)).all() else None)
+        own_labels = None
     task = task or _task(caller, raw, declared, labels)
     form = _form(caller, raw, task)
     classes: list[Any] = []
     if task in ("binary", "multiclass"):
         count = 2 if task == "binary" else width
         classes = declared or unnamed_classes(raw, form, count, labels, own_labels)
-        if len(classes) < 2 or (task == "binary" and len(classes) + max(width, 2) > 4):
+        if len(classes) < 2 or (task == "binary" and max(len(classes), width) > 2):
             raise InputError(f"The task is {task}, but the model gives {len(classes)} classes.")
         if form != "vote" and len(classes) != max(width, 2):
             raise ModelError(
                 f"The model has {len(classes)} classes, but gives {width or 1} scores."
             )
         task = "binary" if len(classes) == 2 else "multiclass"
+        if hints.classes is not None:
+            _check_named(classes, raw if form == "vote" else own_labels)
     elif hints.classes is not None:
         raise InputError(f"classes names a classifier's classes, but the task is {task}.")
     columns = {"binary": 1, "multiclass": len(classes)}.get(task, width or 1)
     predicts_labels = task != "regression" and (caller.labels is not None or form == "vote")
     return Output(cast(Task, task), form, columns, width, predicts_labels, tuple(classes))
+
+
+def _check_named(classes: list[Any], chosen: Any) -> None:
+    own = set() if chosen is None else set(chosen.ravel().tolist())
+    if not set(map(level_name, own)) <= set(map(level_name, classes)):
+        raise InputError(
+            f"The model gives classes of its own, such as {listed(own)}. "
+            "Leave classes out, and give the labels as those."
+        )
 
 
 def with_decision_rule(output: Output, scores: Any, labels: Any) -> Output:

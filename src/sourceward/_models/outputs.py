@@ -69,7 +69,8 @@ class Output(Value, frozen=True):
         levels = factorize(np.asarray(labels))
         for names in (("0", "1"), ("False", "True")):
             if set(position) in ({"0", "1"}, {"False", "True"}) and set(levels.names) <= set(names):
-                position = {n: [bool(c) for c in self.classes].index(n == names[1]) for n in names}
+                truths = [level_name(label) in ("1", "True") for label in self.classes]
+                position = {name: truths.index(name == names[1]) for name in names}
         codes = levels.places(position, -1, -1)  # type: ignore[arg-type]
         if (codes < 0).any():
             strange = [name for name in levels.names if name not in position] or ["a missing value"]

@@ -40,10 +40,10 @@ class Request:
         # Models are trained on pandas far more often than on the Arrow that files are read into.
         container = "pandas" if from_file and found.container == "arrow" else found.container
         found = replace(found, columns=columns, container=container)
-        if found.is_positional and len(names := list(expected.columns or ())) == len(columns):
-            # The model's names for an array's columns let later frames and rows be matched by name.
-            found = found.named(names)
-        return found.declare(expected.categorical, self.blocks)
+        found = found.declare(expected.categorical, self.blocks)
+        if found.is_positional and len(expected.columns or ()) == len(columns):
+            return replace(found, model_names=tuple(expected.columns or ()))
+        return found
 
     def _selected(self, expected: Expected, found: Schema, from_file: bool) -> Schema:
         wanted, ignored = expected.columns, expected.ignored

@@ -60,9 +60,11 @@ def merge_tables(profiles: Sequence[TableProfile]) -> TableProfile:
     schema = replace(first.schema, columns=tuple(types))
     parts = [conform(profile, schema, "a merged profile") for profile in profiles]
     columns = zip(*(part.summaries for part in parts), strict=True)
+    summaries = dict(zip(schema.features, map(_merged, columns), strict=True))
+    types = [_listing(column, summaries.get(column.name)) for column in types]
     return TableProfile(
-        schema,
-        tuple(_merged(summaries) for summaries in columns),
+        replace(schema, columns=tuple(types)),
+        tuple(summaries.values()),
         sum(part.n_rows for part in parts),
         sum(part.weight for part in parts),
         sum(part.squared_weight for part in parts),
@@ -175,8 +177,15 @@ def _informed_types(name: Name, profiles: Sequence[TableProfile]) -> list[Column
     ] or types
 
 
+def _listing(column: ColumnType, summary: Summary | None) -> ColumnType:
+    """A categorical dtype, with any levels that came from a part that was plain text."""
+    if not column.levels or not isinstance(summary, LevelProfile):
+        return column
+    return replace(column, levels=tuple(dict.fromkeys([*column.levels, *summary.names])))
+
+
 def _widest(types: Sequence[ColumnType]) -> ColumnType:
-    first = types[0]
+    first = next((column for column in types if column.levels is not None), types[0])
     if first.levels is not None:
         levels = dict.fromkeys(level for column in types for level in column.levels or ())
         return replace(first, levels=tuple(levels))

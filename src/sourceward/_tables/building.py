@@ -82,12 +82,13 @@ def arrow_array(values: Any, column: ColumnType, keep_new_levels: bool) -> Any:
         return values
     mask = np.isnan(values) if has_nan(values) else None
     if column.kind == "time":
-        import pyarrow.compute as pc
-
         ticks = pa.array(np.rint(np.nan_to_num(values)).astype(np.int64), mask=mask)
-        exact = pa.duration("us") if column.dtype == "duration" else pa.timestamp("us")
-        rounding = pc.CastOptions(_time_type(column), allow_time_truncate=True)
-        return pc.cast(ticks.cast(exact), options=rounding)
+        if column.dtype == "duration":
+            return _in_source_unit(ticks.cast(pa.duration("us")), column)
+        moments = ticks.cast(pa.timestamp("us", column.time_zone))
+        if column.dtype == "date":
+            return moments.cast(pa.date32(), safe=False)
+        return _in_source_unit(moments, column)
     return pa.array(_narrowed(values, column, allow_missing=True), mask=mask)
 
 
@@ -131,9 +132,13 @@ def times_like(times: Any, column: ColumnType) -> Any:
             f"Column {column.name!r} is in the zone {column.time_zone} in the source. Here it "
             "names no zone, and is taken as UTC. If it is not, add the zone."
         )
+    if (
+        times.type.id == _time_type(column).id
+        and getattr(times.type, "tz", None) == column.time_zone
+    ):
+        return _in_source_unit(times, column)
     try:
-        as_source = times.type == _time_type(column)
-        return times if as_source else arrow_array(microseconds(times), column, True)
+        return arrow_array(microseconds(times), column, True)
     except pa.ArrowException as error:
         raise InputError(f"Column {column.name!r} must hold times: {error}") from error
 
@@ -146,6 +151,16 @@ def holds_exactly(values: NDArray[Any], dtype: Any) -> bool:
     """Whether an integer dtype can take these numbers without changing any."""
     with np.errstate(invalid="ignore"):
         return bool((values.astype(dtype) == values).all())
+
+
+def _in_source_unit(times: Any, column: ColumnType) -> Any:
+    """Unless that would change them."""
+    import pyarrow as pa
+
+    try:
+        return times.cast(_time_type(column))
+    except pa.ArrowInvalid:
+        return times
 
 
 def _time_type(column: ColumnType) -> Any:

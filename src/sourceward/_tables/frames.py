@@ -47,15 +47,21 @@ class FrameTable(Table):
         self._changes: dict[Name, Any] = {}
 
     def matched(self, schema: Schema, where: str) -> Table:
-        # A source without names can only be matched by position.
-        if schema.is_positional and len(self.names) == len(schema.columns):
-            positional = copy.copy(self)
-            if set(self.names) != set(schema.names):
-                positional.names = schema.names
-                positional._headers = dict(zip(schema.names, self._headers.values(), strict=True))
-            return positional
+        # A source without names is matched by the model's names, or else by position.
+        if schema.is_positional and not set(schema.names) <= set(self.names):
+            if schema.model_names and set(schema.model_names) <= set(self.names):
+                places = dict(zip(schema.model_names, schema.names, strict=True))
+                return self._renamed([places.get(name, name) for name in self.names])
+            if len(self.names) == len(schema.columns):
+                return self._renamed(schema.names)
         require_columns(schema.types, self.names, where)
         return self
+
+    def _renamed(self, names: list[Name]) -> Table:
+        renamed = copy.copy(self)
+        renamed.names = names
+        renamed._headers = dict(zip(names, self._headers.values(), strict=True))
+        return renamed
 
     def column_type(self, name: Name) -> ColumnType:
         series = self._series(name)

@@ -67,12 +67,16 @@ class Block(Value, frozen=True):
 
 
 class Schema(Value, frozen=True):
+    """`model_names` are what a model calls an array's columns, so frames can match by name."""
+
     container: Container
     columns: tuple[ColumnType, ...]
     blocks: tuple[Block, ...] = ()
+    model_names: tuple[Name, ...] = ()
 
     def __post_init__(self) -> None:
         require(len(self.types) == len(self.columns), "column names repeat")
+        require(len(set(self.model_names)) in (0, len(self.columns)), "names do not match")
         members = [name for block in self.blocks for name in block.columns]
         require(all(name in self.types for name in members), "a block names an absent column")
 
@@ -98,13 +102,7 @@ class Schema(Value, frozen=True):
     @cached_property
     def is_positional(self) -> bool:
         """Whether the columns are those of an array, with no names but their places."""
-        return self.container in ("numpy", "sparse") and isinstance(self.columns[0].name, int)
-
-    def named(self, names: Sequence[Name]) -> "Schema":
-        own = dict(zip(self.types, names, strict=True))
-        blocks = (Block(b.name, tuple(own[name] for name in b.columns)) for b in self.blocks)
-        columns = (replace(column, name=own[column.name]) for column in self.columns)
-        return Schema(self.container, tuple(columns), tuple(blocks))
+        return self.container in ("numpy", "sparse")
 
     def select(self, names: Sequence[Name], where: str) -> "Schema":
         require_columns(names, self.types, where)
@@ -128,7 +126,7 @@ class Schema(Value, frozen=True):
             replace(column, kind="category") if column.name in codes else column
             for column in self.columns
         )
-        # A barycentre of booleans is a fraction.
+        # A mean of booleans is a fraction.
         flags = {name for name in members if self.types[name].dtype == "bool"}
         columns = tuple(
             ColumnType(c.name, "number", "uint8") if c.name in flags else c for c in columns

@@ -1,6 +1,5 @@
 """torch modules and ONNX sessions."""
 
-import re
 import threading
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import ModelError
+from sourceward._files.expected import unmangled
 from sourceward._models.callers.caller import Caller
 from sourceward._tables import as_table, is_sparse
 from sourceward._tables.building import numpy_column
@@ -93,7 +93,7 @@ def onnx_session(session: Any) -> Caller:
 
 
 def _onnx_input(table: Any, spec: Any, dtype: Dtype) -> Any:
-    name = next((n for n in table.names if spec.name == re.sub(r"\W", "_", str(n))), spec.name)
+    (name,) = unmangled([spec.name], table.names)
     if dtype == "text":
         cells = numpy_column(table.levels(name), ColumnType(name, "category", "text"))
         values = np.where(cells == cells, cells, "")
