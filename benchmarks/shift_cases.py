@@ -137,7 +137,7 @@ def manifest(data):
 
 
 def cases(data, which, task):
-    """`which` is "listed" (the manifest's pairs), "unlisted" or "none" (one domain, split)."""
+    """`which` is "listed" (the manifest's), "reversed", "unlisted" or "none" (one domain)."""
     for name in (entry["name"] for entry in manifest(data) if entry["task"] == task):
         rows, domain, entry = load_table(data, name)
         for source, target in _pairs(which, entry, domain):
@@ -158,6 +158,8 @@ def _pairs(which, entry, domain):
     sizes = pd.Series(domain).value_counts()
     if which == "listed":
         return entry["pairs"]
+    if which == "reversed":
+        return [(new, old) for old, new in entry["pairs"] if [new, old] not in entry["pairs"]]
     if which == "none":
         return [(name, name) for name in sizes[sizes >= 800].index[:4]]
     listed = {name for pair in entry["pairs"] for name in pair}

@@ -45,7 +45,9 @@ def run(clean, options, method, draw):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--pairs", choices=["listed", "unlisted", "none"], default="listed")
+    parser.add_argument(
+        "--pairs", choices=["listed", "reversed", "unlisted", "none"], default="listed"
+    )
     parser.add_argument("--task", choices=["binary", "multiclass", "regression"], default="binary")
     parser.add_argument("--model", choices=["trees", "linear"], default="trees")
     parser.add_argument("--labels", type=int, default=0)
