@@ -155,6 +155,14 @@ def test_a_changed_share_of_positives_is_suspected_not_mapped_away(more_positive
     assert_allclose([float(share) for share in shares.groups()], [1, 10], rtol=0.15)
 
 
+def test_a_moved_population_is_not_taken_for_a_changed_share(more_positives):
+    model, source, _, _ = more_positives
+    moved = source + np.array([0.9, 0, 0, 0])
+    assert not sw.adapt(model, source, moved).notes
+    with pytest.warns(sw.SourcewardWarning, match="doubtful estimate"):
+        sw.adapt(model, source, moved, positive_share="estimate")
+
+
 @pytest.mark.parametrize("share", [0.1, "estimate"])
 def test_correcting_the_share_of_positives_calibrates(more_positives, share):
     model, source, target, y = more_positives

@@ -118,7 +118,8 @@ def test_running_out_of_space_leaves_the_earlier_output(job):
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
     done = subprocess.run(command, cwd=folder, preexec_fn=limit, capture_output=True, text=True)
-    assert (done.returncode, done.stderr[:6]) == (2, "Error:")
+    assert done.returncode == 2
+    assert done.stderr.startswith("Error: Cannot write out.jsonl, which is left as it was")
     assert (folder / "out.jsonl").read_text() == "earlier"
     assert not list(folder.glob(".*"))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sourceward._errors import InputError
+from sourceward._errors import InputError, WriteError
 
 FilePath = str | os.PathLike[str]
 
@@ -45,6 +45,11 @@ def atomic_path(destination: FilePath) -> Iterator[Path]:
         if final.exists():
             unfinished.chmod(final.stat().st_mode)
         unfinished.replace(final)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise WriteError(
+            f"Cannot write {destination}, which is left as it was: {cause}."
+        ) from error
     finally:
         unfinished.unlink(missing_ok=True)
 

@@ -32,6 +32,10 @@ class ModelError(SourcewardError, ValueError):
     """The model failed, or answered with something other than predictions."""
 
 
+class WriteError(SourcewardError, OSError):
+    """An output could not be written."""
+
+
 class MissingExtraError(SourcewardError, ImportError):
     """An optional dependency is not installed."""
 

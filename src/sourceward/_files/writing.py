@@ -1,5 +1,6 @@
 """Write batches to a file, which appears only once the last is in."""
 
+import io
 import json
 import math
 from collections.abc import Iterable, Iterator
@@ -114,4 +115,6 @@ def _xlsx(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
         for row in (row for batch in held for row in batch.to_pylist()):
             sheet.append([cell(value, name) for name, value in row.items()])
     finally:
-        book.save(stream)
+        # Through memory, since openpyxl leaves its archive open if a write fails.
+        book.save(archive := io.BytesIO())
+    stream.write(archive.getbuffer())
