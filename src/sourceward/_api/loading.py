@@ -12,6 +12,12 @@ from sourceward._errors import InputError
 from sourceward._profiles.profile import Profile
 from sourceward._profiles.table_profile import TableProfile
 
+KINDS: dict[str, type[_saved.Value]] = {
+    "adapter": Recipe,
+    "profile": TableProfile,
+    "classifier": LinearModel,
+}
+
 
 def load(path: FilePath, model: Any = None) -> Any:
     """Open a saved adapter, profile or classifier. No code in the file is ever run.
@@ -23,9 +29,7 @@ def load(path: FilePath, model: Any = None) -> Any:
         For an adapter, the model that it was fitted with; another one gives a warning.
         Without it, the adapter can transform, report, check and export, but not predict.
     """
-    value = _saved.load(
-        path, {"adapter": Recipe, "profile": TableProfile, "classifier": LinearModel}
-    )
+    value = _saved.load(path, KINDS)
     if isinstance(value, Recipe):
         return Adapter(value, model, None if model is None else bind(value, model))
     if model is not None:

@@ -1,0 +1,225 @@
+"""Fits whose saved files, between them, hold every field of the format and every choice of each.
+
+`python -m tests.saved_cases` writes the cases that have no fixture yet, with their answers. It
+never writes one again: a fixture stands for the release that saved it.
+"""
+
+import json
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import scipy.sparse
+
+import sourceward as sw
+
+FIXTURES = Path(__file__).parent / "fixtures"
+PLANS = ["basic", "plus", "pro"]
+
+
+def table(n, seed, plans=(0.5, 0.3, 0.2)):
+    # Unlike the newer generators, this one's stream is guaranteed across NumPy versions.
+    random = np.random.RandomState(seed)
+    temp = random.normal(20, 4, n).round(1)
+    load = (temp / 4 + random.normal(0, 0.7, n)).round(1)
+    return pd.DataFrame({"temp": temp, "load": load, "plan": random.choice(PLANS, n, p=plans)})
+
+
+SOURCE = table(150, 0)
+TARGET = table(150, 1, (0.2, 0.3, 0.5)).eval("temp = temp * 1.8 + 32")
+ROWS = TARGET[:12].assign(temp=lambda rows: rows.temp + np.linspace(-30, 30, 12))
+WITH_NEW_LEVEL = ROWS.assign(plan=[*ROWS.plan[:-1], "max"])
+
+
+def margin(rows):
+    return np.asarray(0.3 * (rows["temp"] - 20) + (rows["plan"] == "pro") - 0.1 * rows["load"])
+
+
+def chance(rows):
+    return 1 / (1 + np.exp(-margin(rows)))
+
+
+def grades(rows):
+    odds = np.exp(np.outer(margin(rows), [-1, 0, 1]))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+def amount(rows):
+    return np.exp(np.asarray(0.1 * rows["temp"] + 0.3 * rows["load"] - 3))
+
+
+def summed(rows):
+    return rows @ np.arange(1.0, rows.shape[1] + 1) + 0.5
+
+
+class Cautious:
+    """Chooses its classes at a threshold of its own."""
+
+    classes_ = np.array(["fraud", "ok"])
+
+    def predict_proba(self, rows):
+        return np.c_[1 - chance(rows), chance(rows)]
+
+    def predict(self, rows):
+        return self.classes_[(chance(rows) > 0.8) * 1]
+
+
+class Overruled(Cautious):
+    """Chooses its classes by a rule that its scores do not show."""
+
+    def predict(self, rows):
+        return self.classes_[np.asarray(rows["plan"] == "plus") * 1]
+
+
+class Named:
+    """Knows its columns' names, but takes an array."""
+
+    feature_names_in_ = np.array(["temp", "load"])
+
+    def predict(self, rows):
+        return summed(np.asarray(rows))
+
+
+def every_type(rows):
+    whole = (rows.temp.abs() + 1).round()
+    hours = pd.to_timedelta(whole, "h")
+    times = pd.Timestamp("2024-01-01") + hours
+    widths = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    return rows.assign(
+        **{dtype: whole.astype(dtype) for dtype in [*widths, "float32", "Int64"]},
+        flag=rows.plan == "pro",
+        rank=pd.Categorical(rows.plan, PLANS, ordered=True),
+        objects=rows.plan.astype(object),
+        gappy=rows.plan.astype(object).where(rows.plan != "plus", None),
+        zoned=times.dt.tz_localize("Europe/Paris").dt.as_unit("ns"),
+        naive=times.dt.as_unit("ms"),
+        day=times.dt.date,
+        wait=hours.dt.as_unit("s"),
+        tags=[[plan] for plan in rows.plan],
+        id=[f"row {at}" for at in rows.index],
+    )
+
+
+def one_hot(rows):
+    return pd.get_dummies(rows, columns=["plan"], dtype=float)
+
+
+def numbers(rows):
+    return rows[["temp", "load"]].to_numpy()
+
+
+def fitted_on_a_file(model):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "target.csv"
+        TARGET.assign(plan=TARGET.plan.str.upper()).to_csv(path, index=False)
+        return sw.adapt(model, SOURCE, path)
+
+
+def corrected_amounts(model):
+    target = table(400, 2).eval("temp = temp + 5").eval("load = load + 1.25")
+    y = amount(target.eval("temp = (temp - 5) * 0.8")) * (1 + (target.plan == "pro"))
+    return sw.adapt(model, SOURCE, target, labeled=(target, y), task="regression")
+
+
+def wavy(rows):
+    return np.asarray(np.sin(rows["temp"]) * rows["load"])
+
+
+def corrected_by_a_view(model):
+    """The shift is too small to repair without labels, and no look-up table can stand in for it."""
+    source, clean = table(600, 3), table(600, 4)
+    target = clean.assign(temp=(clean.temp + 1.2).round(1))
+    return sw.adapt(model, source, target, labeled=(target, wavy(clean)))
+
+
+def mapping_all(convert=lambda rows: rows, **settings):
+    return lambda model: sw.adapt(
+        model, convert(SOURCE), convert(TARGET), strategy="all", **settings
+    )
+
+
+def weighted_classifier(_):
+    model = sw.FeatureAbsenceClassifier(absence_rates={"temp": 0.3}, class_weight={"pro": 2.0})
+    return model.fit(SOURCE[["temp", "load"]], SOURCE.plan)
+
+
+class Case(NamedTuple):
+    fit: Callable
+    model: object = None
+    rows: object = ROWS
+
+
+BLOCK = {"plan": [f"plan_{plan}" for plan in PLANS]}
+CASES = {
+    "types": Case(
+        mapping_all(
+            every_type, columns=["temp", "int8", "float32", "flag", "rank", "zoned", "wait"]
+        ),
+        chance,
+        every_type(ROWS),
+    ),
+    "spellings": Case(fitted_on_a_file, chance, ROWS.assign(plan=ROWS.plan.str.upper())),
+    "amounts": Case(corrected_amounts, amount, ROWS.eval("temp = temp - 50")),
+    "views": Case(corrected_by_a_view, wavy, ROWS.eval("temp = temp - 50")),
+    "threshold": Case(mapping_all(pos_label="fraud", positive_share=0.3), Cautious()),
+    "overruled": Case(mapping_all(inputs_only=True, unseen="error"), Overruled()),
+    "margins": Case(
+        mapping_all(task="binary", align_scores=True, tails="linear", unseen="missing"),
+        margin,
+        WITH_NEW_LEVEL,
+    ),
+    "grades": Case(
+        mapping_all(classes=["low", "mid", "high"], p=2, unseen="most_frequent"),
+        grades,
+        WITH_NEW_LEVEL,
+    ),
+    "votes": Case(mapping_all(), lambda rows: margin(rows) > 0),
+    "labels": Case(mapping_all(), lambda rows: np.c_[chance(rows), chance(rows) ** 2]),
+    "blocks": Case(
+        mapping_all(one_hot, blocks=BLOCK, block_output="mean"),
+        lambda rows: summed(rows.to_numpy()),
+        one_hot(ROWS),
+    ),
+    "array": Case(mapping_all(numbers), Named(), ROWS[["load", "temp"]]),
+    "sparse": Case(
+        mapping_all(lambda r: scipy.sparse.csr_matrix(numbers(r))), summed, numbers(ROWS)
+    ),
+    "polars": Case(mapping_all(pl.from_pandas), lambda rows: chance(rows.to_pandas())),
+    "arrow": Case(mapping_all(pa.table), lambda rows: chance(rows.to_pandas())),
+    "classifier": Case(weighted_classifier),
+}
+
+
+def answers(loaded, rows):
+    """Everything that a saved adapter or classifier is used for, as lists."""
+    methods = ("predict", "predict_proba", "decision_function")
+    found = {m: getattr(loaded, m)(rows).tolist() for m in methods if hasattr(loaded, m)}
+    if isinstance(loaded, sw.Adapter):
+        for name, cells in pd.DataFrame(loaded.transform(rows)).items():
+            is_number = cells.dtype.kind in "fiu"
+            found[f"transform {name}"] = (cells if is_number else cells.map(repr)).tolist()
+    return found
+
+
+def write_new_fixtures():
+    for name, case in CASES.items():
+        if any(FIXTURES.glob(f"format_*/cases/{name}.json")):
+            continue
+        with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+            case.fit(case.model).save(saved := Path(scratch) / "saved.json")
+            found = answers(sw.load(saved, model=case.model), case.rows)
+            text = saved.read_text()
+        folder = FIXTURES / f"format_{json.loads(text)['version']}" / "cases"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{name}.json").write_text(text)
+        (folder / f"{name}.answers").write_text(json.dumps(found) + "\n")
+
+
+if __name__ == "__main__":
+    write_new_fixtures()
