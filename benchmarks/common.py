@@ -1,10 +1,15 @@
 """What the benchmarks share: their arguments, their cache and their tables."""
 
 import argparse
+import functools
+import hashlib
+import importlib.metadata
 import json
 from pathlib import Path
 
 import pandas as pd
+
+import sourceward
 
 
 def arguments(description):
@@ -18,9 +23,19 @@ def arguments(description):
     return parser
 
 
+@functools.cache
+def code_version(folders=(Path(sourceward.__file__).parent, Path(__file__).parent)) -> str:
+    """Changes with the product's code, the benchmarks' code and any installed version."""
+    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
+    installed = sorted(f"{d.name} {d.version}" for d in importlib.metadata.distributions())
+    content = b"".join(file.read_bytes() for file in files) + " ".join(installed).encode()
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
 def cached(cache: Path, key: str, compute, *inputs):
-    """`compute(*inputs)`, kept on disk so that an interrupted run resumes."""
-    path = cache / "results" / f"{key.replace('<-', '_').replace('>', '_').replace(' ', '_')}.json"
+    """`compute(*inputs)`, kept on disk so that an interrupted run of the same code resumes."""
+    name = key.replace("<-", "_").replace(">", "_").replace(" ", "_")
+    path = cache / "results" / code_version() / f"{name}.json"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(".part")

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks import published, table1
+from benchmarks import common, published, table1
 
 
 def test_table_1_at_400_features(shared_data, tmp_path):
@@ -50,3 +50,14 @@ def test_table_3_runs_on_files_laid_out_like_ieee_cis(tmp_path, capsys):
         for output in [capsys.readouterr().out]
         for method in table3.METHODS
     )
+
+
+def test_a_cached_result_lasts_only_as_long_as_the_code(tmp_path, monkeypatch):
+    (code := tmp_path / "code").mkdir()
+    version = common.code_version.__wrapped__
+    monkeypatch.setattr(common, "code_version", lambda: version([code]))
+    found = []
+    for text, result in (("a = 1", 1), ("a = 1", 2), ("a = 2", 3)):
+        (code / "module.py").write_text(text)
+        found.append(common.cached(tmp_path, "key", int, result))
+    assert found == [1, 1, 3]
