@@ -29,14 +29,6 @@ def test_each_case_answers_as_it_did(name):
             assert_array_equal(found[key], values, err_msg=key)
 
 
-def values_in(node):
-    if isinstance(node, _saved.Value):
-        yield node
-        node = msgspec.structs.astuple(node)
-    for child in node if isinstance(node, tuple) else ():
-        yield from values_in(child)
-
-
 def choices(hint):
     if typing.get_origin(hint) is typing.Literal:
         return typing.get_args(hint)
@@ -44,7 +36,7 @@ def choices(hint):
 
 
 def test_every_field_and_every_choice_is_in_some_fixture():
-    values = [value for path in SAVED for value in values_in(_saved.load(path, KINDS))]
+    values = [value for path in SAVED for value in _saved.values_in(_saved.load(path, KINDS))]
     uncovered = []
     for kind in _saved.Value.__subclasses__():
         for field in msgspec.structs.fields(kind):

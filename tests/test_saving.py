@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pandas as pd
@@ -62,3 +63,25 @@ def test_damaged_and_newer_files_are_refused(saved, damage, message):
     saved.write_text(damage(saved.read_text()))
     with pytest.raises(sw.SourcewardError, match=message):
         sw.load(saved)
+
+
+def edited(path, change):
+    """Changes the envelope, and mends its checksum."""
+    envelope = json.loads(path.read_text())
+    change(envelope)
+    body = json.dumps(envelope["content"], separators=(",", ":"), sort_keys=True)
+    path.write_text(json.dumps(envelope | {"sha256": hashlib.sha256(body.encode()).hexdigest()}))
+    return path
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda envelope: envelope,
+        lambda envelope: envelope["content"],
+        lambda envelope: envelope["content"]["scoring"]["inputs"]["features"][0]["map"],
+    ],
+)
+def test_an_unknown_field_is_refused_at_any_depth(saved, part):
+    with pytest.raises(sw.SourcewardError, match=r"does not know.*`later`.*Upgrade"):
+        sw.load(edited(saved, lambda envelope: part(envelope).update(later=1)))
