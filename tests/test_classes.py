@@ -40,7 +40,7 @@ def test_labels_in_sorted_order_are_assumed_with_a_note():
 )
 def test_a_wrong_order_claims_no_gain_until_the_classes_are_named(codes, classes, rows):
     booster, labeled = trees(codes).booster_, (ROWS[rows], np.array(classes)[codes][rows])
-    with pytest.warns(sw.SourcewardWarning, match="another order.*--classes"):
+    with pytest.warns(sw.SourcewardWarning, match="another order.*`classes=`"):
         assert sw.adapt(booster, ROWS, ROWS, labeled=labeled).evidence.gain is None
     named = sw.adapt(booster, ROWS, ROWS, labeled=labeled, classes=classes)
     assert named.classes_.tolist() == classes

@@ -196,3 +196,33 @@ def test_apply_says_when_rows_are_only_part_of_the_result(cli, files):
     cli("fit --source source.csv --target target.csv --model m.txt --align-scores -o a.json")
     assert "--inputs-only" in cli("apply a.json target.csv -o out.csv")
     assert "--model" in cli("predict a.json target.csv -o out.csv", expect=2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "in_shell", "in_python"),
+    [
+        ("--max-calls 0", {"max_calls": 0}, "--max-calls must", "`max_calls=` must"),
+        (
+            "--strategy greedy",
+            {"strategy": "greedy"},
+            "--strategy greedy needs",
+            "labeled=(rows, y)",
+        ),
+        ("", {}, "--decimal point or --decimal comma.", "TableFile(path, decimal='point')"),
+    ],
+)
+def test_advice_fits_the_interface(cli, flags, settings, in_shell, in_python):
+    Path("t.csv").write_text("x;y\n1,234;a\n2,500;b\n")
+    said = cli(f"fit --source t.csv --target t.csv -o a.json {flags}", expect=2)
+    assert in_shell in said
+    assert "=" not in said
+    with pytest.raises(sw.SourcewardError, match=re.escape(in_python)) as raised:
+        sw.adapt(None, "t.csv", "t.csv", **settings)
+    assert "--" not in str(raised.value)
+
+
+def test_no_message_outside_the_shell_names_a_flag():
+    package = Path(sw.__file__).parent
+    files = [f for f in package.rglob("*.py") if "_cli" not in f.parts]
+    files.remove(package / "_models" / "loading.py")  # It serves --model alone.
+    assert [f.name for f in files if re.search(r"[ (\"]--[a-z]", f.read_text())] == []

@@ -126,9 +126,14 @@ def test_a_first_decimal_after_100_000_whole_numbers(tmp_path, late, monkeypatch
 @pytest.mark.parametrize(
     ("cells", "message", "setting", "first"),
     [
-        ("x;y\n1,234;a\n2,500;b\n", "'x' has '.,...'.*--decimal", {"decimal": "comma"}, 1.234),
-        ("x;y\n1.234;a\n2.500;b\n", "--decimal", {"decimal": "comma"}, 1234),
-        ("x,y\n01/02/1970,a\n03/02/1970,b\n", "--date-order", {"date_order": "dmy"}, 31 * 86400e6),
+        (
+            "x;y\n1,234;a\n2,500;b\n",
+            "'x' has '.,...'.*decimal='comma'",
+            {"decimal": "comma"},
+            1.234,
+        ),
+        ("x;y\n1.234;a\n2.500;b\n", "decimal=", {"decimal": "comma"}, 1234),
+        ("x,y\n01/02/1970,a\n03/02/1970,b\n", "date_order=", {"date_order": "dmy"}, 31 * 86400e6),
     ],
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(tmp_path, cells, message, setting, first):
@@ -177,7 +182,7 @@ def test_a_workbook_of_several_sheets_needs_one_named(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         SOURCE.to_excel(book, sheet_name="old", index=False)
         TARGET[:99].to_excel(book, sheet_name="new", index=False)
-    with pytest.raises(sw.SourcewardError, match="--sheet"):
+    with pytest.raises(sw.SourcewardError, match="sheet="):
         sw.profile(tmp_path / "t.xlsx")
     assert sw.profile(sw.TableFile(tmp_path / "t.xlsx", sheet="new")).n_rows == 99
 

@@ -1,4 +1,8 @@
-"""The errors and the warning that users can cause."""
+"""The errors and the warning that users can cause.
+
+Advice names an argument as Python spells it, in backticks: `task='regression'`, `classes=`. The
+command line turns those into its flags.
+"""
 
 import difflib
 import importlib

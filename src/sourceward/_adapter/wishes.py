@@ -23,17 +23,17 @@ class Wishes:
         calls, share = self.max_calls, self.positive_share
         if not (isinstance(calls, int | np.integer) and 1 <= calls <= MAX_CALLS):
             raise InputError(
-                f"max_calls must be an integer from 1 to {MAX_CALLS:,}; got {calls!r}."
+                f"`max_calls=` must be an integer from 1 to {MAX_CALLS:,}; got {calls!r}."
             )
         is_share = isinstance(share, float | np.floating) and 0 < share < 1
         if not (is_share or share in (None, "estimate")):
             raise InputError(
-                f"positive_share must be between 0 and 1, or 'estimate'; got {share!r}."
+                f"`positive_share=` must be between 0 and 1, or 'estimate'; got {share!r}."
             )
         if self.align_scores and share is not None:
             raise InputError(
-                "align_scores assumes that the share of positives is unchanged. "
-                "Drop it or positive_share."
+                "`align_scores=True` assumes that the share of positives is unchanged. "
+                "Drop it or `positive_share=`."
             )
 
     @property
@@ -48,13 +48,15 @@ class Wishes:
         if not self.maps_scores:
             return
         if self.inputs_only or output is None:
-            asked = "align_scores" if self.align_scores else "positive_share"
+            asked = "`align_scores=True`" if self.align_scores else "`positive_share=`"
             raise InputError(
-                f"{asked} changes the model's output, so it needs a model and no inputs_only."
+                f"{asked} changes the model's output, so it needs a model, "
+                "and cannot go with `inputs_only=True`."
             )
         if self.align_scores and (output.width > 1 or output.form == "vote"):
             raise InputError(
-                "align_scores needs a model that gives one score a row: binary or regression."
+                "`align_scores=True` needs a model that gives one score a row: binary or "
+                "regression."
             )
         if not self.align_scores and (output.task, output.form) != ("binary", "probability"):
-            raise InputError("positive_share needs a binary model that gives probabilities.")
+            raise InputError("`positive_share=` needs a binary model that gives probabilities.")

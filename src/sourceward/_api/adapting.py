@@ -123,7 +123,7 @@ def adapt(
     wishes = Wishes(strategy, max_calls, inputs_only, align_scores, positive_share)
     labels = LabelArguments.of(labeled, groups, sample_weight)
     if labels is None and strategy == "greedy":
-        raise InputError("strategy='greedy' needs labels: labeled=(rows, y), or --labeled.")
+        raise InputError("`strategy='greedy'` needs labels. Give them with `labeled=(rows, y)`.")
     if labels is not None and model is None:
         raise InputError("Labels can only be used with a model. Give one, or leave the labels out.")
     seed = seed_of(random_state)
@@ -164,7 +164,7 @@ def _domains(source: Any, target: Any, request: Request, settings: MapSettings) 
     except AbsentColumnError as error:
         if request.expected.columns is not None:
             raise
-        raise InputError(f"{error} If it is no feature, name it in ignore (--ignore).") from None
+        raise InputError(f"{error} If it is no feature, name it in `ignore=`.") from None
 
 
 def _supervision(

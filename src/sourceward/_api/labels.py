@@ -55,8 +55,8 @@ class LabelArguments:
         if labeled is None:
             if groups is not None or weights is not None:
                 raise InputError(
-                    "groups and sample_weight describe labelled rows, so they need "
-                    "labeled=(rows, y), or --labeled."
+                    "`groups=` and `sample_weight=` describe labelled rows, so they need "
+                    "`labeled=(rows, y)`."
                 )
             return None
         if not (isinstance(labeled, tuple | list) and len(labeled) == 2):

@@ -54,7 +54,7 @@ class ClassShare:
             f"The share of positives may have changed, from about {shares[0]:.1%} to "
             f"{shares[1]:.1%}: the scores and columns moved as they would then. Mapping columns "
             "would remove that signal. If so, "
-            "correct for it with positive_share (--positive-share)."
+            "correct for it with `positive_share=`."
         )
 
     @cached_property

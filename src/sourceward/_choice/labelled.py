@@ -75,7 +75,7 @@ def encode_outcomes(labels: Any, output: Output) -> NDArray[Any]:
     if not np.isfinite(values).all():
         raise InputError("Some labels are missing or infinite. Drop those rows.")
     if output.task == "multilabel" and not np.isin(values, (0, 1)).all():
-        raise InputError("The task is multilabel, so each label must be 0 or 1. Or pass task=.")
+        raise InputError("The task is multilabel, so each label must be 0 or 1. Or pass `task=`.")
     return values
 
 

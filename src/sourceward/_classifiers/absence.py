@@ -222,7 +222,7 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         if not (isinstance(self.C, int | float | np.number) and 0 < self.C < np.inf):
             raise InputError(f"C must be a positive, finite number; got {self.C!r}.")
         if labeled is not None and self._rate_rule != "learn":
-            raise InputError("labeled rows are used only with absence_rates='learn'.")
+            raise InputError("labeled rows are used only with `absence_rates='learn'`.")
 
     def _rates(self, source: Any, weights: Floats, target: Any) -> Floats:
         if self._rate_rule not in ("estimate", "learn"):
@@ -250,7 +250,7 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         if self.transfer != "empirical":
             return []
         if isinstance(target, Profile):
-            raise InputError("transfer='empirical' needs the target's rows, not its profile.")
+            raise InputError("`transfer='empirical'` needs the target's rows, not its profile.")
         return [size_ratios(source, source if target is None else target)]
 
     def _solve(self, training: Training, transfer: Transfer) -> Solution:

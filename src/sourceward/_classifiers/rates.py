@@ -64,7 +64,7 @@ def given_rates(given: Any, features: list[Name], owners: list[Name]) -> Floats:
         rates = np.array([np.nan])
     if not ((rates >= 0) & (rates <= 1)).all():
         raise InputError(
-            "absence_rates must be 'estimate', 'learn', or rates from 0 to 1: one, one for each "
+            "`absence_rates=` must be 'estimate', 'learn', or rates from 0 to 1: one, one for each "
             f"of the {len(features):,} features, or a dict by name."
         )
     return rates

@@ -7,6 +7,7 @@ import traceback
 import warnings
 from typing import Any
 
+from sourceward._cli.advice import in_flags
 from sourceward._errors import SourcewardError, SourcewardWarning, printable
 
 EXIT_ERROR = 2
@@ -25,7 +26,7 @@ def main() -> None:
         try:
             app(prog_name="sourceward")
         except (SourcewardError, OSError) as error:
-            print("Error:", *map(printable, str(error).split("\n")), file=sys.stderr)
+            print("Error:", *map(printable, in_flags(str(error)).split("\n")), file=sys.stderr)
             sys.exit(EXIT_ERROR)
         except Exception:  # Python's own exit code, 1, would read as an alert from check.
             traceback.print_exc()
@@ -33,4 +34,4 @@ def main() -> None:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {printable(str(message))}", file=sys.stderr)
+    print(f"Warning: {printable(in_flags(str(message)))}", file=sys.stderr)

@@ -10,6 +10,7 @@ from typer import Option
 import sourceward as sw
 from sourceward._atomic import atomic_path, report_suffix, write_text
 from sourceward._cli import options
+from sourceward._cli.advice import in_flags
 from sourceward._cli.options import (
     AdapterFile,
     Blocks,
@@ -198,7 +199,7 @@ def fit(
         adapter.save(output)
         if report:
             adapter.report(report)
-    print(adapter, f"Saved the adapter to {output}", sep="\n\n")
+    print(in_flags(str(adapter)), f"Saved the adapter to {output}", sep="\n\n")
 
 
 @app.command()

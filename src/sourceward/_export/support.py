@@ -8,7 +8,7 @@ from sourceward._maps.levels import LevelMap
 from sourceward._tables.levels import level_value
 from sourceward._tables.schema import ColumnType, Name
 
-INPUTS_ONLY = "Fit again with inputs_only=True, or --inputs-only."
+INPUTS_ONLY = "Fit again with `inputs_only=True`."
 Spelled = Literal["text", "number", "bool"]
 
 
@@ -31,12 +31,14 @@ def check_exportable(recipe: Recipe, with_model: bool = False) -> None:
         if not isinstance(column_map, LevelMap):
             continue
         if column_map.unseen == "error":
-            raise InputError("An export cannot raise unseen='error'. Fit again with another rule.")
+            raise InputError(
+                "An export cannot raise `unseen='error'`. Fit again with another rule."
+            )
         change = arrives_as(recipe, name), leaves_as(inputs.schema.types[name])
         if change == ("text", "number") and column_map.unseen == "keep":
             raise InputError(
                 f"Column {name!r} turns text into number codes, so unseen levels cannot be kept. "
-                "Fit again with unseen='missing'."
+                "Fit again with `unseen='missing'`."
             )
     if draws > 1:
         averaged = f"The adapter's predictions average {draws} draws of {listed(inputs.stochastic)}"

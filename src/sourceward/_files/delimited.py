@@ -61,7 +61,9 @@ def _encoding(path: Path) -> str:
     allowed = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
     match = charset_normalizer.from_bytes(opening, cp_isolation=allowed, threshold=0.5).best()
     if match is None:
-        raise InputError("it is not text in a known encoding. Name one with --encoding.")
+        raise InputError(
+            "it is not text in a known encoding. Name one with `TableFile(path, encoding=...)`."
+        )
     return match.encoding
 
 
@@ -123,7 +125,8 @@ def _rows(
             ) from error
         if "UTF8" in str(error):
             raise InputError(
-                "it is not UTF-8 throughout. Name its encoding with --encoding."
+                "it is not UTF-8 throughout. Name its encoding with "
+                "`TableFile(path, encoding=...)`."
             ) from error
         if "Empty CSV" not in str(error):
             raise

@@ -61,7 +61,7 @@ def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: i
         return matches.index(max(matches))
     if row is not None:
         if not 0 < row <= len(rows):
-            raise InputError(f"--header-row must be from 1 to {len(rows)}; got {row}.")
+            raise InputError(f"`header_row=` must be from 1 to {len(rows)}; got {row}.")
         return row - 1
     filled = [{at for at, cell in enumerate(cells) if cell.strip()} for cells in rows]
     if not any(filled):
@@ -77,7 +77,7 @@ def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: i
     if at is None or (2 * len(numbers) > len(names) and not counting):
         raise InputError(
             "no row names all its columns. Add the names, "
-            "or give the header's row with --header-row."
+            "or give the header's row with `TableFile(path, header_row=...)`."
         )
     return at
 

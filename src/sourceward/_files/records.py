@@ -89,7 +89,10 @@ def _chosen_sheet(book: Any, known: Collection[object], name: str | None) -> Any
     filled = [sheet for sheet in cells if cells[sheet]] or book.worksheets[:1]
     fitting = [sheet for sheet in filled if {header_key(n) for n in known} <= cells[sheet]]
     if len(fitting or filled) > 1:
-        raise InputError(f"it has the sheets {listed(book.sheetnames)}. Choose one with --sheet.")
+        raise InputError(
+            f"it has the sheets {listed(book.sheetnames)}. "
+            "Choose one with `TableFile(path, sheet=...)`."
+        )
     return (fitting or filled)[0]
 
 

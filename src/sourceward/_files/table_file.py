@@ -152,7 +152,8 @@ class OpenFile:
             raise
         except UnicodeError as error:
             raise InputError(
-                f"Cannot read {self.file.path}: {error}. Name its encoding with --encoding."
+                f"Cannot read {self.file.path}: {error}. Name its encoding with "
+                "`TableFile(path, encoding=...)`."
             ) from error
         except (InputError, pa.ArrowException, OSError, LookupError, zipfile.BadZipFile) as error:
             raise InputError(f"Cannot read {self.file.path}: {error}") from error

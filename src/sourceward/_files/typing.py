@@ -55,7 +55,7 @@ class TextColumn:
         raise InputError(
             f"column {self.type.name!r} has {cells[at].as_py()!r} in data row "
             f"{rows_before + at + 1:,}, where {expected} is expected. Correct it or leave it "
-            "empty. If the column holds codes, name it with --categorical."
+            "empty. If the column holds codes, name it in `categorical=`."
         )
 
     def as_written(self, cells: Any, values: Any) -> Any:
@@ -105,7 +105,7 @@ def inferred_type(name: Name, seen: Appearance, is_category: bool) -> ColumnType
         raise InputError(
             f"column {name!r} holds numbers, but also {listed(sorted(seen.other_examples))}. "
             "Correct those cells or leave them empty. If it holds codes, "
-            "name it with --categorical."
+            "name it in `categorical=`."
         )
     return ColumnType(name, "category", "text")
 
@@ -119,7 +119,7 @@ def decimal_mark(
     if mark is None and example and ("," in example or separator == ";"):
         raise InputError(
             f"column {name!r} has {example!r}, where the mark may be a decimal one or may separate "
-            "thousands. Say which with --decimal point or --decimal comma."
+            "thousands. Say which with `TableFile(path, decimal='point')` or `decimal='comma'`."
         )
     return mark or "."
 
@@ -129,7 +129,7 @@ def date_order(name: Name, looks: Mapping[Name, Appearance], given: str | None) 
     if order is None and (example := looks[name].ambiguous_date):
         raise InputError(
             f"column {name!r} has {example!r}, where the day or the month may come first. "
-            "Say which with --date-order dmy or --date-order mdy."
+            "Say which with `TableFile(path, date_order='dmy')` or `date_order='mdy'`."
         )
     return order or "mdy"
 

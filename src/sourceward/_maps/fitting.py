@@ -59,7 +59,7 @@ def seed_of(random_state: Any) -> int:
         return int(np.random.default_rng(random_state).integers(2**31))
     if not isinstance(random_state, int | np.integer) or not 0 <= random_state < 2**32:
         raise InputError(
-            f"random_state must be an integer from 0 to 2**32 - 1; got {random_state!r}."
+            f"`random_state=` must be an integer from 0 to 2**32 - 1; got {random_state!r}."
         )
     return int(random_state)
 

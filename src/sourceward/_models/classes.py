@@ -12,7 +12,7 @@ from sourceward._models.outputs import Form
 from sourceward._tables.levels import level_name
 
 MAX_CLASSES = 1_000
-NAME_THEM = "Name them in the order of the model's scores, with classes (--classes)."
+NAME_THEM = "Name them in the order of the model's scores, with `classes=`."
 
 
 def named_classes(caller: Caller, given: Sequence[Any] | None) -> list[Any]:
@@ -22,9 +22,11 @@ def named_classes(caller: Caller, given: Sequence[Any] | None) -> list[Any]:
     if given is None:
         return own
     if np.ndim(given) != 1 or len(set(_names(given)) - {None}) != len(given):
-        raise InputTypeError(f"classes must be a list of different classes; got {given!r}.")
+        raise InputTypeError(f"`classes=` must be a list of different classes; got {given!r}.")
     if own and _names(own) != _names(given):
-        raise InputError(f"The model names its own classes, {listed(own, 10)}. Leave classes out.")
+        raise InputError(
+            f"The model names its own classes, {listed(own, 10)}. Leave `classes=` out."
+        )
     return own or list(np.asarray(given).tolist())
 
 
@@ -75,7 +77,7 @@ def _by_own_labels(scores: NDArray[Any], chosen: NDArray[Any], given: set[Any]) 
 def _of_votes(raw: NDArray[Any], given: set[Any]) -> list[Any]:
     seen = set(raw.ravel().tolist())
     if len(seen) > MAX_CLASSES:
-        raise ModelError(f"The model gives over {MAX_CLASSES:,} labels. Pass task='regression'.")
+        raise ModelError(f"The model gives over {MAX_CLASSES:,} labels. Pass `task='regression'`.")
     return _with_alike(set(np.array([0, 1], raw.dtype).tolist()) if seen <= {0, 1} else seen, given)
 
 

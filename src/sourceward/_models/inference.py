@@ -53,7 +53,7 @@ def infer_output(caller: Caller, raw: NDArray[Any], hints: Hints, own_labels: An
         if hints.classes is not None:
             _check_named(classes, raw if form == "vote" else own_labels)
     elif hints.classes is not None:
-        raise InputError(f"classes names a classifier's classes, but the task is {task}.")
+        raise InputError(f"`classes=` names a classifier's classes, but the task is {task}.")
     columns = {"binary": 1, "multiclass": len(classes)}.get(task, width or 1)
     predicts_labels = task != "regression" and (caller.labels is not None or form == "vote")
     return Output(cast(Task, task), form, columns, width, predicts_labels, tuple(classes))
@@ -64,7 +64,7 @@ def _check_named(classes: list[Any], chosen: Any) -> None:
     if not set(map(level_name, own)) <= set(map(level_name, classes)):
         raise InputError(
             f"The model gives classes of its own, such as {listed(own)}. "
-            "Leave classes out, and give the labels as those."
+            "Leave `classes=` out, and give the labels as those."
         )
 
 

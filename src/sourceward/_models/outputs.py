@@ -84,8 +84,8 @@ class Output(Value, frozen=True):
         if label is None:
             return self
         if self.task != "binary":
-            raise InputError(f"pos_label needs a binary model, but the task is {self.task}.")
-        return replace(self, positive=int(self.class_codes([label], "pos_label is")[0]))
+            raise InputError(f"`pos_label=` needs a binary model, but the task is {self.task}.")
+        return replace(self, positive=int(self.class_codes([label], "`pos_label=` is")[0]))
 
     def of_positive(self, scores: Floats) -> Floats:
         """A binary model's scores, turned to be those of the class of interest."""

@@ -127,7 +127,7 @@ def conform(profile: TableProfile, schema: Schema, where: str) -> TableProfile:
     if profile.schema is schema:
         return profile
     if blocks := [name for name in schema.block_columns if name not in profile.schema.features]:
-        raise InputError(f"Block {listed(blocks)} is not in {where}. Profile it with blocks=.")
+        raise InputError(f"Block {listed(blocks)} is not in {where}. Profile it with `blocks=`.")
     require_columns(schema.features, profile.schema.features, where)
     summaries = tuple(
         _respelled(_as_kind(profile[n], kind, n, where), schema.types.get(n))

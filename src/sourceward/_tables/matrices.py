@@ -194,7 +194,7 @@ class SparseTable(MatrixTable):
             if len(filled) * self.n_rows > MAX_FILLED_CELLS:
                 raise InputError(
                     f"{moved}, which would add over {MAX_FILLED_CELLS:,} stored cells. "
-                    "Leave those columns out with columns=, or pass dense batches."
+                    "Leave those columns out with `columns=`, or pass dense batches."
                 )
             warn(f"{moved}, so those columns of the sparse result are full.")
         stored = {
