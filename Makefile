@@ -1,17 +1,27 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+OLDEST = $(VENV)/oldest
 
-CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,absence adapt auto_with_labels \
-	auto_without_labels comparisons containers export_sql files level_maps number_maps saving))
+# uv installs several times faster than pip, but reads none of pip's settings.
+INSTALL = $(BIN)/uv pip install --quiet $(addprefix --find-links ,$(PIP_FIND_LINKS))
+PYTEST = pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint test-oldest
+CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,spark absence adapt auto_with_labels \
+	auto_without_labels comparisons containers export_sql files level_maps number_maps \
+	saving))
+
+.PHONY: demo quick test lint test-oldest
 
 demo: $(VENV)/.installed
 	$(BIN)/sourceward demo
 
+quick: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/$(PYTEST) -q -x -m "not slow"
+
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/$(PYTEST)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -19,24 +29,26 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e .
-	touch $@
-
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[dev]"
-	touch $@ $(VENV)/.installed
-
 # The direct dependencies at the lowest versions that pyproject.toml allows.
 test-oldest: $(VENV)/.installed-oldest
-	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile -W default $(CORE_TESTS)
+	$(OLDEST)/bin/$(PYTEST) -W default $(CORE_TESTS)
 
-$(VENV)/.installed-oldest: pyproject.toml
-	$(PYTHON) -m venv $(VENV)/oldest
-	$(VENV)/oldest/bin/python .ci/oldest_versions.py > $(VENV)/oldest/constraints.txt
-	$(VENV)/oldest/bin/python -m pip install --quiet -c $(VENV)/oldest/constraints.txt \
-		-e ".[onnx,polars,sql,xlsx]" duckdb hypothesis pytest pytest-xdist "psycopg[binary]"
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --python $(BIN)/python -e .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --python $(BIN)/python -e ".[dev]"
+	touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-oldest: pyproject.toml | $(BIN)/uv
+	$(PYTHON) -m venv --without-pip $(OLDEST)
+	$(BIN)/python .ci/oldest_versions.py > $(OLDEST)/constraints.txt
+	$(INSTALL) --python $(OLDEST)/bin/python -c $(OLDEST)/constraints.txt \
+		-e ".[delta,onnx,polars,spark,sql,xlsx]" duckdb hypothesis pytest pytest-xdist \
+		"psycopg[binary]"
 	touch $@
