@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
 from sourceward._errors import InputError, InputTypeError, check_choice
 from sourceward._estimators import record_columns, require_fitted
+from sourceward._maps.pot import load_pot
 from sourceward._profiles.profile import Profile
 from sourceward._saved import Floats
 from sourceward._tables import as_table
@@ -165,7 +166,7 @@ class JointTransport(_JointMap):
 
     def _fit(self, source: Floats, target: Floats) -> None:
         check_choice("method", self.method, ("exact", "sinkhorn"))
-        import ot
+        ot = load_pot()
 
         cost, masses = ot.dist(target, source), (ot.unif(len(target)), ot.unif(len(source)))
         cost /= cost.mean() or 1.0

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sourceward._errors import InputError
+from sourceward._maps.pot import load_pot
 from sourceward._profiles.levels import LevelProfile
 from sourceward._saved import Floats, Integers
 
@@ -88,7 +89,7 @@ def _solved(source: LevelProfile, target: LevelProfile, cost: CostMatrix) -> Pla
     if max(source.n_distinct, target.n_distinct) > MAX_SOLVED_LEVELS:
         raise TooManyLevels
     matrix = cost(target.names, source.names)
-    import ot
+    ot = load_pot()
 
     with warnings.catch_warnings(action="ignore"):  # The status is checked instead.
         coupling, log = ot.emd(target.shares, source.shares, matrix, numItermax=10**8, log=True)
