@@ -85,3 +85,10 @@ def edited(path, change):
 def test_an_unknown_field_is_refused_at_any_depth(saved, part):
     with pytest.raises(sw.SourcewardError, match=r"does not know.*`later`.*Upgrade"):
         sw.load(edited(saved, lambda envelope: part(envelope).update(later=1)))
+
+
+def test_a_name_as_long_as_the_system_allows_can_be_saved(saved):
+    sw.load(saved).save(longest := saved.with_name("x" * 250 + ".json"))
+    assert longest.read_text() == saved.read_text()
+    with pytest.raises(sw.SourcewardError, match="Cannot write"):
+        sw.load(saved).save(saved.with_name("x" * 300))

@@ -12,10 +12,14 @@ FilePath = str | os.PathLike[str]
 
 
 def check_destination(destination: FilePath) -> Path:
-    final = Path(destination).resolve()
-    if not final.parent.is_dir():
+    try:
+        final = Path(destination).resolve()
+        has_folder, is_other = final.parent.is_dir(), final.exists() and not final.is_file()
+    except (OSError, ValueError, RuntimeError) as error:
+        raise WriteError(f"Cannot write {destination}: {error}.") from error
+    if not has_folder:
         raise InputError(f"Cannot write {destination}: its folder does not exist. Create it first.")
-    if final.exists() and not final.is_file():
+    if is_other:
         raise InputError(f"Cannot write {destination}: it is not a regular file. Name a file.")
     return final
 
@@ -37,7 +41,8 @@ def refuse_overwriting(output: FilePath, *inputs: FilePath) -> None:
 def atomic_path(destination: FilePath) -> Iterator[Path]:
     """Yield a hidden path that replaces `destination` only if the block succeeds."""
     final = check_destination(destination)
-    unfinished = final.with_name(f".{final.name}.{secrets.token_hex(4)}.partial")
+    # Shortened, since the destination's own name may be as long as a name can be.
+    unfinished = final.with_name(f".{final.name[:50]}.{secrets.token_hex(4)}.partial")
     try:
         yield unfinished
         with unfinished.open("r+b") as written:
