@@ -12,10 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import scipy.sparse
+from onnx import TensorProto, helper
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
 
 import sourceward as sw
 
@@ -155,6 +160,26 @@ class Case(NamedTuple):
     rows: object = ROWS
 
 
+def marked(rows):
+    return rows.assign(temp=rows.temp.mask(rows.plan == "plus", -999))
+
+
+def imputing():
+    """A real pipeline, with weights that no solver's version can change."""
+    model = make_pipeline(SimpleImputer(missing_values=-999), LinearRegression())
+    model.fit(marked(SOURCE)[["temp", "load"]], SOURCE.load)
+    model[-1].coef_, model[-1].intercept_ = np.array([0.5, 2.0]), 1.0
+    return model
+
+
+def two_outputs():
+    ports = [helper.make_tensor_value_info(n, TensorProto.DOUBLE, [None, 2]) for n in "Xab"]
+    nodes = [helper.make_node("Neg", ["X"], ["a"]), helper.make_node("Abs", ["X"], ["b"])]
+    graph = helper.make_graph(nodes, "two outputs", ports[:1], ports[1:])
+    proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+    return onnxruntime.InferenceSession(proto.SerializeToString())
+
+
 BLOCK = {"plan": [f"plan_{plan}" for plan in PLANS]}
 CASES = {
     "types": Case(
@@ -193,6 +218,9 @@ CASES = {
     "polars": Case(mapping_all(pl.from_pandas), lambda rows: chance(rows.to_pandas())),
     "arrow": Case(mapping_all(pa.table), lambda rows: chance(rows.to_pandas())),
     "classifier": Case(weighted_classifier),
+    "given_threshold": Case(mapping_all(threshold=0.6, columns="numeric"), Cautious()),
+    "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
+    "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }
 
 

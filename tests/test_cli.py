@@ -224,5 +224,5 @@ def test_advice_fits_the_interface(cli, flags, settings, in_shell, in_python):
 def test_no_message_outside_the_shell_names_a_flag():
     package = Path(sw.__file__).parent
     files = [f for f in package.rglob("*.py") if "_cli" not in f.parts]
-    files.remove(package / "_models" / "loading.py")  # It serves --model alone.
+    files = [f for f in files if f.stem not in ("loading", "skops_files")]  # They serve --model.
     assert [f.name for f in files if re.search(r"[ (\"]--[a-z]", f.read_text())] == []

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -169,3 +171,33 @@ print([name for name in ("numba", "ot", "torch", "lightgbm", "pyspark") if name 
 def test_a_target_passed_as_y_is_noticed(domains):
     with pytest.warns(sw.SourcewardWarning, match="X_target="):
         sw.TransportMap().fit(domains.source, domains.target)
+
+
+WORDS, AMOUNTS = ["x", "y", "z"] * 40, [Decimal(f"{at / 4:.2f}") for at in range(120)]
+
+
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 21, reason="older Arrow cannot cast these")
+@pytest.mark.parametrize("in_pandas", [False, True])
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [
+        (lambda: pa.array(WORDS, pa.string_view()), "category"),
+        (lambda: pa.array(WORDS).dictionary_encode(), "category"),
+        (lambda: pa.array(AMOUNTS, pa.decimal64(10, 2)), "number"),
+        (lambda: pa.array(AMOUNTS, pa.decimal256(50, 2)), "number"),
+        (lambda: pa.array(np.arange(120, dtype=np.float16)), "number"),
+    ],
+    ids=["string view", "dictionary", "decimal64", "decimal256", "float16"],
+)
+def test_rarer_arrow_types_are_read_as_what_they_hold(make, kind, in_pandas):
+    cells = make()
+    rows = pa.table({"k": cells})
+    rows = rows.to_pandas(types_mapper=pd.ArrowDtype) if in_pandas else rows
+    adapted = sw.adapt(None, rows, rows, strategy="all")
+    assert [column["kind"] for column in adapted.summary()["columns"]] == [kind]
+    assert pa.table(adapted.transform(rows))["k"].to_pylist() == cells.to_pylist()
+
+
+def test_too_wide_a_matrix_is_refused_before_its_columns_are_listed():
+    with pytest.raises(sw.SourcewardError, match="1,000,000,000,000 columns; the limit is 200,000"):
+        sw.profile(scipy.sparse.csr_array((60, 10**12)))

@@ -177,9 +177,8 @@ def test_a_models_own_threshold_survives_averaging(domains):
         FixedThresholdClassifier(LogisticRegression(), threshold=0.2),
     )
     adapted = sw.adapt(model, domains.source, domains.target, strategy="all")
-    assert (
-        adapted.predict(domains.target) == (adapted.predict_proba(domains.target)[:, 1] > 0.2)
-    ).mean() > 0.995
+    chances = adapted.predict_proba(domains.target)[:, 1]
+    assert_array_equal(adapted.predict(domains.target), chances >= 0.2)
 
 
 def test_sparse_rows_reach_the_model_sparse():

@@ -89,10 +89,11 @@ def with_predictions(batch: Any, columns: dict[Name, Any]) -> Any:
 
 
 def prediction_columns(scoring: Scoring, box: BlackBox, table: Table) -> dict[Name, Any]:
-    output, scores = box.output, scoring.scores(box, table)
+    output = box.output
+    scores = None if output.form == "vote" else scoring.scores(box, table)
     labels = scoring.labels(box, table, scores)
     kinds = {"prediction": labels if labels.ndim == 2 else labels[:, None]}
-    if output.form in ("probability", "margin"):
+    if scores is not None and output.form != "value":
         kinds["probability" if output.form == "probability" else "score"] = output.of_positive(
             scores
         )

@@ -1,5 +1,6 @@
 """Join a saved adapter to a model again."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,21 +10,52 @@ from msgspec.structs import replace
 from sourceward._adapter.recipe import Recipe
 from sourceward._errors import ModelError, listed, warn
 from sourceward._files.expected import Expected
-from sourceward._models.black_box import BlackBox, open_black_box
+from sourceward._models.black_box import BlackBox, by_labels_alone, open_black_box
 from sourceward._models.callers import Caller, caller_of
+from sourceward._models.callers.onnx import AmbiguousOutput
 from sourceward._models.inference import Hints
 from sourceward._models.outputs import Output
+from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.request import Request
 from sourceward._saved import Floats
 from sourceward._tables.levels import level_name
+from sourceward._tables.schema import Schema
 
 
 def expected_by(caller: Caller | None, **rest: Any) -> Expected:
     if caller is None:
         return Expected(**rest)
+    inputs = caller.inputs
     return Expected(
-        caller.columns, caller.types, caller.levels, mangled=caller.mangles_names, **rest
+        inputs.columns,
+        inputs.types,
+        inputs.levels,
+        codes=inputs.codes,
+        markers=inputs.markers,
+        mangled=inputs.mangles_names,
+        **rest,
     )
+
+
+def with_settled_levels(schema: Schema, caller: Caller, summaries: Any) -> Schema:
+    """Where a model wants categorical dtypes but does not fully name their levels."""
+    inputs = caller.inputs
+    unsure = {name for name, column in inputs.types.items() if column.levels == ()}
+    if inputs.settle is None or not unsure:
+        return schema
+    columns = tuple(
+        inputs.settle(c, _levels_seen(summaries[c.name]))
+        if c.name in unsure and c.levels is not None and c.name in schema.features
+        else c
+        for c in schema.columns
+    )
+    return replace(schema, columns=columns)
+
+
+def _levels_seen(summary: Any) -> Sequence[str]:
+    if isinstance(summary, LevelProfile):
+        return summary.names
+    return [str(level_name(value)) for value in summary.values]
 
 
 def fingerprint_of(recipe: Recipe, box: BlackBox) -> Floats | None:
@@ -35,18 +67,25 @@ def fingerprint_of(recipe: Recipe, box: BlackBox) -> Floats | None:
 
 def bind(recipe: Recipe, model: Any) -> BlackBox:
     """The model, ready to call; with a warning if it is not the one that was adapted."""
-    caller, saved, probe = caller_of(model), recipe.output, recipe.probe_rows()
+    saved, probe = recipe.output, recipe.probe_rows()
+    caller = _caller_for(model, saved)
     if saved is None:
         schema = Request("adapter", expected_by(caller)).schema_for(recipe.schema, from_file=True)
+        schema = with_settled_levels(schema, caller, recipe.source_summaries)
         return open_black_box(caller, schema, probe, Hints())
     output = saved
-    if saved.form != "vote":
+    if saved.form == "vote":
+        caller = by_labels_alone(caller)
+    else:
         # The same model in another wrapper, such as a booster, shapes its answers its own way.
         hints = Hints(saved.task, y=saved.classes if caller.labels else None)
         with suppress(ValueError):  # Reported below, as a model that answers differently.
             found = open_black_box(caller, recipe.schema, probe, hints).output
             has_classes = caller.classes is not None or caller.labels is not None
             output = _shaped_like(saved, found, found.classes if has_classes else saved.classes)
+        if caller.rule != "unknown" and not saved.threshold_is_given:
+            decides = saved.scores_decide or caller.rule == "approximate"
+            output = replace(output, threshold=caller.threshold, scores_decide=decides)
     box = BlackBox(caller, recipe.schema, output)
     if recipe.fingerprint is None:
         return box
@@ -60,8 +99,22 @@ def bind(recipe: Recipe, model: Any) -> BlackBox:
     return box
 
 
+def _caller_for(model: Any, saved: Output | None) -> Caller:
+    is_session = hasattr(model, "get_outputs")
+    try:
+        return caller_of(model, saved.name if saved and is_session else None)
+    except AmbiguousOutput:
+        if saved is None:
+            raise
+        # Release 1.0 took the last output, and did not record that. The fingerprint checks it.
+        return caller_of(model, model.get_outputs()[-1].name)
+
+
 def _shaped_like(saved: Output, found: Output, classes: tuple[Any, ...]) -> Output:
-    if (found.width, len(found.classes)) != (saved.width, len(saved.classes)):
+    if found.form == "vote" or (found.width, len(found.classes)) != (
+        saved.width,
+        len(saved.classes),
+    ):
         return saved
     was_named = list(saved.classes) != list(range(len(saved.classes)))
     if was_named and list(map(level_name, classes)) != list(map(level_name, saved.classes)):

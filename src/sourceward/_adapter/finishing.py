@@ -17,12 +17,16 @@ from sourceward._choice.problem import Choice, Problem, Supervision
 from sourceward._errors import InputError, warn
 from sourceward._maps.fitting import with_respellings
 from sourceward._maps.numbers import NumberMap
+from sourceward._models.outputs import HIDDEN_THRESHOLD
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.sampling import SAMPLE_ROWS
 from sourceward._saved import Floats
 from sourceward._tables.schema import Name
 
 ROWS_TO_DESCRIBE = 3_000
+_HIGHEST_SCORE = (
+    "The model does not always choose the class with its highest score. The adapter does."
+)
 
 
 def finish(
@@ -49,7 +53,8 @@ def finish(
         frozen = box.scores(rows)
         adapted = scoring.scores(box, rows) if choice.inputs.maps or choice.correction else frozen
 
-    notes, held_out, evidence = list(choice.notes), choice.held_out, choice.evidence
+    notes = [*box.caller.notes, *choice.notes]
+    held_out, evidence = choice.held_out, choice.evidence
     has_chances = (box.output.task, box.output.form) == ("binary", "probability")
     suspects_share = wishes.strategy == "auto" and supervision is None and has_chances
     if wishes.maps_scores:
@@ -64,6 +69,8 @@ def finish(
         share = ClassShare(problem, choice.inputs, source[:, 0], adapted[:, 0])
         notes += filter(None, [share.suspicion(box.output.positive)])
 
+    if scoring.changes_output and not box.output.scores_decide:
+        notes.append(HIDDEN_THRESHOLD if box.output.task == "binary" else _HIGHEST_SCORE)
     final = dataclasses.replace(choice, notes=notes, evidence=evidence)
     charts = score_charts(box.output, (source, frozen, adapted), supervision, held_out)
     findings = replace(describe(problem, final, wishes.strategy, obstacles), charts=charts)

@@ -4,15 +4,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from sourceward._choice.correction import Correction
 from sourceward._choice.findings import Findings
 from sourceward._choice.score_maps import mapped_scores
+from sourceward._errors import InputError, ModelError
 from sourceward._maps.levels import LevelMap
 from sourceward._maps.numbers import NumberMap
 from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
-from sourceward._models.outputs import Output
+from sourceward._models.inference import follows_scores
+from sourceward._models.outputs import HIDDEN_THRESHOLD, Output
 from sourceward._profiles.distances import Summary
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.synthetic import synthetic_rows
@@ -62,10 +65,33 @@ class Scoring(Value, frozen=True):
 
     def labels(self, box: BlackBox, table: Table, scores: Floats | None = None) -> Any:
         """Classes, indicators or values. Given the rows' `scores`, it may spare a model call."""
-        asks_model = box.output.predicts_labels and self.is_one_call and table.n_rows
-        if asks_model and (scores is None or not box.output.scores_decide):
-            return box.own_labels(self.inputs.apply(table))
-        return box.output.labels(self.scores(box, table) if scores is None else scores)
+        output, rule = box.output, box.caller.rule
+        if output.predicts_labels and table.n_rows and not output.threshold_is_given:
+            if self.is_one_call and (scores is None or rule != "exact" or not output.scores_decide):
+                return box.own_labels(self.inputs.apply(table))
+            if output.classes and not (output.scores_decide or self.changes_output):
+                return self._commonest_labels(box, table)
+            if output.task == "binary" and rule == "unknown" and output.threshold is None:
+                self._refuse_hidden_threshold(box, table)
+        if not table.n_rows:
+            output = replace(output, scores_decide=True)
+        return output.labels(self.scores(box, table) if scores is None else scores)
+
+    def _commonest_labels(self, box: BlackBox, table: Table) -> Any:
+        """The model's own choice in most draws, which needs no knowledge of its rule."""
+        votes = np.zeros((table.n_rows, len(box.output.classes)))
+        for draw in range(self.draws):
+            chosen = box.own_labels(self.inputs.apply(table, draw, self.draws)).ravel()
+            codes = box.output.class_codes(chosen, "The model predicted", ModelError)
+            votes[np.arange(table.n_rows), codes] += 1.0 if draw else 1.5  # The first breaks ties.
+        return np.asarray(box.output.classes)[votes.argmax(axis=1)]
+
+    def _refuse_hidden_threshold(self, box: BlackBox, table: Table) -> None:
+        """Rows can show a threshold that none did in fitting, as when positives are rare."""
+        if box.output.form != "vote":
+            mapped = self.inputs.apply(table)
+            if not follows_scores(box.output, box.scores(mapped), box.own_labels(mapped)):
+                raise InputError(HIDDEN_THRESHOLD)
 
     def scores(self, box: BlackBox, table: Table) -> Floats:
         parts = [self._scores(box, chunk) for chunk in box.chunks(table)]

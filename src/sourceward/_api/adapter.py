@@ -116,9 +116,9 @@ class Adapter:
         def answer(table: Table) -> Any:
             if box.output.predicts_labels:
                 return scoring.labels(box, table)
-            if scoring.is_one_call and box.output.form == "margin" and table.n_rows:
-                return box.own_labels(scoring.inputs.apply(table))  # Scores keep only their gap.
-            return box.output.own_form(scoring.scores(box, table))
+            if scoring.is_one_call and table.n_rows:
+                return box.own_predictions(scoring.inputs.apply(table))
+            return box.as_own_predictions(scoring.scores(box, table))
 
         return self._answer(X, answer)
 
@@ -215,7 +215,13 @@ class Adapter:
 
     def _scores(self, rows: Any, shape: Callable[[Output, Floats], Floats]) -> Any:
         box, scoring = self._bound(), self._recipe.scoring
-        return self._answer(rows, lambda table: shape(box.output, scoring.scores(box, table)))
+
+        def answer(table: Table) -> Floats:
+            if scoring.is_one_call and box.output.own_width > 1 and table.n_rows:
+                return box.own_scores(scoring.inputs.apply(table))
+            return shape(box.output, scoring.scores(box, table))
+
+        return self._answer(rows, answer)
 
     def _answer(self, rows: Any, answer: Callable[[Table], Any]) -> Any:
         if is_spark(rows):

@@ -4,7 +4,9 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sourceward._adapter.binding import expected_by
+from msgspec.structs import replace
+
+from sourceward._adapter.binding import expected_by, with_settled_levels
 from sourceward._adapter.finishing import finish
 from sourceward._adapter.wishes import Wishes
 from sourceward._api.adapter import Adapter
@@ -23,8 +25,8 @@ from sourceward._maps.fitting import Columns, Cost, MapSettings, asked_for, fit_
 from sourceward._maps.levels import Unseen
 from sourceward._maps.numbers import Tails
 from sourceward._maps.table_map import BlockOutput
-from sourceward._models.black_box import BlackBox, open_black_box
-from sourceward._models.callers import caller_of
+from sourceward._models.black_box import BlackBox, open_black_box, warn_unless_faithful
+from sourceward._models.callers import Caller, caller_of
 from sourceward._models.inference import Hints
 from sourceward._profiles.domain import Domain, read_domain, rows_of
 from sourceward._profiles.request import Request
@@ -51,6 +53,8 @@ def adapt(
     task: str | None = None,
     classes: Sequence[Any] | None = None,
     pos_label: Any = None,
+    threshold: float | None = None,
+    output_name: str | None = None,
     max_calls: int = 8,
     inputs_only: bool = False,
     align_scores: bool = False,
@@ -95,6 +99,10 @@ def adapt(
         The classes in the order of the model's scores, if the model does not name them.
     pos_label : optional
         The class of interest of a binary model. The default is its last.
+    threshold : float, optional
+        The score from which the class of interest is chosen. The default is the model's own rule.
+    output_name : str, optional
+        The output of an ONNX model that holds its scores, if it has several that could.
     max_calls : int
         The most model calls that one row may cost when served.
     inputs_only : bool
@@ -128,14 +136,15 @@ def adapt(
         raise InputError("Labels can only be used with a model. Give one, or leave the labels out.")
     seed = seed_of(random_state)
     settings = MapSettings(columns, p, tails, costs or {}, unseen, block_output, seed)
-    caller = None if model is None else caller_of(model)
+    caller = None if model is None else caller_of(model, output_name)
 
     ignored = names_in("ignore", ignore)
     if labels and isinstance(labels.y, str):
         ignored.append(labels.y)
     codes = names_in("categorical", categorical)
     expected = expected_by(caller, categorical=codes, ignored=ignored)
-    old, new = _domains(source, target, Request("source", expected, blocks or {}), settings)
+    request = Request("source", expected, blocks or {}, sample_seed=seed)
+    old, new = _domains(_source(source, request, caller), target, request, settings)
     given = labels.read(old.profile) if labels else None
 
     progress("Fitting the maps")
@@ -144,7 +153,9 @@ def adapt(
     if caller is not None:
         hints = Hints(task, classes, given and given.y)
         box = open_black_box(caller, candidates.schema, rows_of(old, TRIAL_ROWS), hints)
-        box = dataclasses.replace(box, output=box.output.with_positive(pos_label))
+        output = box.output.with_positive(pos_label).with_threshold(threshold)
+        box = dataclasses.replace(box, output=replace(output, name=output_name))
+        warn_unless_faithful(box, source)
     wishes.check_fits(box.output if box else None)
     problem = Problem(old, new, settings, candidates, wishes.calls, inputs_only, box)
     supervision, unused = _supervision(box, metric, given, seed)
@@ -156,8 +167,15 @@ def adapt(
     return Adapter(finish(problem, supervision, choice, obstacles, wishes), model, box)
 
 
-def _domains(source: Any, target: Any, request: Request, settings: MapSettings) -> list[Domain]:
-    old = read_domain(source, dataclasses.replace(request, sample_seed=settings.seed))
+def _source(data: Any, request: Request, caller: Caller | None) -> Domain:
+    source = read_domain(data, request)
+    if caller is None:
+        return source
+    schema = with_settled_levels(source.profile.schema, caller, source.profile)
+    return dataclasses.replace(source, profile=replace(source.profile, schema=schema))
+
+
+def _domains(old: Domain, target: Any, request: Request, settings: MapSettings) -> list[Domain]:
     asked_for(old.profile.schema, settings.columns)  # Its errors need no hint to ignore a column.
     try:
         return with_target(old, target, settings.columns, settings.seed)

@@ -71,7 +71,7 @@ class Consistency:
         if name not in self._fits:
             self._fits[name] = self._fit(name)
         weights, explained = self._fits[name]
-        values = self.rows.floats(name)
+        values = self.rows.measured(self._profile.schema.types[name])
         filled = np.flatnonzero(np.isfinite(values))
         # Sorted values are ranked several times faster.
         filled = filled[np.argsort(values[filled])]
@@ -102,7 +102,7 @@ def encoded(
         common = summary.compressed(LEVELS_A_WITNESS).names if levels is None else levels
         places = table.feature_levels(name, profile.schema).places(positions(common), -1, -1)
         return (places[:, None] == np.arange(len(common))).astype(np.float64)
-    return summary.ranks(table.floats(name))[:, None]
+    return summary.ranks(table.measured(profile.schema.types[name]))[:, None]
 
 
 def column_means(matrix: Floats) -> Floats:

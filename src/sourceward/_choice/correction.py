@@ -62,7 +62,7 @@ class Term(Value, frozen=True):
         entries = self.values.reshape(self.n_entries, -1) if entries is None else entries
         if self.knots is None:
             return entries[table.feature_levels(self.name, schema).places(self._position, -1, -2)]
-        cells = table.floats(self.name)
+        cells = table.measured(schema.types[self.name])
         found = np.column_stack([np.interp(cells, self.knots, column) for column in entries[:-1].T])
         return np.where(np.isnan(cells)[:, None], entries[-1], found)
 

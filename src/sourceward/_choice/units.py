@@ -181,14 +181,8 @@ class ColumnPair:
 
 
 def _without(profile: NumberProfile, markers: Floats) -> NumberProfile:
-    kept = ~np.isin(profile.values, markers)
-    if kept.all() or not kept.any():
-        return profile
-    gaps = None
-    if profile.between is not None:
-        reached = np.cumsum(profile.between)[kept]
-        gaps = np.diff(reached, prepend=reached[0])
-    return NumberProfile(profile.values[kept], profile.weights[kept], 0.0, profile.whole, gaps)
+    marked = np.isin(profile.values, markers)
+    return profile if marked.all() else profile.without(marked)
 
 
 def _grid(profile: NumberProfile) -> Grid | None:

@@ -144,6 +144,12 @@ def fit(
         ),
     ] = None,
     pos_label: Annotated[str | None, Option(help="The class of interest.")] = None,
+    threshold: Annotated[
+        float | None, Option(help="The score from which that class is chosen.")
+    ] = None,
+    output_name: Annotated[
+        str | None, Option(help="The output of an ONNX model that holds its scores.")
+    ] = None,
     columns: Annotated[
         list[str] | None,
         Option(metavar="NAMES", help="Columns that may be mapped; or numeric, or categorical."),
@@ -186,6 +192,8 @@ def fit(
             task=task,
             classes=options.classes_of(classes),
             pos_label=pos_label,
+            threshold=threshold,
+            output_name=output_name,
             max_calls=max_calls,
             inputs_only=inputs_only,
             align_scores=align_scores,

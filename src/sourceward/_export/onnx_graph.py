@@ -33,7 +33,7 @@ def to_onnx(recipe: Recipe, model: Any) -> Any:
 def _alone(recipe: Recipe) -> Any:
     """One matrix if the source was one, and otherwise a flat input and output for each column."""
     schema = recipe.schema
-    if schema.container in ("numpy", "sparse"):
+    if schema.is_positional:
         ports = [
             (
                 helper.make_tensor_value_info(
@@ -143,7 +143,8 @@ def _mapped_columns(recipe: Recipe, nodes: Nodes, columns: dict[Name, str]) -> d
     key = nodes.keys(inputs.dice, columns) if inputs.stochastic else ""
     for name, column_map in inputs.maps.items():
         if name in columns and isinstance(column_map, NumberMap):
-            mapped[name] = nodes.numbers(columns[name], column_map)
+            marker = inputs.schema.types[name].missing_marker
+            mapped[name] = nodes.numbers(columns[name], column_map, marker)
         elif name in columns and not isinstance(column_map, NumberMap):
             rolled = nodes.roll(key, *inputs.dice.throw(name)) if column_map.is_stochastic else None
             mapped[name] = nodes.levels(

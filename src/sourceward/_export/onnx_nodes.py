@@ -49,7 +49,7 @@ class Nodes:
             )
         return self.op("Min", count, np.int64(len(ordered)))
 
-    def numbers(self, values: str, number_map: NumberMap) -> str:
+    def numbers(self, values: str, number_map: NumberMap, marker: float | None) -> str:
         clipped = self._clipped(values, *number_map.bounds)
         at = self.search(number_map.knots, clipped)
         starts, images, slopes = (self.constant(column) for column in number_map.segments.T)
@@ -62,6 +62,8 @@ class Nodes:
         mapped = self.op("Min", self.op("Add", self.op("Gather", images, at), rise), ceiling)
         if number_map.whole:
             mapped = self.op("Floor", self.op("Add", mapped, 0.5))
+        if marker is not None:
+            mapped = self.op("Where", self.op("Equal", values, marker), values, mapped)
         return self.op("Where", self.op("IsNaN", values), values, mapped)
 
     def levels(self, values: str, level_map: LevelMap, rolled: str | None, as_text: bool) -> str:

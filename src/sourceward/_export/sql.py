@@ -119,7 +119,10 @@ class _Query:
         value: Any = exp.cast(search(int(is_one_line), len(segments) - 1), "double", copy=False)
         if number_map.whole:
             value = exp.Floor(this=exp.Add(this=value, expression=_number(0.5)))
-        value = _case([(self._is_missing(name), self._double(name))], value)
+        unmapped = self._is_missing(name)
+        if (marker := self._inputs.schema.types[name].missing_marker) is not None:
+            unmapped = exp.or_(unmapped, self._double(name).eq(_number(marker)))
+        value = _case([(unmapped, self._double(name))], value)
         if self._inputs.schema.types[name].dtype != "float32":
             return value
         if self._dialect in ("bigquery", "snowflake"):

@@ -14,6 +14,7 @@ from sourceward._tables.schema import ColumnType, Name
 class Expected:
     """`columns` are the ones to read, or None for all but `ignored`. `also` are read besides, such
     as labels and weights. Names are `mangled` if they come from a library that alters them.
+    `codes` and `markers` are a model's; see its `Inputs`.
     """
 
     columns: Collection[Name] | None = None
@@ -22,6 +23,8 @@ class Expected:
     categorical: Collection[Name] = ()
     ignored: Collection[Name] = ()
     also: Collection[Name] = ()
+    codes: Collection[int] = ()
+    markers: Mapping[Name | None, float] = field(default_factory=dict)
     mangled: bool = False
 
     @property
@@ -45,5 +48,6 @@ def unmangled(wanted: Iterable[Name], present: Sequence[Name]) -> list[Name]:
     """A model's columns as the table spells them. LightGBM and ONNX replace some characters."""
     exact = set(present)
     respelled = {re.sub(r"\W", "_", str(name)): name for name in present}
+    respelled |= {f"_{text}": name for text, name in respelled.items() if text[:1].isdigit()}
     respelled |= {str(name).replace(" ", "_"): name for name in present}
     return [name if name in exact else respelled.get(str(name), name) for name in wanted]

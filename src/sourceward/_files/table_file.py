@@ -106,7 +106,8 @@ class OpenFile:
         from sourceward._files.typing import TextColumn, date_order, decimal_mark, inferred_type
 
         expected = self._expected
-        types = {str(name): column for name, column in expected.types.items()}
+        # A model that wants a categorical dtype, but names no level, does not know their type.
+        types = {str(n): column for n, column in expected.types.items() if column.levels != ()}
         levels = {str(name): names for name, names in expected.levels.items()}
         wanted = set(self.names) - set(expected.ignored)
         if self._by_name:

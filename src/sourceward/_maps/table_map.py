@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 from msgspec.structs import replace
 
 from sourceward._errors import InputError, require_columns
@@ -16,7 +17,7 @@ from sourceward._running import map_threaded
 from sourceward._saved import Integers, Value, require
 from sourceward._tables.levels import block_vectors, canonical_name, level_name, level_value
 from sourceward._tables.schema import ColumnType, Name, Schema
-from sourceward._tables.table import Table
+from sourceward._tables.table import NumberFunction, Numbers, Table
 
 # Loading numba and its cache takes about as long as NumPy needs for this many cells.
 CELLS_TO_LOAD_KERNELS = 2_000_000
@@ -71,7 +72,7 @@ class TableMap(Value, frozen=True):
         kernels = _kernels_for(table.n_rows, len(self.maps))
         keys = self.dice.keys(table, self.schema, kernels) if self.stochastic else None
         functions = {
-            name: column_map.compiled if kernels else column_map.plain
+            name: self._sparing_marker(name, column_map.compiled if kernels else column_map.plain)
             for name, column_map in self.maps.items()
             if isinstance(column_map, NumberMap)
         }
@@ -82,8 +83,22 @@ class TableMap(Value, frozen=True):
         self, table: Table, keys: Integers | None, draw: int, draws: int
     ) -> dict[Name, Any]:
         """The columns that `apply` would replace."""
-        numbers = {n: m(table.numbers(n)) for n, m in self.maps.items() if isinstance(m, NumberMap)}
+        numbers: dict[Name, Any] = {}
+        for name, column_map in self.maps.items():
+            if isinstance(column_map, NumberMap):
+                numbers[name] = np.empty(table.n_rows)
+                self._sparing_marker(name, column_map.plain)(table.numbers(name), numbers[name])
         return numbers | self._level_changes(table, keys, draw, draws, None)
+
+    def _sparing_marker(self, name: Name, function: NumberFunction) -> NumberFunction:
+        marker = self.schema.types[name].missing_marker
+
+        def sparing(values: Numbers, out: Numbers) -> None:
+            marked = values == marker
+            function(values, out)
+            out[marked] = marker
+
+        return function if marker is None else sparing
 
     @property
     def changed_columns(self) -> list[Name]:
@@ -140,8 +155,8 @@ class TableMap(Value, frozen=True):
                 image = column_map.one(level, name, roll(key, *self.dice.throw(name)))
                 if level is not None:
                     mapped[name] = None if image is None else level_value(image, column.dtype)
-            elif not math.isnan(number := column_map.one(cells[name])):
-                mapped[name] = column.cell(number)
+            elif not (math.isnan(cells[name]) or cells[name] == column.missing_marker):
+                mapped[name] = column.cell(column_map.one(cells[name]))
         return mapped
 
     @cached_property

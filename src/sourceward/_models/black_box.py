@@ -1,21 +1,28 @@
 """A frozen model, called on tables."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from sourceward._errors import ModelError, SourcewardError
+from sourceward._errors import ModelError, SourcewardError, listed, warn
 from sourceward._models.callers import Call, Caller
-from sourceward._models.inference import Hints, infer_output, with_decision_rule
+from sourceward._models.inference import (
+    Hints,
+    are_scores_of_classes,
+    infer_output,
+    with_decision_rule,
+)
 from sourceward._models.outputs import Output, as_array
 from sourceward._saved import Floats
+from sourceward._tables import as_table
 from sourceward._tables.schema import Schema
 from sourceward._tables.table import Table
 
 # The most cells that one call gets, so that a copy of the rows stays small.
 CELLS_A_CALL = 4_000_000
+FAITHFUL_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,23 @@ class BlackBox:
 
     def own_labels(self, table: Table) -> Any:
         """Classes by the model's own rule, whatever that is."""
-        call = self.caller.labels or self.caller.scores
+        return self._joined(self.caller.labels or self.caller.scores, table)
+
+    def own_scores(self, table: Table) -> Floats:
+        """Its scores in its own shape, with none of their columns derived from another."""
+        raw = self._joined(self.caller.scores, table)
+        self.output.scores(raw, table.n_rows)  # For its checks.
+        return raw.astype(np.float64)
+
+    def own_predictions(self, table: Table) -> Floats:
+        own = self.caller.own_scale
+        return self.own_scores(table) if own is None else self._joined(own.predict, table)
+
+    def as_own_predictions(self, scores: Floats) -> Floats:
+        own, shaped = self.caller.own_scale, self.output.own_form(scores)
+        return shaped if own is None else own.from_scores(shaped)
+
+    def _joined(self, call: Call, table: Table) -> Any:
         parts = self.chunks(table)
         return np.concatenate(
             [as_array(_answer(self.caller, call, p, self.schema), p.n_rows) for p in parts]
@@ -58,15 +81,45 @@ def open_black_box(caller: Caller, schema: Schema, rows: Table, hints: Hints) ->
         labels = as_array(_answer(caller, caller.labels, rows, schema), rows.n_rows)
         if labels.dtype.kind == "f" and (labels % 1).any():
             labels = None  # Its predict gives scores too.
+        elif caller.rule == "unknown" and not are_scores_of_classes(caller, raw, labels):
+            caller, raw, labels = by_labels_alone(caller), labels, None
     output = infer_output(caller, raw, hints, labels)
     scores = output.scores(raw, rows.n_rows)
-    if output.classes and labels is not None and labels.size == rows.n_rows:
-        output = with_decision_rule(output, scores, labels)
-    return BlackBox(caller, schema, output)
+    return BlackBox(caller, schema, with_decision_rule(output, caller, scores, labels))
+
+
+def by_labels_alone(caller: Caller) -> Caller:
+    scores = caller.labels or caller.scores
+    return replace(caller, scores=scores, method="predict", form="vote", threshold=None)
+
+
+def warn_unless_faithful(box: BlackBox, source: Any) -> None:
+    """The model must answer the source's own rows as it does the copies that it gets from us."""
+    if not hasattr(source, "iloc") or box.schema.container != "pandas":
+        return
+    given = source[box.schema.names].iloc[:FAITHFUL_ROWS]
+    rebuilt = as_table(given).model_input(box.schema, box.caller.inputs.keeps_new_levels)
+    if rebuilt.equals(given):
+        return
+    try:
+        own, again, ours = (
+            box.output.scores(box.caller.scores(rows.copy()), len(rows))
+            for rows in (given, given, rebuilt)
+        )
+    except Exception:  # It needs the types that it declares, so there is nothing to compare.
+        return
+    if np.array_equal(own, again) and not np.allclose(own, ours, rtol=1e-5):
+        retyped = [name for name in given if given[name].dtype != rebuilt[name].dtype]
+        cause = (
+            f"Column {listed(retyped)} reaches it in another dtype than the source's."
+            if retyped
+            else "Does it read the index? Make that a column."
+        )
+        warn(f"The model answers differently inside the adapter than on the source. {cause}")
 
 
 def _answer(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
-    rows = table.model_input(schema, caller.keeps_new_levels)
+    rows = table.model_input(schema, caller.inputs.keeps_new_levels)
     try:
         return call(rows)
     except SourcewardError:

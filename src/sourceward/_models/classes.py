@@ -51,6 +51,13 @@ def unnamed_classes(
     return positional
 
 
+def in_order_of_choices(classes: list[Any], margins: NDArray[Any], chosen: Any) -> list[Any]:
+    """Two named classes, reversed if the model always chooses the one with the lower margin."""
+    lowest = np.asarray(classes)[_by_class(margins, "margin").argmin(axis=1)]
+    is_two_sided = margins.ndim == 2 and margins.shape[1] == 2
+    return classes[::-1] if is_two_sided and (lowest == chosen.ravel()).all() else classes
+
+
 def _by_class(raw: NDArray[Any], form: Form) -> NDArray[Any]:
     if raw.ndim == 2 and raw.shape[1] > 1:
         return raw

@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 
 from sourceward._errors import InputError, ModelError, check_choice, listed
 from sourceward._models.callers import Caller
-from sourceward._models.classes import named_classes, unnamed_classes
-from sourceward._models.outputs import Form, Output, Task
+from sourceward._models.classes import in_order_of_choices, named_classes, unnamed_classes
+from sourceward._models.outputs import Form, Output, Task, are_probabilities
 from sourceward._tables.levels import level_name
+
+# One-against-rest margins pick the model's class except at ties of its pairwise votes.
+MOSTLY = 0.8
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ def infer_output(caller: Caller, raw: NDArray[Any], hints: Hints, own_labels: An
     if own_labels is not None and own_labels.size > len(own_labels):
         task = task or ("multilabel" if np.isin(own_labels, (0, 1)).all() else None)
         own_labels = None
+    if task is None and own_labels is not None and width > 1 and caller.task != "multilabel":
+        task = "multiclass"  # It chooses one class a row, whatever its scores add up to.
     task = task or _task(caller, raw, declared, labels)
     form = _form(caller, raw, task)
     classes: list[Any] = []
@@ -50,13 +55,18 @@ def infer_output(caller: Caller, raw: NDArray[Any], hints: Hints, own_labels: An
                 f"The model has {len(classes)} classes, but gives {width or 1} scores."
             )
         task = "binary" if len(classes) == 2 else "multiclass"
+        if task == "binary" and declared and own_labels is not None and form == "margin":
+            classes = in_order_of_choices(classes, raw, own_labels)
         if hints.classes is not None:
             _check_named(classes, raw if form == "vote" else own_labels)
     elif hints.classes is not None:
         raise InputError(f"`classes=` names a classifier's classes, but the task is {task}.")
     columns = {"binary": 1, "multiclass": len(classes)}.get(task, width or 1)
     predicts_labels = task != "regression" and (caller.labels is not None or form == "vote")
-    return Output(cast(Task, task), form, columns, width, predicts_labels, tuple(classes))
+    output = Output(cast(Task, task), form, columns, width, predicts_labels, tuple(classes))
+    # ONNX's converters put some margins in reverse. The class of interest stays the original's.
+    is_reversed = task == "binary" and caller.sorts_classes and hints.classes is None
+    return replace(output, positive=0) if is_reversed and classes[0] > classes[1] else output
 
 
 def _check_named(classes: list[Any], chosen: Any) -> None:
@@ -68,30 +78,44 @@ def _check_named(classes: list[Any], chosen: Any) -> None:
         )
 
 
-def with_decision_rule(output: Output, scores: Any, labels: Any) -> Output:
-    """Find out how a model that does not choose its highest score decides."""
-    decided = output.class_codes(np.ravel(labels), "The model predicted", ModelError)
-    if (decided == output.decisions(scores)).all():
+def with_decision_rule(output: Output, caller: Caller, scores: Any, labels: Any) -> Output:
+    """A threshold is taken from the model or not at all. Rows can only show that it has one."""
+    if caller.threshold is not None and output.task == "binary":
+        return replace(output, threshold=caller.threshold)
+    if not output.classes or labels is None or caller.rule == "approximate":
         return output
-    below, above = scores[decided == 0, 0], scores[decided == 1, 0]
-    edges = [below.max(initial=-np.inf), above.min(initial=np.inf)]
-    if output.task != "binary" or edges[0] >= edges[1]:
-        return replace(output, scores_decide=False)
-    cut = np.mean(edges) if np.isfinite(edges).all() else min(edges, key=abs) - 1e-9 * len(above)
-    return replace(output, threshold=float(cut))
+    return replace(output, scores_decide=follows_scores(output, scores, labels))
+
+
+def follows_scores(output: Output, scores: Any, labels: Any) -> bool:
+    """Whether the model chose each class by its scores, near ties aside."""
+    chosen = output.class_codes(np.ravel(labels), "The model predicted", ModelError)
+    by_class = np.c_[np.full(len(scores), output.cut), scores] if output.width == 1 else scores
+    return bool((by_class[np.arange(len(chosen)), chosen] >= by_class.max(axis=1) - 1e-6).all())
+
+
+def are_scores_of_classes(caller: Caller, raw: NDArray[Any], labels: NDArray[Any]) -> bool:
+    """Margins between pairs of classes, or distances, do not rise with the class chosen."""
+    if raw.ndim < 2 or raw.shape[1] < 3 or labels.size != len(raw) or are_probabilities(raw):
+        return True
+    chosen = labels.ravel()
+    if caller.classes is not None:
+        names = np.asarray(caller.classes)
+        return len(names) == raw.shape[1] and (names[raw.argmax(axis=1)] == chosen).mean() > MOSTLY
+    winners = [np.bincount(raw[chosen == label].argmax(axis=1)) for label in np.unique(chosen)]
+    are_distinct = len({counts.argmax() for counts in winners}) == len(winners)
+    return are_distinct and sum(counts.max() for counts in winners) > MOSTLY * len(raw)
 
 
 def _is_hard(caller: Caller, raw: NDArray[Any]) -> bool:
+    if caller.form is not None:
+        return caller.form == "vote"
     has_richer_method = caller.labels is not None and caller.method != "predict"
     if caller.method in ("predict_proba", "decision_function") or has_richer_method:
         return False
     if raw.dtype.kind != "f" or caller.classes is not None:
         return True
     return bool((raw == np.rint(raw)).all() and len(np.unique(raw)) <= 20 and raw.size > 40)
-
-
-def _is_probability(raw: NDArray[Any]) -> bool:
-    return bool(raw.min() >= 0 and raw.max() <= 1 + 1e-6)
 
 
 def _task(caller: Caller, raw: NDArray[Any], classes: list[Any], labels: NDArray[Any]) -> str:
@@ -109,23 +133,27 @@ def _task(caller: Caller, raw: NDArray[Any], classes: list[Any], labels: NDArray
         return "multilabel" if wide else "multiclass"
     if not wide:
         two_labels = 0 < len(names) <= 2
-        unit = _is_probability(raw) and len(names) <= 2
+        unit = are_probabilities(raw) and len(names) <= 2
         return "binary" if classes or caller.task or two_labels or unit else "regression"
     if labels.ndim == 2 and labels.shape[1] > 1:
         return "multilabel" if len(names) <= 2 else "regression"
-    if _is_probability(raw) and not np.allclose(raw.sum(axis=1), 1, atol=1e-3):
+    if are_probabilities(raw) and not np.allclose(raw.sum(axis=1), 1, atol=1e-3):
         return "multiclass" if caller.task == "multiclass" or labels.size else "multilabel"
     # Scores without bounds are passed on as they are, unless something shows them to be logits.
-    is_classifier = classes or caller.task or caller.labels or labels.size or _is_probability(raw)
+    is_classifier = classes or caller.task or caller.labels or labels.size or are_probabilities(raw)
     return "multiclass" if is_classifier else "regression"
 
 
 def _form(caller: Caller, raw: NDArray[Any], task: str) -> Form:
     if task == "regression":
         return "value"
+    if caller.form is not None:
+        return caller.form
     one_hot = task != "multilabel" and raw.ndim == 2 and raw.shape[1] > 1
     if _is_hard(caller, raw) and not one_hot:
         return "vote"
     return (
-        "probability" if caller.method != "decision_function" and _is_probability(raw) else "margin"
+        "probability"
+        if caller.method != "decision_function" and are_probabilities(raw)
+        else "margin"
     )

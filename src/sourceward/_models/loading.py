@@ -7,7 +7,9 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from sourceward._errors import InputError, SourcewardError, import_extra, listed
+from sourceward._errors import InputError, SourcewardError, import_extra
+from sourceward._models.callers import catboost
+from sourceward._models.skops_files import load_skops
 
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".sav")
 _FORMATS = "a LightGBM, XGBoost, CatBoost, ONNX or skops file, or module:attribute"
@@ -50,22 +52,11 @@ def _from_file(path: Path, trusted: bool) -> Any:
         text = re.sub(r"(?m)^tree_sizes=.*\n", "", path.read_text(encoding="utf-8"))
         return import_extra("lightgbm", "lightgbm").Booster(model_str=text)
     if opening.startswith(b"CBM1"):
-        return import_extra("catboost", "catboost").CatBoost().load_model(str(path))
+        return catboost.from_file(import_extra("catboost", "catboost"), str(path))
     if suffix == ".onnx":
         return import_extra("onnxruntime", "onnx").InferenceSession(str(path))
     if suffix == ".skops":
-        return _from_skops(path, trusted)
+        return load_skops(path, trusted)
     if opening.lstrip().startswith(b"{"):
         return import_extra("xgboost", "xgboost").Booster(model_file=bytearray(path.read_bytes()))
     raise InputError(f"{path} is not a model file that is known here. --model takes {_FORMATS}.")
-
-
-def _from_skops(path: Path, trusted: bool) -> Any:
-    skops = import_extra("skops.io", "skops")
-    unknown = skops.get_untrusted_types(file=path)
-    if unknown and not trusted:
-        raise InputError(
-            f"{path} uses {listed(unknown)}, which skops does not trust by default. "
-            "If you trust whoever made it, pass --trust-model."
-        )
-    return skops.load(path, trusted=unknown)

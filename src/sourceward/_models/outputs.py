@@ -4,14 +4,15 @@ Inside sourceward, scores are a float matrix with a row for each row. A binary m
 column, for its last class. Hard labels become votes, so that draws can be averaged.
 """
 
-from typing import Any, Literal
+from numbers import Real
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from sourceward._errors import InputError, ModelError, listed
-from sourceward._saved import Floats, Value, require
+from sourceward._errors import InputError, ModelError, listed, warn
+from sourceward._saved import Floats, Since, Value, require
 from sourceward._tables.levels import factorize, level_name
 
 Task = Literal["binary", "multiclass", "multilabel", "regression"]
@@ -20,6 +21,10 @@ Form = Literal["probability", "margin", "vote", "value"]
 # Keeps logits finite. Votes get a softer one: a hard label is no proof.
 SMALLEST_PROBABILITY = 1e-7
 SMALLEST_VOTE = 0.1
+HIDDEN_THRESHOLD = (
+    "The model chooses its classes by a rule that it does not state, so classes cannot be told "
+    "from adapted scores. Use the scores, or fit again with the model's `threshold=`."
+)
 
 
 class Output(Value, frozen=True):
@@ -27,7 +32,9 @@ class Output(Value, frozen=True):
 
     `predict` gives classes if `predicts_labels`, and otherwise the model's own kind of scores.
     Unless `scores_decide`, the model chooses its classes by a rule that its scores do not show.
-    `positive` is the code of a binary model's class of interest.
+    A binary model's last class is chosen above `threshold`, which overrules the model's own choice
+    if `threshold_is_given`. `positive` is the code of its class of interest. `name` is the ONNX
+    output that the user named.
     """
 
     task: Task
@@ -39,6 +46,8 @@ class Output(Value, frozen=True):
     threshold: float | None = None
     scores_decide: bool = True
     positive: Literal[0, 1] = 1
+    threshold_is_given: Annotated[bool, Since(2)] = False
+    name: Annotated[str | None, Since(2)] = None
 
     def __post_init__(self) -> None:
         expected = {"binary": 2, "multiclass": self.width}.get(self.task, 0)
@@ -59,6 +68,11 @@ class Output(Value, frozen=True):
             raise ModelError(
                 f"The model returned NaN or infinity for {bad:,} of {n_rows:,} rows. "
                 "Check that it accepts missing values and the levels that these rows hold."
+            )
+        if self.form == "probability" and not are_probabilities(scores):
+            warn(
+                "The model's answers were taken for probabilities, but some are outside 0 to 1. "
+                "If they are not probabilities, fit again with `task='regression'`."
             )
         if self.task == "binary" and self.own_width == 2:
             return scores[:, 1:] - scores[:, :1] if self.form == "margin" else scores[:, 1:]
@@ -86,6 +100,28 @@ class Output(Value, frozen=True):
         if self.task != "binary":
             raise InputError(f"`pos_label=` needs a binary model, but the task is {self.task}.")
         return replace(self, positive=int(self.class_codes([label], "`pos_label=` is")[0]))
+
+    def with_threshold(self, cut: Any) -> "Output":
+        """The class of interest is chosen where its score is at least `cut`."""
+        if cut is None:
+            return self
+        if self.task != "binary" or self.form == "vote":
+            raise InputError("`threshold=` needs a binary model that gives scores.")
+        low, high = (0, 1) if self.form == "probability" else (-np.inf, np.inf)
+        if not (isinstance(cut, Real) and low < float(cut) < high):
+            raise InputError(
+                f"`threshold=` must be a number between {low} and {high}; got {cut!r}."
+            )
+        last = (
+            np.nextafter(float(cut), -np.inf) if self.positive else self.of_positive(np.array(cut))
+        )
+        return replace(self, threshold=float(last), threshold_is_given=True, scores_decide=True)
+
+    @property
+    def cut(self) -> float:
+        """The score above which a binary model's last class, or a label, is chosen."""
+        default = 0.0 if self.form == "margin" else 0.5
+        return default if self.threshold is None else self.threshold
 
     def of_positive(self, scores: Floats) -> Floats:
         """A binary model's scores, turned to be those of the class of interest."""
@@ -129,8 +165,9 @@ class Output(Value, frozen=True):
             return scores if self.width > 1 else scores[:, 0]
         if self.task == "multiclass":
             return np.asarray(scores.argmax(axis=1))
-        default = 0.0 if self.form == "margin" else 0.5
-        above = (scores > (default if self.threshold is None else self.threshold)).astype(np.int64)
+        if self.task == "binary" and not self.scores_decide:
+            raise InputError(HIDDEN_THRESHOLD)
+        above = (scores > self.cut).astype(np.int64)
         return above if self.task == "multilabel" else above[:, 0]
 
     def labels(self, scores: Floats) -> NDArray[Any]:
@@ -143,6 +180,10 @@ class Output(Value, frozen=True):
             both = self.form != "margin"
             return np.hstack([1 - scores, scores] if both else [-scores / 2, scores / 2])
         return scores if self.own_width else scores[:, 0]
+
+
+def are_probabilities(raw: NDArray[Any]) -> bool:
+    return bool(raw.min() >= -1e-6 and raw.max() <= 1 + 1e-6)
 
 
 def as_array(answer: Any, n_rows: int) -> NDArray[Any]:

@@ -22,7 +22,7 @@ from sourceward._profiles.table_profile import (
     merge_stream,
     profile_table,
 )
-from sourceward._tables.schema import ColumnType, Name, Schema
+from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
 
 # Larger tables are profiled in pieces, which bounds memory and sorts faster.
@@ -94,7 +94,7 @@ def summarise(tables: Iterable[Table], schema: Schema, request: Request) -> Doma
             raise InputError(f"There are {len(given):,} weights; give one for each row.")
 
     profile = merge_stream(profiles())
-    return Domain(profile if request.like else _with_sorted_levels(profile), sampler.rows)
+    return Domain(profile, sampler.rows)
 
 
 def _pieces(table: Table) -> Iterator[Table]:
@@ -112,17 +112,3 @@ def _with_own_levels(schema: Schema, table: Table) -> Schema:
         for column in schema.columns
     )
     return replace(schema, columns=columns)
-
-
-def _with_sorted_levels(profile: TableProfile) -> TableProfile:
-    """Where a model wants a categorical dtype but names no levels, use what pandas would."""
-    if not any(column.levels == () for column in profile.schema.columns):
-        return profile
-
-    def with_levels(column: ColumnType) -> ColumnType:
-        as_text = column.dtype in ("text", "bool")
-        levels = sorted(profile[column.name].names, key=str if as_text else float)
-        return replace(column, levels=tuple(levels))
-
-    columns = tuple(with_levels(c) if c.levels == () else c for c in profile.schema.columns)
-    return replace(profile, schema=replace(profile.schema, columns=columns))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +59,11 @@ class LevelProfile(Value, frozen=True, tag="levels"):
         filled = n_rows * (1 - self.missing_share)
         most = max(IDENTIFIER_FEWEST_LEVELS, IDENTIFIER_LEVELS_A_ROW * filled)
         return bool(self.unlisted) or self.n_distinct > most
+
+    def without(self, dropped: Any) -> "LevelProfile":
+        """The distribution of the other cells, given a mask of `names`."""
+        names = tuple(compress(self.names, ~dropped))
+        return LevelProfile(names, self.weights[~dropped], self.missing, self.unlisted)
 
     def compressed(self, most: int) -> "LevelProfile":
         """Only the `most` commonest levels named."""

@@ -107,6 +107,17 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
         widths = np.diff(self.quantiles(np.array([0.05, 0.95, 0.005, 0.995, 0, 1])))[::2]
         return float(next((width for width in widths if width > 0), 0.0))
 
+    def without(self, dropped: NDArray[np.bool_]) -> "NumberProfile":
+        """The distribution of the other cells, given a mask of `values`."""
+        if not dropped.any():
+            return self
+        gaps = None
+        if self.between is not None and not dropped.all():
+            reached = np.cumsum(self.between)[~dropped]
+            gaps = np.diff(reached, prepend=reached[0])
+        values, weights = self.values[~dropped], self.weights[~dropped]
+        return NumberProfile(values, weights, self.missing, self.whole, gaps)
+
     def compressed(self, knots: int = COMPRESSED_KNOTS, refinements: int = 2) -> "NumberProfile":
         if len(self.values) <= knots:
             return self

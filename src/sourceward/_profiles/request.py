@@ -36,12 +36,20 @@ class Request:
         expected = self.expected.for_columns(found.names)
         found, declared = self._selected(expected, found, from_file), expected.types
         untyped = from_file or from_profile
-        columns = tuple(_as_declared(c, declared.get(c.name), untyped) for c in found.columns)
+        is_named = len(expected.columns or ()) == len(found.columns)
+        own_names = list(expected.columns or ()) if is_named else range(len(found.columns))
+        columns = tuple(
+            _with_marker(
+                _as_declared(column, declared.get(column.name), untyped, at in expected.codes),
+                expected.markers.get(own_names[at], expected.markers.get(None)),
+            )
+            for at, column in enumerate(found.columns)
+        )
         # Models are trained on pandas far more often than on the Arrow that files are read into.
         container = "pandas" if from_file and found.container == "arrow" else found.container
         found = replace(found, columns=columns, container=container)
         found = found.declare(expected.categorical, self.blocks)
-        if found.is_positional and len(expected.columns or ()) == len(columns):
+        if found.is_positional and is_named:
             return replace(found, model_names=tuple(expected.columns or ()))
         return found
 
@@ -67,8 +75,18 @@ def expecting(schema: Schema, levels: Mapping[Name, Collection[str]]) -> Expecte
     return Expected(schema.names, schema.types, levels)
 
 
-def _as_declared(found: ColumnType, declared: ColumnType | None, untyped: bool) -> ColumnType:
+def _with_marker(column: ColumnType, marker: float | None) -> ColumnType:
+    # Zero is an ordinary code, even to a model that takes it for missing among numbers.
+    has_one = column.kind == "number" or (column.kind == "category" and marker)
+    return replace(column, missing_marker=marker) if marker is not None and has_one else column
+
+
+def _as_declared(
+    found: ColumnType, declared: ColumnType | None, untyped: bool, holds_codes: bool
+) -> ColumnType:
     """A table in memory is as the model saw it. A file, or a profile of one, is `untyped`."""
+    if holds_codes and found.kind == "number" and (declared is None or declared.kind == "number"):
+        return replace(found, kind="category")
     if declared is None or found.kind in ("time", "other"):
         return found
     if declared.kind == "number":

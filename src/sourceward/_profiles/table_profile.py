@@ -13,7 +13,7 @@ from sourceward._profiles.levels import LevelProfile, merge_levels, profile_leve
 from sourceward._profiles.numbers import NumberProfile, merge_numbers, profile_numbers
 from sourceward._running import map_threaded
 from sourceward._saved import Floats, Value, require
-from sourceward._tables.levels import Levels
+from sourceward._tables.levels import Levels, level_name
 from sourceward._tables.matrices import SparseTable
 from sourceward._tables.schema import ColumnType, Kind, Name, Schema
 from sourceward._tables.table import Table
@@ -118,8 +118,9 @@ def profile_table(table: Table, schema: Schema, weights: Floats | None = None) -
     total = float(table.n_rows if weights is None else weights.sum())
     squared = total if weights is None else float(weights @ weights)
     cells = table.n_rows * len(schema.features) if table.n_rows > 20_000 else 0
-    summaries = map_threaded(summarise, schema.features, cells)
-    return TableProfile(schema, tuple(summaries), table.n_rows, total, squared)
+    found = zip(schema.features, map_threaded(summarise, schema.features, cells), strict=True)
+    summaries = tuple(_unmarked(summary, schema.types.get(name)) for name, summary in found)
+    return TableProfile(schema, summaries, table.n_rows, total, squared)
 
 
 def conform(profile: TableProfile, schema: Schema, where: str) -> TableProfile:
@@ -130,10 +131,22 @@ def conform(profile: TableProfile, schema: Schema, where: str) -> TableProfile:
         raise InputError(f"Block {listed(blocks)} is not in {where}. Profile it with `blocks=`.")
     require_columns(schema.features, profile.schema.features, where)
     summaries = tuple(
-        _respelled(_as_kind(profile[n], kind, n, where), schema.types.get(n))
+        _unmarked(_respelled(_as_kind(profile[n], kind, n, where), column), column)
         for n, kind in schema.features.items()
+        for column in [schema.types.get(n)]
     )
     return replace(profile, schema=schema, summaries=summaries)
+
+
+def _unmarked(summary: Summary | None, column: ColumnType | None) -> Summary | None:
+    """With the cells that hold the model's marker counted as missing."""
+    if summary is None or column is None or column.missing_marker is None:
+        return summary
+    if isinstance(summary, NumberProfile):
+        rest: Summary = summary.without(summary.values == column.missing_marker)
+    else:
+        rest = summary.without(np.array(summary.names, object) == level_name(column.missing_marker))
+    return replace(rest, missing=summary.missing + max(summary.total - rest.total, 0))
 
 
 def _respelled(summary: Summary | None, column: ColumnType | None) -> Summary | None:

@@ -13,7 +13,16 @@ from sourceward._errors import InputError, InputTypeError, listed, require_colum
 from sourceward._running import map_threaded
 from sourceward._tables import building
 from sourceward._tables.levels import MISSING, Levels, factorize, level_name
-from sourceward._tables.schema import ColumnType, Container, Dtype, Kind, Name, Schema, Storage
+from sourceward._tables.schema import (
+    ColumnType,
+    Container,
+    Dtype,
+    Kind,
+    Name,
+    Schema,
+    Storage,
+    check_width,
+)
 from sourceward._tables.table import Numbers, Rows, Table
 
 _CONTAINERS: dict[str, Container] = {"pandas": "pandas", "polars": "polars", "pyarrow": "arrow"}
@@ -34,6 +43,7 @@ OBJECT_TYPES: dict[str, tuple[Kind, Dtype]] = {
 class FrameTable(Table):
     def __init__(self, frame: Any) -> None:
         headers = getattr(frame, "column_names", None) or list(frame.columns)
+        check_width(len(headers))
         if repeated := [name for name, count in Counter(headers).items() if count > 1]:
             raise InputError(f"Column {listed(repeated)} appears more than once. Rename one.")
         self._frame = nw.from_native(frame, eager_only=True)
@@ -141,10 +151,22 @@ class FrameTable(Table):
 
     def take(self, rows: Rows) -> Table:
         taken = copy.copy(self)
-        taken._frame = self._frame[rows]
+        taken._frame = (
+            self._gatherable()[rows] if isinstance(rows, np.ndarray) else self._frame[rows]
+        )
         taken._changes = {name: values[rows] for name, values in self._changes.items()}
         taken.n_rows = len(taken._frame)
         return taken
+
+    def _gatherable(self) -> Any:
+        """Arrow cannot pick rows out of its view and run-end types."""
+        if self.container != "arrow":
+            return self._frame
+        table = self._frame.to_native()
+        for at, field in enumerate(table.schema):
+            if str(field.type).startswith(("string_view", "binary_view", "run_end")):
+                table = table.set_column(at, field.name, _plain_arrow(table.column(at)))
+        return nw.from_native(table, eager_only=True)
 
     def with_columns(self, changes: Mapping[Name, Numbers | Levels]) -> Table:
         changed = copy.copy(self)
@@ -195,9 +217,11 @@ class FrameTable(Table):
 
     def _series(self, name: Name) -> Any:
         series = self._frame.get_column(self._headers[name])
-        if self.container == "pandas" and series.to_native().dtype.name.startswith("Sparse"):
-            return nw.from_native(series.to_native().sparse.to_dense(), series_only=True)
-        return series
+        if self.container == "polars":
+            return series
+        native = series.to_native()
+        plain = _plain_arrow(native) if self.container == "arrow" else _plain_pandas(native)
+        return series if plain is native else nw.from_native(plain, series_only=True)
 
     def _arrow(self, name: Name) -> Any:
         import pyarrow as pa
@@ -208,6 +232,38 @@ class FrameTable(Table):
         if not isinstance(array, pa.ChunkedArray):
             return array
         return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
+def _plain_pandas(series: Any) -> Any:
+    """The same cells, in a dtype that all of pandas' and narwhals' operations take."""
+    if series.dtype.name.startswith("Sparse"):
+        return series.sparse.to_dense()
+    if (kind := getattr(series.dtype, "pyarrow_dtype", None)) is not None:
+        import pyarrow as pa
+
+        cells = pa.chunked_array(pa.array(series))
+        if (plain := _plain_arrow(cells)) is not cells or pa.types.is_dictionary(kind):
+            return plain.to_pandas()
+    return series.astype("float32") if series.dtype == np.float16 else series
+
+
+def _plain_arrow(cells: Any) -> Any:
+    """The same cells, in a type that all of Arrow's and narwhals' operations take."""
+    import pyarrow as pa
+
+    kind = cells.type
+    if pa.types.is_run_end_encoded(kind):
+        import pyarrow.compute as pc
+
+        return _plain_arrow(pc.run_end_decode(cells))
+    if pa.types.is_decimal(kind) and kind.bit_width != 128:
+        return cells.cast(pa.string()).cast(pa.float64())
+    wider = {
+        "string_view": pa.large_string(),
+        "binary_view": pa.large_binary(),
+        "halffloat": pa.float32(),
+    }
+    return cells.cast(wider[str(kind)]) if str(kind) in wider else cells
 
 
 def _polars_levels(series: Any) -> Levels | None:

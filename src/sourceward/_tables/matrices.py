@@ -11,7 +11,7 @@ from sourceward._running import map_threaded
 from sourceward._tables import building
 from sourceward._tables.frames import object_type, parsed_numbers
 from sourceward._tables.levels import Levels, factorize
-from sourceward._tables.schema import ColumnType, Dtype, Name, Schema
+from sourceward._tables.schema import ColumnType, Dtype, Name, Schema, check_width
 from sourceward._tables.table import NumberFunction, Numbers, Rows, Table
 
 # Row-major data is turned into columns a block at a time, by tiles that fit the nearest caches.
@@ -28,6 +28,7 @@ class MatrixTable(Table):
             )
         if matrix.dtype.kind in "cmMV":
             raise InputError(f"Complex data not supported, nor times; got dtype {matrix.dtype}.")
+        check_width(matrix.shape[1])
         self.matrix, self.n_rows = matrix, matrix.shape[0]
         self.names = names or list(range(matrix.shape[1]))
 
@@ -220,6 +221,6 @@ class SparseTable(MatrixTable):
         return self.matrix.copy()
 
     def model_input(self, schema: Schema, keep_new_levels: bool = False) -> Any:
-        if schema.container not in ("numpy", "sparse"):  # The model knows its columns by name.
+        if not schema.is_positional:  # The model knows its columns by name.
             return super().model_input(schema, keep_new_levels)
         return self.matrix.tocsr(copy=True)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec.structs import replace
 
 from sourceward._errors import InputError, listed, require_columns
-from sourceward._saved import Value, require
+from sourceward._saved import Since, Value, require
 
 MAX_COLUMNS = 200_000
 
@@ -23,10 +23,18 @@ Dtype = Literal[
 Storage = Literal["default", "object", "object_with_none", "nullable"]
 
 
+def check_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise InputError(
+            f"The table has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}. Use fewer."
+        )
+
+
 class ColumnType(Value, frozen=True):
     """`levels` is set for categorical dtypes, which fix their levels and the levels' order.
 
-    `spellings` gives the level that each of some other texts stands for.
+    `spellings` gives the level that each of some other texts stands for. `missing_marker` is a
+    number that the model reads as missing: it counts as that, and no map changes it.
     """
 
     name: Name
@@ -38,6 +46,7 @@ class ColumnType(Value, frozen=True):
     time_zone: str | None = None
     time_unit: Literal["s", "ms", "us", "ns"] = "us"
     spellings: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
+    missing_marker: Annotated[float | None, Since(2)] = None
 
     def __post_init__(self) -> None:
         require(len(set(self.levels or ())) == len(self.levels or ()), "levels repeat")

@@ -11,7 +11,7 @@ from sourceward._errors import InputError, require_columns
 from sourceward._running import map_threaded
 from sourceward._tables import building
 from sourceward._tables.levels import Levels, block_levels, factorize
-from sourceward._tables.schema import MAX_COLUMNS, ColumnType, Container, Name, Schema
+from sourceward._tables.schema import ColumnType, Container, Name, Schema
 
 Numbers = NDArray[Any]
 Rows = NDArray[np.intp] | slice
@@ -59,17 +59,21 @@ class Table(ABC):
     def floats(self, name: Name) -> NDArray[np.float64]:
         return np.asarray(self.numbers(name), dtype=np.float64)
 
+    def measured(self, column: ColumnType) -> NDArray[np.float64]:
+        """Floats, with NaN also where the model's own mark of a missing cell stands."""
+        cells, marker = self.floats(column.name), column.missing_marker
+        return cells if marker is None else np.where(cells == marker, np.nan, cells)
+
     def feature_levels(self, name: Name, schema: Schema) -> Levels:
         if members := schema.block_columns.get(name):
             return block_levels(np.column_stack([self.floats(member) for member in members]))
         return self.levels(name).spelled_as(schema.types[name])
 
     def schema(self) -> Schema:
-        if not 0 < len(self.names) <= MAX_COLUMNS:
+        if not self.names:
             raise InputError(
-                f"The table has {len(self.names)} feature(s) (shape=({self.n_rows}, "
-                f"{len(self.names)})) while a minimum of 1 is required. "
-                f"The limit is {MAX_COLUMNS:,}."
+                f"The table has 0 feature(s) (shape=({self.n_rows}, 0)) while a minimum of 1 is "
+                "required."
             )
         return Schema(self.container, tuple(self.column_type(name) for name in self.names))
 

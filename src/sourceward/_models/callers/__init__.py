@@ -2,28 +2,30 @@
 
 from typing import Any
 
-from sourceward._errors import InputTypeError
-from sourceward._models.callers import boosters, estimators, networks
+from sourceward._errors import InputError, InputTypeError
+from sourceward._models.callers import catboost, estimators, lightgbm, onnx, torch, xgboost
 from sourceward._models.callers.caller import Call, Caller
 
 __all__ = ["Call", "Caller", "caller_of"]
 
 
-def caller_of(model: Any) -> Caller:
+def caller_of(model: Any, output_name: str | None = None) -> Caller:
     """Recognises libraries by class names, so that none has to be imported."""
     lineage = _lineage(model)
-    if ("lightgbm", "Booster") in lineage:
-        return boosters.lightgbm_booster(model)
-    if ("xgboost", "Booster") in lineage:
-        return boosters.xgboost_booster(model)
-    if ("catboost", "CatBoost") in lineage:
-        return boosters.catboost_model(model)
-    if ("torch", "Module") in lineage:
-        return networks.torch_module(model)
     if ("onnxruntime", "InferenceSession") in lineage:
-        return networks.onnx_session(model)
+        return onnx.session(model, output_name)
+    if output_name is not None:
+        raise InputError("`output_name=` names an output of an ONNX model. Leave it out.")
+    if ("lightgbm", "Booster") in lineage:
+        return lightgbm.booster(model)
+    if ("xgboost", "Booster") in lineage:
+        return xgboost.booster(model)
+    if ("catboost", "CatBoost") in lineage:
+        return catboost.any_model(model)
+    if ("torch", "Module") in lineage:
+        return torch.module(model)
     if hasattr(model, "predict") or hasattr(model, "predict_proba"):
-        return _with_declared_columns(estimators.estimator(model), estimators.unwrapped(model))
+        return _with_declared_columns(estimators.estimator(model), model)
     if callable(model):
         return Caller(model)
     raise InputTypeError(
@@ -31,14 +33,18 @@ def caller_of(model: Any) -> Caller:
     )
 
 
-def _with_declared_columns(caller: Caller, reader: Any) -> Caller:
+def _with_declared_columns(caller: Caller, model: Any) -> Caller:
+    reader = estimators.unwrapped(model)
     lineage = _lineage(reader)
     if ("sourceward", "FeatureAbsenceClassifier") in lineage and hasattr(reader, "classes_"):
-        caller.columns, caller.types = reader._encoding.schema.names, reader._encoding.schema.types
+        schema = reader._encoding.schema
+        caller.inputs.columns, caller.inputs.types = schema.names, schema.types
     if ("lightgbm", "LGBMModel") in lineage and reader.__sklearn_is_fitted__():
-        return boosters.with_lightgbm_columns(caller, reader.booster_)
+        return lightgbm.with_booster(caller, reader.booster_)
     if ("xgboost", "XGBModel") in lineage and reader.__sklearn_is_fitted__():
-        return boosters.with_xgboost_columns(caller, reader.get_booster())
+        return xgboost.with_wrapper(caller, reader, is_bare=reader is model)
+    if ("catboost", "CatBoost") in lineage and reader.is_fitted():
+        return catboost.with_columns(caller, reader)
     return caller
 
 

@@ -1,15 +1,55 @@
-"""How a model takes rows, and what it says about its own columns."""
+"""How a model takes rows, and what it says about its own columns and answers."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 from msgspec.structs import replace
 
+from sourceward._errors import ModelError
+from sourceward._models.outputs import Form
+from sourceward._tables import is_sparse
 from sourceward._tables.levels import level_name
 from sourceward._tables.schema import ColumnType, Dtype, Name
 
 Call = Callable[[Any], Any]
+# Whether a classifier is known to choose by its scores: exactly, all but at the boundary, or not.
+Rule = Literal["exact", "approximate", "unknown"]
+
+
+@dataclass
+class Inputs:
+    """What a model declares of its columns, where it does.
+
+    `codes` are the places of the columns whose numbers it reads as categories. `markers` holds the
+    number that it reads as missing in a column, or under None in any. A type whose `levels` are
+    empty needs a categorical dtype, which `settle` chooses once the source's levels are known.
+    """
+
+    columns: list[Name] | None = None
+    types: dict[Name, ColumnType] = field(default_factory=dict)
+    levels: dict[Name, tuple[str, ...]] = field(default_factory=dict)
+    codes: Sequence[int] = ()
+    markers: dict[Name | None, float] = field(default_factory=dict)
+    settle: Callable[[ColumnType, Sequence[str]], ColumnType] | None = None
+    keeps_new_levels: bool = False
+    mangles_names: bool = False
+
+    def declare(self, types: dict[Name, ColumnType], by_dtype: bool = True) -> "Inputs":
+        """`by_dtype` says that the model needs a categorical dtype with just these levels."""
+        self.levels = {name: column.levels for name, column in types.items() if column.levels}
+        self.types = types if by_dtype else {n: replace(c, levels=None) for n, c in types.items()}
+        return self
+
+
+@dataclass(frozen=True)
+class OwnScale:
+    """A `predict` whose scale is not that of the scores, and the way there from them."""
+
+    predict: Call
+    from_scores: Call
 
 
 @dataclass
@@ -17,7 +57,8 @@ class Caller:
     """A model's ways of answering.
 
     `scores` gives its richest output. `labels` gives classes, if it has a method for that.
-    `columns` and `types` are what the model itself declares, where it does.
+    `task`, `form` and `threshold` are set only where the model states them. It chooses its last
+    class where the score is above `threshold`.
     """
 
     scores: Call
@@ -25,17 +66,36 @@ class Caller:
     method: str = "call"
     classes: Any = None
     task: str | None = None
-    columns: list[Name] | None = None
-    types: dict[Name, ColumnType] = field(default_factory=dict)
-    levels: dict[Name, tuple[str, ...]] = field(default_factory=dict)
-    keeps_new_levels: bool = False
-    mangles_names: bool = False
+    form: Form | None = None
+    rule: Rule = "unknown"
+    threshold: float | None = None
+    own_scale: OwnScale | None = None
+    sorts_classes: bool = False
+    inputs: Inputs = field(default_factory=Inputs)
+    notes: list[str] = field(default_factory=list)
 
-    def declare(self, types: dict[Name, ColumnType], by_dtype: bool = True) -> "Caller":
-        """`by_dtype` says that the model needs a categorical dtype with just these levels."""
-        self.levels = {name: column.levels for name, column in types.items() if column.levels}
-        self.types = types if by_dtype else {n: replace(c, levels=None) for n, c in types.items()}
+    def taking_gaps_in_flags(self) -> "Caller":
+        """pandas holds booleans with a missing cell as objects, which boosters refuse."""
+
+        def as_numbers(call: Call) -> Call:
+            def called(rows: Any) -> Any:
+                dtypes = dict(rows.dtypes) if hasattr(rows, "iloc") else {}
+                objects = [name for name, dtype in dtypes.items() if dtype.name == "object"]
+                return call(rows.astype(dict.fromkeys(objects, float)) if objects else rows)
+
+            return called
+
+        self.scores = as_numbers(self.scores)
+        self.labels = self.labels and as_numbers(self.labels)
+        if own := self.own_scale:
+            self.own_scale = OwnScale(as_numbers(own.predict), own.from_scores)
         return self
+
+
+def real_names(names: Sequence[str] | None, placeholder: str = r"\d+") -> list[Name] | None:
+    """A model's names for its columns, unless its library made them up."""
+    made_up = not names or all(re.fullmatch(placeholder, name) for name in names)
+    return None if made_up else list(names or ())
 
 
 def category_type(name: Name, levels: list[Any]) -> ColumnType:
@@ -49,3 +109,9 @@ def category_type(name: Name, levels: list[Any]) -> ColumnType:
 
 def number_type(name: Name, dtype: Dtype = "float64") -> ColumnType:
     return ColumnType(name, "number", dtype)
+
+
+def dense_matrix(rows: Any) -> Any:
+    if is_sparse(rows):
+        raise ModelError("This model takes dense input. Convert the rows with toarray() first.")
+    return np.asarray(rows.to_numpy() if hasattr(rows, "to_numpy") else rows)

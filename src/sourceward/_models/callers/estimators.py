@@ -1,11 +1,14 @@
 """Models with scikit-learn's methods."""
 
+from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from sourceward._errors import ModelError
-from sourceward._models.callers.caller import Call, Caller, category_type
+from sourceward._models.callers.caller import Call, Caller, Inputs, category_type
+from sourceward._models.callers.decision_rules import decider, rule_of
 from sourceward._tables.schema import ColumnType, Name
 
 _WRAPPED = {
@@ -18,24 +21,28 @@ _WRAPPED = {
 
 
 def estimator(model: Any) -> Caller:
-    classes = getattr(model, "classes_", None)
-    last = model.steps[-1][1] if hasattr(model, "steps") else model
-    by_pairs = getattr(last, "decision_function_shape", None) == "ovo" and len(last.classes_) > 2
+    classes, last = getattr(model, "classes_", None), decider(model)
+    if _estimator_type(model) == "outlier_detector" and hasattr(model, "decision_function"):
+        classes = np.array([-1, 1])
+    is_pairwise = getattr(last, "decision_function_shape", None) == "ovo"
+    by_pairs = is_pairwise and len(getattr(last, "classes_", ())) > 2
     method = "predict"
     if hasattr(model, "predict_proba"):
         method = "predict_proba"
     elif hasattr(model, "decision_function") and classes is not None and not by_pairs:
         method = "decision_function"
     gives_labels = method != "predict" or classes is not None
-    names = getattr(model, "feature_names_in_", None)
+    rule, threshold = rule_of(model, method)
     return Caller(
         _by_label(getattr(model, method), classes),
         getattr(model, "predict", None) if gives_labels else None,
         method,
         classes,
         _declared_task(model, classes),
-        None if names is None else [str(name) for name in names],
-    ).declare(_encoder_types(unwrapped(model)), by_dtype=False)
+        rule=rule,
+        threshold=threshold,
+        inputs=_inputs(model),
+    )
 
 
 def unwrapped(model: Any) -> Any:
@@ -70,26 +77,66 @@ def _by_label(method: Call, classes: Any) -> Call:
 def _declared_task(model: Any, classes: Any) -> str | None:
     if classes is not None:
         return "multilabel" if isinstance(classes, list) and np.ndim(classes[0]) else None
+    return "regression" if _estimator_type(model) == "regressor" else None
+
+
+def _estimator_type(model: Any) -> str | None:
     try:
-        return "regression" if model.__sklearn_tags__().estimator_type == "regressor" else None
+        return model.__sklearn_tags__().estimator_type
     except AttributeError:
         return None
 
 
-def _encoder_types(step: Any) -> dict[Name, ColumnType]:
-    """The columns that a scikit-learn model's first steps encode as categories."""
-    if hasattr(step, "categories_") and hasattr(step, "feature_names_in_"):
-        pairs = zip(step.feature_names_in_, step.categories_, strict=True)
-        return {name: category_type(name, levels.tolist()) for name, levels in pairs}
+def _inputs(model: Any) -> Inputs:
+    names = getattr(model, "feature_names_in_", None)
+    inputs, reader = Inputs(None if names is None else [str(n) for n in names]), unwrapped(model)
+    width = getattr(reader, "n_features_in_", 0)
+    types: dict[Name, ColumnType] = {}
+    codes: list[int] = []
+    for step, places in _first_steps(reader, list(range(width)), inputs.columns or []):
+        columns = [inputs.columns[at] if inputs.columns else at for at in places]
+        if len(categories := getattr(step, "categories_", ())) == len(places):
+            codes += places
+            pairs = zip(columns, categories, strict=True) if inputs.columns else ()
+            types |= {name: category_type(name, levels.tolist()) for name, levels in pairs}
+        marker = getattr(step, "missing_values", None)
+        if isinstance(marker, Real) and np.isfinite(float(marker)):
+            inputs.markers |= dict.fromkeys(columns, float(marker))
+    inputs.codes = codes
+    return inputs.declare(types, by_dtype=False)
+
+
+def _first_steps(
+    step: Any, places: list[int], names: list[Name]
+) -> Iterator[tuple[Any, list[int]]]:
+    """The steps that see the model's columns as they come, each with the places of its own."""
     if steps := getattr(step, "steps", None):
-        types = _encoder_types(steps[0][1])
-        names = getattr(step, "feature_names_in_", ())
-        # After an imputer the encoder sees no names, but the same columns.
-        later = next((s.categories_ for _, s in steps[1:2] if hasattr(s, "categories_")), ())
-        if not types and hasattr(steps[0][1], "statistics_") and len(later) == len(names):
-            return {n: category_type(n, v.tolist()) for n, v in zip(names, later, strict=True)}
-        return types
-    parts = [part for _, part, _ in getattr(step, "transformers_", ())]
-    if (inner := getattr(step, "_preprocessor", None)) is not None:
-        parts.append(inner)
-    return {name: kind for part in parts for name, kind in _encoder_types(part).items()}
+        yield from _first_steps(steps[0][1], places, names)
+        # After an imputer the next step sees the same columns, if none was dropped or added.
+        for _, later in steps[1:2] if hasattr(steps[0][1], "statistics_") else ():
+            if getattr(later, "n_features_in_", None) == len(places):
+                yield later, places
+    elif hasattr(step, "transformers_"):
+        own_names = [names[at] for at in places] if names else []
+        for _, part, chosen in step.transformers_:
+            yield from _first_steps(
+                part, [places[at] for at in _places(chosen, own_names, len(places))], names
+            )
+    elif (inner := getattr(step, "_preprocessor", None)) is not None:
+        yield from _first_steps(inner, places, names)
+    else:
+        yield step, places
+
+
+def _places(chosen: Any, names: list[Name], width: int) -> list[int]:
+    """The columns that a ColumnTransformer's selector picks: by name, place, mask or slice."""
+    import pandas as pd
+
+    places = pd.Series(range(width), index=names or None)
+    first = (
+        chosen.start or chosen.stop
+        if isinstance(chosen, slice)
+        else next(iter(np.ravel(chosen)), 0)
+    )
+    picker = chosen if isinstance(chosen, slice) else list(np.ravel(chosen))
+    return (places.loc if isinstance(first, str) else places.iloc)[picker].tolist()

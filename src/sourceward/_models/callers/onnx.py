@@ -1,0 +1,145 @@
+"""ONNX sessions."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sourceward._errors import InputError, ModelError, listed
+from sourceward._files.expected import unmangled
+from sourceward._models.callers.caller import Caller, dense_matrix
+from sourceward._tables import as_table
+from sourceward._tables.building import holds_exactly, numpy_column
+from sourceward._tables.schema import ColumnType, Dtype
+
+_DTYPES: dict[str, Dtype] = {
+    "tensor(float)": "float32",
+    "tensor(double)": "float64",
+    "tensor(int64)": "int64",
+    "tensor(int32)": "int32",
+    "tensor(bool)": "bool",
+    "tensor(string)": "text",
+}
+# What converters call the scores, from the surest sign to the least.
+_SCORE_NAMES = (r".*prob(s|a|abilit.*)?", r"(output_)?(variable|logits?|scores?|predictions?)")
+_CLASS_LIST = "class_labels"
+
+
+class AmbiguousOutput(InputError):
+    """A model has several outputs that could be its scores."""
+
+
+def session(model: Any, output_name: str | None) -> Caller:
+    outputs = {spec.name: spec for spec in model.get_outputs()}
+    has_class_list = len(outputs) > 1 and outputs.pop(_CLASS_LIST, None) is not None
+    label = _label_output(outputs) if len(outputs) > 1 else None
+    if output_name is not None and output_name not in outputs:
+        raise InputError(f"The model has no output {output_name!r}. It has {listed(outputs)}.")
+    names = [output_name] if output_name else _score_outputs(outputs, label)
+
+    def scores(rows: Any) -> Any:
+        if has_class_list and caller.classes is None:
+            caller.classes = model.run([_CLASS_LIST], next(_feeds(model, rows)))[0].ravel()
+        results = _run(model, names, rows)
+        if len(results) > 1:
+            return np.column_stack(results)
+        if not isinstance(results[0], list):
+            return results[0]
+        caller.classes = np.array(list(results[0][0]))
+        return np.array([list(row.values()) for row in results[0]])
+
+    caller = Caller(scores, sorts_classes=True)
+    if label and [label] != names:
+        caller.labels = lambda rows: _run(model, [label], rows)[0]
+    if len(names) > 1:
+        caller.classes = np.array([int(n[1:]) if n[0] == "i" else n[1:] for n in names])
+    if len(inputs := model.get_inputs()) > 1:
+        caller.inputs.columns, caller.inputs.mangles_names = [spec.name for spec in inputs], True
+        for spec in inputs:
+            is_level = _dtype(spec) in ("text", "bool")
+            column = ColumnType(spec.name, "category" if is_level else "number", _dtype(spec))
+            caller.inputs.types[spec.name] = column
+    return caller
+
+
+def _label_output(outputs: dict[str, Any]) -> str | None:
+    named = [
+        name
+        for name, spec in outputs.items()
+        if re.search("label|class", name, re.IGNORECASE)
+        and not re.search("float|double", spec.type)
+    ]
+    return named[0] if len(named) == 1 else None
+
+
+def _score_outputs(outputs: dict[str, Any], label: str | None) -> list[str]:
+    names = [name for name in outputs if name != label]
+    # skl2onnx can give each class an output of its own, named i0, i1 or sred, sgreen.
+    flat = all(len(outputs[name].shape) == 1 for name in names)
+    by_class = any(all(re.fullmatch(mark, n) for n in names) for mark in (r"i-?\d+", "s.+"))
+    if len(names) == 1 or (label and flat and by_class):
+        return names
+    for pattern in _SCORE_NAMES:
+        if len(found := [n for n in names if re.fullmatch(pattern, n, re.IGNORECASE)]) == 1:
+            return found
+    raise AmbiguousOutput(
+        f"The model has the outputs {listed(names)}, and does not say which is its score. "
+        "Name it with `output_name=`."
+    )
+
+
+def _run(model: Any, names: list[str], rows: Any) -> list[Any]:
+    runs = [model.run(names, feed) for feed in _feeds(model, rows)]
+    joined = [
+        [row for part in parts for row in part]
+        if isinstance(parts[0], list)
+        else np.concatenate(parts)
+        for parts in zip(*runs, strict=True)
+    ]
+    return [result[: len(rows)] if _batch_size(model) else result for result in joined]
+
+
+def _batch_size(model: Any) -> int | None:
+    sizes = [spec.shape[0] for spec in model.get_inputs() if spec.shape]
+    return next((size for size in sizes if isinstance(size, int) and size > 0), None)
+
+
+def _feeds(model: Any, rows: Any) -> Iterator[dict[str, Any]]:
+    """One feed, or as many as a fixed batch size needs, the last filled up with repeated rows."""
+    inputs = model.get_inputs()
+    if len(inputs) == 1:
+        feed = {inputs[0].name: _typed(dense_matrix(rows), inputs[0])}
+    else:
+        table = as_table(rows)
+        feed = {spec.name: _column(table, spec) for spec in inputs}
+    if (size := _batch_size(model)) is None:
+        yield feed
+        return
+    for start in range(0, len(rows), size):
+        at = np.minimum(np.arange(start, start + size), len(rows) - 1)
+        yield {name: cells[at] for name, cells in feed.items()}
+
+
+def _column(table: Any, spec: Any) -> Any:
+    (name,) = unmangled([spec.name], table.names)
+    if _dtype(spec) == "text":
+        cells = numpy_column(table.levels(name), ColumnType(name, "category", "text"))
+        values = np.where(cells == cells, cells, "")
+    else:
+        values = _typed(table.numbers(name), spec)
+    return values[:, None] if len(spec.shape) == 2 else values
+
+
+def _dtype(spec: Any) -> Dtype:
+    return _DTYPES.get(spec.type, "float32")
+
+
+def _typed(cells: Any, spec: Any) -> Any:
+    dtype = "float16" if spec.type == "tensor(float16)" else _dtype(spec).replace("text", "O")
+    if dtype in ("int64", "int32", "bool") and not holds_exactly(cells, dtype):
+        raise ModelError(
+            f"The model's input {spec.name!r} takes {dtype}, which cannot hold the missing cells "
+            "or fractions in these rows. Fill or round them first."
+        )
+    return cells.astype(dtype)
