@@ -126,6 +126,15 @@ def fitted_on_a_file(model):
         return sw.adapt(model, SOURCE, path)
 
 
+def fitted_on_percentages(_):
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder) / name for name in ("source.csv", "target.csv")]
+        SOURCE.assign(temp=SOURCE.temp.map("{}%".format)).to_csv(paths[0], index=False)
+        TARGET.assign(load=TARGET.load.map("{}%".format)).to_csv(paths[1], index=False)
+        target = sw.TableFile(paths[1], percent="fraction")
+        return sw.adapt(chance, paths[0], target, strategy="all", columns="numeric")
+
+
 def corrected_amounts(model):
     target = table(400, 2).eval("temp = temp + 5").eval("load = load + 1.25")
     y = amount(target.eval("temp = (temp - 5) * 0.8")) * (1 + (target.plan == "pro"))
@@ -219,6 +228,7 @@ CASES = {
     "arrow": Case(mapping_all(pa.table), lambda rows: chance(rows.to_pandas())),
     "classifier": Case(weighted_classifier),
     "given_threshold": Case(mapping_all(threshold=0.6, columns="numeric"), Cautious()),
+    "percentages": Case(fitted_on_percentages, chance),
     "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }

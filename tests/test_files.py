@@ -152,7 +152,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(tmp_path, cells, messa
         ("x,y\n1,2\n3,4\n5,6,7\n", "row 4 has 3 cells"),
         ("x;y\n1,5;a\n2.25;b\n", "mixes two spellings"),
         ("id,x\na,1\nb,2\nTotal,3\n", "'Total', looks like a row of totals"),
-        ("x,y\n5%,a\n7%,b\n", "'x' has '5%' in data row 1"),
+        ("x,y\n5%,a\n0.07,b\n", "'x' has percent signs, but not in every cell"),
         (
             "x\n" + "\n".join(map(str, range(50))) + "\n12 kg\n",
             "'x' holds numbers, but also '12 kg'",

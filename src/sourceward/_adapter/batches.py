@@ -1,17 +1,18 @@
 """Map and score Arrow batches, for files and for Spark."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from sourceward._adapter.recipe import Recipe, Scoring
+from sourceward._adapter.rows import matched_rows
 from sourceward._errors import InputError, listed, warn
+from sourceward._files.expected import Expected
 from sourceward._files.svmlight import is_svmlight, read_svmlight
 from sourceward._files.table_file import OpenFile, TableFile
 from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
-from sourceward._profiles.request import expecting
 from sourceward._tables import as_table
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
@@ -35,7 +36,7 @@ def mapped_batch(inputs: TableMap, batch: Any) -> Any:
     """The batch with its mapped columns replaced, in types that are the same for every batch."""
     import pyarrow as pa
 
-    table = as_table(batch).matched(inputs.schema, "the rows")
+    table = matched_rows(batch, inputs)
     mapped = inputs.apply(table).native(inputs.schema)
     for name in inputs.changed_columns:
         at, column = table.names.index(name), inputs.schema.types[name]
@@ -49,12 +50,13 @@ def mapped_batch(inputs: TableMap, batch: Any) -> Any:
 
 
 def mapped_file(recipe: Recipe, file: TableFile, as_text: bool) -> Iterator[Any]:
-    opened = OpenFile(file, expecting(recipe.schema, recipe.seen_levels))
+    opened = OpenFile(file, recipe.expected)
     changed = set(map(str, recipe.inputs.changed_columns))
     for stored, typed in opened.batches():
         mapped = mapped_batch(recipe.inputs, typed)
         for name, column in opened.text_columns.items():
-            if name not in changed and (as_text or column.type.dtype == "text"):
+            is_read = column.as_levels and column.type.dtype == "bool"
+            if not (name in changed or is_read) and (as_text or column.type.dtype == "text"):
                 kept = column.as_written(stored[name], typed[name])
                 mapped = mapped.set_column(opened.names.index(name), name, kept)
         yield mapped
@@ -62,7 +64,7 @@ def mapped_file(recipe: Recipe, file: TableFile, as_text: bool) -> Iterator[Any]
 
 
 def predicted_file(
-    scoring: Scoring, box: BlackBox, file: TableFile, levels: Mapping[Name, Collection[str]]
+    scoring: Scoring, box: BlackBox, file: TableFile, expected: Expected
 ) -> Iterator[Any]:
     """The columns that the model does not read, such as ids, and then its predictions."""
     schema = scoring.inputs.schema
@@ -72,9 +74,9 @@ def predicted_file(
         rows = as_table(read_svmlight(file.path, len(schema.columns))[0])
         yield pa.table(prediction_columns(scoring, box, rows.matched(schema, "the rows")))
         return
-    opened = OpenFile(file, expecting(schema, levels))
+    opened = OpenFile(file, expected)
     for stored, typed in opened.batches():
-        table = as_table(typed).matched(schema, "the rows")
+        table = matched_rows(typed, scoring.inputs)
         extras = [at for at, name in enumerate(table.names) if name not in box.schema.types]
         yield with_predictions(stored.select(extras), prediction_columns(scoring, box, table))
     warn_of_new_spellings(schema, opened.spellings)

@@ -33,6 +33,7 @@ def expected_by(caller: Caller | None, **rest: Any) -> Expected:
         codes=inputs.codes,
         markers=inputs.markers,
         mangled=inputs.mangles_names,
+        purpose="fit",
         **rest,
     )
 

@@ -10,6 +10,7 @@ from sourceward._choice.correction import Correction
 from sourceward._choice.findings import Findings
 from sourceward._choice.score_maps import mapped_scores
 from sourceward._errors import InputError, ModelError
+from sourceward._files.expected import Expected
 from sourceward._maps.levels import LevelMap
 from sourceward._maps.numbers import NumberMap
 from sourceward._maps.table_map import TableMap
@@ -18,6 +19,7 @@ from sourceward._models.inference import follows_scores
 from sourceward._models.outputs import HIDDEN_THRESHOLD, Output
 from sourceward._profiles.distances import Summary
 from sourceward._profiles.levels import LevelProfile
+from sourceward._profiles.request import expecting
 from sourceward._profiles.synthetic import synthetic_rows
 from sourceward._profiles.table_profile import SUMMARY_TYPES
 from sourceward._saved import Floats, Value, require
@@ -151,6 +153,12 @@ class Recipe(Value, frozen=True):
                     levels = levels.union(declared.levels or ()).difference(declared.spellings)
                 known[column.name] = levels
         return known
+
+    @cached_property
+    def expected(self) -> Expected:
+        """What is known of the rows that arrive to be served."""
+        targets = {column.name: column.target for column in self.findings.columns}
+        return expecting(self.schema, self.seen_levels, targets)
 
     def probe_rows(self) -> Table:
         return synthetic_rows(self.schema, self.source_summaries, PROBE_ROWS)

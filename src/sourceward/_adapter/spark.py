@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from sourceward._adapter.batches import mapped_batch, prediction_columns, with_predictions
 from sourceward._adapter.recipe import Scoring
+from sourceward._adapter.rows import matched_rows
 from sourceward._maps.table_map import TableMap
 from sourceward._models.black_box import BlackBox
 from sourceward._profiles.spark import over_partitions
-from sourceward._tables import as_table
 
 
 def transform_spark(inputs: TableMap, frame: Any) -> Any:
@@ -31,7 +31,7 @@ def predict_spark(scoring: Scoring, box: BlackBox, frame: Any) -> Any:
     """Spark keeps no row order, so the predictions come with all the rows' own columns."""
 
     def predict(batch: Any) -> Any:
-        table = as_table(batch).matched(scoring.inputs.schema, "the rows")
+        table = matched_rows(batch, scoring.inputs)
         return with_predictions(batch, prediction_columns(scoring, box, table))
 
     return _by_batch(frame, predict)

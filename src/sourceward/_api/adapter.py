@@ -22,7 +22,7 @@ from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Form, Output
 from sourceward._profiles.domain import read_domain
 from sourceward._profiles.inputs import as_file, is_spark, is_stream
-from sourceward._profiles.request import Request, expecting
+from sourceward._profiles.request import Request
 from sourceward._report.summary import summarise
 from sourceward._report.text import as_text
 from sourceward._saved import Floats
@@ -147,7 +147,7 @@ class Adapter:
         refuse_overwriting(output, as_file(rows).path)
         recipe, box = self._recipe, self._bound()
         return write_batches(
-            output, batches.predicted_file(recipe.scoring, box, as_file(rows), recipe.seen_levels)
+            output, batches.predicted_file(recipe.scoring, box, as_file(rows), recipe.expected)
         )
 
     def save(self, path: FilePath) -> None:
@@ -173,7 +173,7 @@ class Adapter:
         from sourceward._monitoring import check_profile
 
         schema = self._recipe.schema
-        request = Request("rows", expecting(schema, self._recipe.seen_levels), like=schema)
+        request = Request("rows", self._recipe.expected, like=schema)
         domain = read_domain(rows, request)
         batches.warn_of_new_spellings(schema, domain.spellings)
         return check_profile(self._recipe, domain.profile)
@@ -229,8 +229,8 @@ class Adapter:
 
             return predict_spark(self._recipe.scoring, self._bound(), rows)
         if is_stream(rows):
-            return (answer(matched_rows(batch, self._recipe.schema)) for batch in rows)
-        return answer(matched_rows(rows, self._recipe.schema))
+            return (answer(matched_rows(batch, self._recipe.inputs)) for batch in rows)
+        return answer(matched_rows(rows, self._recipe.inputs))
 
     # The scikit-learn contract, met without importing scikit-learn.
 
@@ -249,7 +249,7 @@ class Adapter:
         from sklearn.metrics import accuracy_score, r2_score
 
         box = self._bound()
-        predicted = self._recipe.scoring.labels(box, matched_rows(X, self._recipe.schema))
+        predicted = self._recipe.scoring.labels(box, matched_rows(X, self._recipe.inputs))
         metric = r2_score if box.output.task == "regression" else accuracy_score
         return float(metric(y, predicted, sample_weight=sample_weight))
 

@@ -21,6 +21,7 @@ def with_target(
     schema = source.profile.schema
     asked = asked_for(schema, columns)
     target = read_domain(data, request_like(source.profile, "target", sample_seed=sample_seed))
+    schema = target.profile.schema  # The source's, and how the target's percentages were read.
     spellings = {
         name: found
         for name, found in target.spellings.items()

@@ -39,9 +39,10 @@ def read_source(
         raise InputError("Name the source's outcome with --label COLUMN.")
     named = [label, weight] if weight else [label]
     expected = Expected(categorical=codes, ignored=[*ignored, *named], also=named)
-    tables = list(Batches(file, expected))
+    tables = list(batches := Batches(file, expected))
     require_columns([*named, *ignored], tables[0].names, str(file.path))
     schema = Request("source", expected).schema_for(tables[0].schema(), from_file=True)
+    schema = schema.with_percentages(batches.percentages)
     rows = concatenate([table.compact(schema) for table in tables], schema)
     return rows, column_values(tables, label), column_values(tables, weight) if weight else None
 
@@ -53,7 +54,7 @@ def read_target(file: TableFile, source: Any) -> Any:
         return read_svmlight(file.path, source.shape[1])[0]
     schema = source.schema()
     levels = {c.name: source.levels(c.name).names for c in schema.columns if c.kind == "category"}
-    batches = Batches(file, expecting(schema, levels))
+    batches = Batches(file, expecting(schema, levels, {}, "fit"))
     return concatenate([table.compact(schema) for table in batches], schema)
 
 
@@ -73,4 +74,5 @@ def predict_trained(saved: Path, file: TableFile, output: Path) -> int:
     )
     unadapted = Scoring(TableMap(encoding.schema, (), Dice(0)), draws=1)
     box = BlackBox(caller_of(model), encoding.schema, answers)
-    return write_batches(output, predicted_file(unadapted, box, file, encoding.known_levels))
+    expected = expecting(encoding.schema, encoding.known_levels, {})
+    return write_batches(output, predicted_file(unadapted, box, file, expected))

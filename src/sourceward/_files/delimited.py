@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import reduce
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sourceward._errors import InputError
+from sourceward._files.quotes import check_quotes, unquoted
 from sourceward._files.raw import HEADER_SEARCH_ROWS, RawFile, checked_names, find_header
 
 SEPARATORS = ",;\t|"
@@ -44,13 +46,22 @@ def open_delimited(
     ] if len(named) < len(names) else names  # fmt: skip
     skipped = "".join(lines[:n_lines]).encode(errors="surrogateescape")
 
-    def batches() -> Iterator[Any]:
-        with _utf8(path, encoding) as stream:
-            stream.read(len(skipped))
-            if len(lines) > n_lines:
-                yield from _rows(stream, names, kept, separator, n_lines)
+    def below_header() -> Any:
+        stream = _utf8(path, encoding)
+        stream.read(len(skipped))
+        return stream
 
-    return RawFile(pa.schema([(name, pa.string()) for name in kept]), batches, kept, separator)
+    is_padded = check_quotes(below_header, separator, len(names), n_lines)
+
+    def batches() -> Iterator[Any]:
+        with below_header() as stream:
+            for table in (
+                _rows(stream, names, kept, separator, n_lines) if len(lines) > n_lines else ()
+            ):
+                yield pa.table([unquoted(c) for c in table.columns], kept) if is_padded else table
+
+    schema = pa.schema([(name, pa.string()) for name in kept])
+    return RawFile(schema, batches, kept, separator, marks_missing=False)
 
 
 def _encoding(path: Path) -> str:
@@ -75,10 +86,11 @@ def _records(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
     """The first records, each with the number of lines read up to its end."""
     unmarked = (line.removeprefix("\ufeff") for line in lines)
     reader = csv.reader(unmarked, delimiter=separator, skipinitialspace=separator != "\t")
-    try:
-        return [(cells, reader.line_num) for cells in islice(reader, HEADER_SEARCH_ROWS)]
-    except csv.Error:
-        return []
+    records = []
+    with suppress(csv.Error):  # A very long cell, or an open quote, which is refused later.
+        for cells in islice(reader, HEADER_SEARCH_ROWS):
+            records.append((cells, reader.line_num))
+    return records
 
 
 def _regularity(records: list[tuple[list[str], int]]) -> tuple[int, int]:
@@ -111,11 +123,16 @@ def _rows(
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
+                # In a file of one column, only its quotes tell a missing cell from a blank line.
+                quoted_strings_can_be_null=len(names) > 1,
                 include_columns=kept,
             ),
         )
         while blocks := list(islice(reader, BLOCKS_A_BATCH)):
-            yield _without_blank_rows(pa.Table.from_batches(blocks).combine_chunks())
+            table = _without_blank_rows(pa.Table.from_batches(blocks).combine_chunks())
+            if len(names) == 1:
+                table = pa.table([pc.if_else(pc.equal(table[0], ""), None, table[0])], names)
+            yield table
     except pa.ArrowInvalid as error:
         if ragged:
             row = ragged[0]

@@ -4,17 +4,21 @@ import dataclasses
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from msgspec.structs import replace
 
 from sourceward._tables.schema import ColumnType, Name
+
+Purpose = Literal["describe", "fit", "serve"]
 
 
 @dataclass(frozen=True)
 class Expected:
     """`columns` are the ones to read, or None for all but `ignored`. `also` are read besides, such
     as labels and weights. Names are `mangled` if they come from a library that alters them.
-    `codes` and `markers` are a model's; see its `Inputs`.
+    `codes` and `markers` are a model's; see its `Inputs`. Where the table is known from, `whole`
+    columns held only whole numbers, and `gappy` ones had missing cells.
     """
 
     columns: Collection[Name] | None = None
@@ -26,6 +30,9 @@ class Expected:
     codes: Collection[int] = ()
     markers: Mapping[Name | None, float] = field(default_factory=dict)
     mangled: bool = False
+    whole: Collection[Name] = ()
+    gappy: Collection[Name] = ()
+    purpose: Purpose = "describe"
 
     @property
     def known_names(self) -> list[Name]:

@@ -9,12 +9,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sourceward._errors import InputError, listed
+from sourceward._files import delta
 from sourceward._files.raw import RawFile, batch_rows, checked_names, rebatched
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def open_parquet(path: Path) -> RawFile:
+    if (path / delta.LOG).is_dir():
+        return delta.open_delta(path)
+    if path.is_dir():
+        delta.refuse_part_of_a_table(path)
     parts = {file: _partition(file, path) for file in _data_files(path)}
     if not parts:
         raise InputError("the folder holds no Parquet file.")
@@ -40,7 +45,7 @@ def open_parquet(path: Path) -> RawFile:
                     columns += [pa.repeat(constant, len(batch)) for constant in constants]
                     yield pa.table(columns, names=names).cast(schema)
 
-    return RawFile(schema, lambda: rebatched(pieces()), keys)
+    return RawFile(schema, lambda: rebatched(pieces()), keys, is_typed=True)
 
 
 def _widened(field: Any) -> Any:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from sourceward._errors import InputError, listed
@@ -12,20 +13,24 @@ from sourceward._tables.schema import MAX_COLUMNS
 
 BATCH_CELLS = 4_000_000
 HEADER_SEARCH_ROWS = 200
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
+YEARS = range(1800, 2201)
 
 
 @dataclass(frozen=True)
 class RawFile:
     """Arrow tables of a file's cells as they are stored.
 
-    `untyped` names the text columns whose format does not say that they are text.
+    `untyped` names the text columns whose format does not say that they are text. A format
+    `is_typed` if it fixes each column's type, and `marks_missing` if it tells a missing cell from
+    an empty text.
     """
 
     schema: Any
     batches: Callable[[], Iterator[Any]]
     untyped: Collection[str]
     separator: str | None = None
+    is_typed: bool = False
+    marks_missing: bool = True
 
 
 def batch_rows(width: int) -> int:
@@ -55,7 +60,8 @@ def header_key(name: object) -> str:
 
 def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: int | None) -> int:
     """The index of the header, past any titles and notes above it."""
-    keys = {header_key(name) for name in known}
+    # An array's columns are known by their places, which any row of small numbers would match.
+    keys = {header_key(name) for name in known if isinstance(name, str)}
     matches = [len(keys & {header_key(cell) for cell in cells}) for cells in rows]
     if 2 * max(matches, default=0) > len(keys) > 1:
         return matches.index(max(matches))
@@ -74,12 +80,20 @@ def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: i
     names = [cell.strip() for cell in rows[at or 0] if cell.strip()]
     numbers = [name for name in names if re.fullmatch(r"-?[\d.,]+", name)]
     counting = names == [str(number) for number in range(len(names))]
-    if at is None or (2 * len(numbers) > len(names) and not counting):
+    if at is None or (2 * len(numbers) > len(names) and not (counting or _are_years(numbers))):
         raise InputError(
             "no row names all its columns. Add the names, "
             "or give the header's row with `TableFile(path, header_row=...)`."
         )
     return at
+
+
+def _are_years(cells: Sequence[str]) -> bool:
+    """Years at even steps, as head the columns of a time series."""
+    if len(cells) < 2 or not all(cell.isdecimal() and int(cell) in YEARS for cell in cells):
+        return False
+    steps = {int(later) - int(cell) for cell, later in pairwise(cells)}
+    return len(steps) == 1 and steps != {0}
 
 
 def checked_names(cells: Sequence[str]) -> list[str]:
@@ -90,20 +104,6 @@ def checked_names(cells: Sequence[str]) -> list[str]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"column {listed(repeated)} appears more than once. Rename one.")
     return names
-
-
-def refuse_totals(last_batch: Any, known_levels: Collection[str]) -> None:
-    """A report's closing row of sums would pass for a row of extreme values."""
-    import pyarrow.compute as pc
-
-    labels = last_batch.column(0)
-    label = labels[-1].as_py() if len(labels) > 1 else None
-    is_total = isinstance(label, str) and _TOTAL.fullmatch(label.strip())
-    if is_total and label not in known_levels and pc.sum(pc.equal(labels, label)).as_py() == 1:
-        raise InputError(
-            f"its last row, {label!r}, looks like a row of totals. "
-            "Remove it or, if it is data, move it up."
-        )
 
 
 def is_unnamed(name: object) -> bool:

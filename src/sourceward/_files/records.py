@@ -1,24 +1,23 @@
-"""Formats in which each cell has its own type: xlsx and JSON Lines."""
+"""Rows in which each cell has its own type, and JSON Lines, which holds such rows."""
 
 import datetime
 import io
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from sourceward._errors import InputError, import_extra, listed
+from sourceward._errors import InputError
 from sourceward._files.raw import (
-    HEADER_SEARCH_ROWS,
     RawFile,
     batch_rows,
     checked_names,
-    find_header,
     header_key,
 )
+from sourceward._tables.schema import check_width
 
 Record = dict[str, Any]
 
@@ -28,75 +27,59 @@ _ARROW_TYPES = {
     frozenset({float}): pa.float64(),
     frozenset({int, float}): pa.float64(),
     frozenset({datetime.datetime}): pa.timestamp("us"),
+    frozenset({datetime.timedelta}): pa.duration("us"),
 }
 
 
 def open_json_lines(path: Path) -> RawFile:
+    # The first spelling of each key stands for those that differ from it in case or spacing.
+    spellings: dict[str, str] = {}
+    names: dict[str, str] = {}
+
     def records() -> Iterator[Record]:
         with pa.input_stream(path) as stream:
             lines = io.TextIOWrapper(io.BufferedReader(stream), encoding="utf-8-sig")
             for number, line in enumerate(lines, 1):
                 if line.strip():
-                    yield _json_record(line, number)
+                    yield named(_json_record(line, number), number)
 
-    return _from_records(records, [])
+    def named(record: Record, number: int) -> Record:
+        for key in [key for key in record if key not in names]:
+            first = spellings.setdefault(header_key(key), key)
+            names[key] = (key if first in record else first).strip()
+            check_width(len(names))
+        renamed = {names[key]: cell for key, cell in record.items()}
+        if len(renamed) < len(record):
+            raise InputError(f"line {number} spells a key in two ways. Keep one, or rename one.")
+        return renamed
+
+    return from_records(records, [])
 
 
 def _json_record(line: str, number: int) -> Record:
     try:
-        record = json.loads(line)
+        record = _DECODER.decode(line)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"line {number} is not JSON ({error}). Put one object on each line."
         ) from error
     if not isinstance(record, dict):
         raise InputError(f"line {number} is not a JSON object. Put one object on each line.")
-    return {name.strip(): cell for name, cell in record.items()}
+    return record
 
 
-def open_workbook(
-    path: Path, known: Collection[object], sheet: str | None, header_row: int | None
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Record:
+    if len(record := dict(pairs)) < len(pairs):
+        raise ValueError("a key appears twice")
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def from_records(
+    records: Callable[[], Iterator[Record]], names: list[str], marks_missing: bool = True
 ) -> RawFile:
-    openpyxl = import_extra("openpyxl", "xlsx")
-    book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    try:
-        rows = list(_chosen_sheet(book, known, sheet).iter_rows(values_only=True))
-    finally:
-        book.close()
-    opening = [_texts(row) for row in rows[:HEADER_SEARCH_ROWS]]
-    at = find_header(opening, known, header_row)
-    names = checked_names(opening[at] + [""] * (max(map(len, rows)) - len(opening[at])))
-    filled = [
-        {name: cell for name, cell in zip(names, row, strict=False) if cell not in (None, "")}
-        for row in rows[at + 1 :]
-    ]
-    used = {name for record in filled for name in record} | {cell.strip() for cell in opening[at]}
-    return _from_records(lambda: filter(None, filled), [n for n in names if n in used])
-
-
-def _texts(row: tuple[Any, ...]) -> list[str]:
-    return ["" if cell is None else str(cell) for cell in row]
-
-
-def _chosen_sheet(book: Any, known: Collection[object], name: str | None) -> Any:
-    if name in book.sheetnames:
-        return book[name]
-    cells = {}
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # Some writers record a wrong size, which would cut rows off.
-        opening = islice(sheet.iter_rows(values_only=True), HEADER_SEARCH_ROWS)
-        cells[sheet] = {header_key(cell) for row in opening for cell in row if cell is not None}
-    filled = [sheet for sheet in cells if cells[sheet]] or book.worksheets[:1]
-    fitting = [sheet for sheet in filled if {header_key(n) for n in known} <= cells[sheet]]
-    if len(fitting or filled) > 1:
-        raise InputError(
-            f"it has the sheets {listed(book.sheetnames)}. "
-            "Choose one with `TableFile(path, sheet=...)`."
-        )
-    return (fitting or filled)[0]
-
-
-def _from_records(records: Callable[[], Iterator[Record]], names: list[str]) -> RawFile:
     """Columns of one type keep it. Mixed ones become text, to be typed like a CSV column."""
     kinds: dict[str, set[type]] = {name: set() for name in names}
     for record in records():
@@ -113,7 +96,7 @@ def _from_records(records: Callable[[], Iterator[Record]], names: list[str]) -> 
             yield pa.table([_column(batch, field) for field in schema], schema=schema)
 
     texts = [field.name for field in schema if field.type == pa.string()]
-    return RawFile(schema, batches, texts)
+    return RawFile(schema, batches, texts, marks_missing=marks_missing)
 
 
 def _column(records: list[Record], field: Any) -> Any:

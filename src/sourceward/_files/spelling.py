@@ -22,13 +22,23 @@ _WITH_MARK = {
 _CURRENCY = r"[\s\x{a0}]*[$€£¥][\s\x{a0}]*"
 _ACCOUNTANTS_MINUS = r"^\((\d[\d.,' ]*)\)$|^(\d[\d.,' ]*)-$"
 _CODE = r"^(0\d+|\d{16,})$"
-_CLOCK = r"([t ,]+\d{1,2}:\d{2}.*)?$"
+_ZONE = r" ?(z|utc|gmt|(utc|gmt)? ?[+-]\d{1,2}(:?\d\d)?( utc)?)"
+# A zone's name, such as EST, is left out: the same letters stand for several zones.
+_CLOCK = rf"([t ,]+\d{{1,2}}([:.]\d\d){{1,2}}([.,]\d+)?( ?[ap]\.?m\.?)?({_ZONE})?)?$"
+_DAY_OR_MONTH = r"(0[1-9]|[12]\d|3[01])"
 _DAY_AND_MONTH = r"^(?P<first>\d{1,2})[-/.](?P<second>\d{1,2})[-/.](?:\d{4}|\d{2})\b"
 _MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
     r"^(\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/.]\d{1,2}[-/.]\d{4}|\d{1,2}/\d{1,2}/\d{2}"
-    rf"|\d{{2}}\.\d{{2}}\.\d{{2}}|\d{{1,2}}[ -]{_MONTH_NAME}[ -]\d{{2,4}}"
+    rf"|{_DAY_OR_MONTH}\.{_DAY_OR_MONTH}\.\d{{2}}|\d{{1,2}}[ -]{_MONTH_NAME}[ -]\d{{2,4}}"
     rf"|{_MONTH_NAME} \d{{1,2}},? \d{{4}}){_CLOCK}"
+)
+_PLAINER_CLOCKS = (
+    (r"(\d[t ,]+\d{1,2})\.(\d\d)\.(\d\d)", r"\1:\2:\3"),
+    (r"(\d[t ,]+\d{1,2})\.(\d\d)", r"\1:\2"),
+    # pandas would read GMT+2 as POSIX does, as two hours behind.
+    (r" ?(?:utc|gmt) ?([+-])", r" \1"),
+    (r" ([+-])(\d)(:?\d\d)?$", r" \10\2\3"),
 )
 _ENOUGH_EXAMPLES = 12
 
@@ -41,6 +51,8 @@ class Appearance:
     numbers: int = 0
     dates: int = 0
     booleans: int = 0
+    answers: int = 0
+    percentages: int = 0
     has_codes: bool = False
     has_fractions: bool = False
     has_late_minus: bool = False
@@ -73,6 +85,8 @@ class Appearance:
         self.filled += int(pc.sum(counts).as_py() or 0)
         self.numbers += count(number)
         self.booleans += count(pc.is_in(texts, pa.array(["true", "false"])))
+        self.answers += count(pc.is_in(texts, pa.array(BOOLEANS)))
+        self.percentages += count(pc.and_(number, pc.ends_with(texts, "%")))
         self.has_codes |= bool(examples(pc.match_substring_regex(texts, _CODE)))
         if not self.has_several_digits:
             self.has_several_digits = bool(examples(pc.match_substring_regex(texts, r"\d.*\d")))
@@ -87,7 +101,7 @@ class Appearance:
         for mark, only in ((".", pc.and_not(point, comma)), (",", pc.and_not(comma, point))):
             if found := examples(only):
                 self.proofs[mark] = found[0]
-        marked = pc.and_(pc.and_(point, comma), pc.match_substring_regex(texts, "[.,]"))
+        marked = pc.and_(pc.and_(point, comma), pc.match_substring_regex(bare, "[.,]"))
         self.ambiguous_number = next(iter(examples(marked)), self.ambiguous_number)
         if self.numbers < self.filled:
             dates = pc.match_substring_regex(texts, _DATE)
@@ -107,20 +121,26 @@ class Appearance:
                 self.ambiguous_date = text
 
 
-def parse_numbers(cells: Any, mark: str) -> tuple[Any, Any]:
-    """Floats, and a mask of the cells that are neither numbers nor missing."""
+def parse_numbers(cells: Any, mark: str, percent: str | None, kind: Any) -> tuple[Any, Any]:
+    """Numbers of Arrow's type `kind`, and a mask of cells that are neither numbers nor missing."""
     if mark == ".":
         try:
-            return pc.cast(cells, pa.float64()), None
+            return pc.cast(cells, kind), None
         except pa.ArrowInvalid:
             pass
     texts = _normalised(cells)
     for word, digit in (("^true$", "1"), ("^false$", "0")):
         texts = pc.replace_substring_regex(texts, word, digit)
-    valid = pc.match_substring_regex(texts, _WITH_MARK[mark])
-    ungrouped = pc.replace_substring_regex(texts, f"[{_SPACES}{'.' if mark == ',' else ','}]", "")
+    bare = pc.utf8_rtrim(texts, "% ") if percent else texts
+    valid = pc.match_substring_regex(bare, _WITH_MARK[mark])
+    ungrouped = pc.replace_substring_regex(bare, f"[{_SPACES}{'.' if mark == ',' else ','}]", "")
     plain = pc.if_else(valid, pc.replace_substring(ungrouped, ",", "."), None)
-    return pc.cast(plain, pa.float64()), pc.invert(valid)
+    if percent == "fraction":  # By an exponent, since dividing would round a second time.
+        hundredths = pc.binary_join_element_wise(plain, "e-2", "")
+        plain = pc.if_else(pc.ends_with(texts, "%"), hundredths, plain)
+    if pa.types.is_integer(kind):
+        plain = pc.replace_substring_regex(plain, r"^\+|\.0*$", "")
+    return pc.cast(plain, kind), pc.invert(valid)
 
 
 def parse_booleans(cells: Any) -> tuple[Any, Any]:
@@ -135,6 +155,8 @@ def parse_dates(cells: Any, order: str) -> tuple[Any, Any]:
     texts = _normalised(cells)
     rewrite = r"\2/\1/\3" if order == "dmy" else r"\1/\2/\3"
     month_first = pc.replace_substring_regex(texts, r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d+)", rewrite)
+    for written, plain in _PLAINER_CLOCKS:
+        month_first = pc.replace_substring_regex(month_first, written, plain)
     dated = pc.if_else(pc.match_substring_regex(texts, _DATE), pc.utf8_upper(month_first), None)
     parsed = pd.to_datetime(dated.to_pandas(), format="mixed", utc=True, errors="coerce")
     values = pa.array(parsed).cast(pa.timestamp("us"), safe=False)
@@ -142,7 +164,7 @@ def parse_dates(cells: Any, order: str) -> tuple[Any, Any]:
 
 
 def names_a_zone(dates: Any) -> bool:
-    zone = r":\d\d(\.\d+)? ?(z|utc|gmt|[+-]\d\d(:?\d\d)?)$"
+    zone = rf"\d[t ,]+\d{{1,2}}[:.].*{_ZONE}$"
     return pc.all(pc.match_substring_regex(_normalised(dates), zone)).as_py() is not False
 
 

@@ -1,20 +1,22 @@
 """A table in a file, whatever its format."""
 
-import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from sourceward._atomic import FilePath
 from sourceward._errors import InputError, MissingExtraError, check_choice, require_columns
 from sourceward._files.expected import Expected
-from sourceward._files.raw import RawFile, header_key, refuse_totals
+from sourceward._files.raw import RawFile, header_key
 from sourceward._running import progress
-from sourceward._tables.schema import Name
+from sourceward._tables.schema import ColumnType, Name, Percent
 
 if TYPE_CHECKING:
+    from sourceward._files.spelling import Appearance
     from sourceward._files.typing import TextColumn
 
 _MARKS = {"point": ".", "comma": ",", None: None}
@@ -25,7 +27,7 @@ class TableFile:
     """A table in a file, with the settings that an ambiguous file needs.
 
     A plain path works wherever this does. CSV, TSV and JSON Lines (all also gzipped), xlsx,
-    and Parquet files and folders are read.
+    Parquet files and folders, and Delta tables are read.
 
     Parameters
     ----------
@@ -40,6 +42,8 @@ class TableFile:
         The header's row, from 1, where it cannot be found by the columns' names.
     sheet : str, optional
         The sheet of a workbook that has several.
+    percent : {"points", "fraction"}, optional
+        Whether 12% is read as 12 or as 0.12.
     """
 
     path: FilePath
@@ -49,10 +53,12 @@ class TableFile:
     date_order: str | None = None
     header_row: int | None = None
     sheet: str | None = None
+    percent: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, _MARKS)
         check_choice("date_order", self.date_order, ("dmy", "mdy", None))
+        check_choice("percent", self.percent, ("points", "fraction", None))
 
 
 class OpenFile:
@@ -74,7 +80,9 @@ class OpenFile:
 
     def batches(self) -> Iterator[tuple[Any, Any]]:
         """Each batch as it is stored, and with the expected columns typed. Never no batch."""
-        rows = 0
+        from sourceward._files.stray_rows import RunningTotals
+
+        rows, totals = 0, RunningTotals()
         with self._naming_the_file():
             for stored in self._stored():
                 typed = stored
@@ -82,9 +90,17 @@ class OpenFile:
                     typed = typed.set_column(
                         self._position[name], name, column.read(stored[name], rows)
                     )
+                if not self._raw.is_typed:
+                    totals.add(typed)
                 rows += len(stored)
                 progress(f"{Path(self.file.path).name}: {rows:,} rows")
                 yield stored, typed
+            totals.refuse_total()
+
+    @property
+    def percentages(self) -> dict[Name, Percent]:
+        types = (column.type for column in self.text_columns.values())
+        return {column.name: column.percent for column in types if column.percent}
 
     @property
     def spellings(self) -> dict[Name, dict[str, str]]:
@@ -93,55 +109,86 @@ class OpenFile:
         return {column.type.name: column.spellings for column in columns if column.spellings}
 
     def _stored(self) -> Iterator[Any]:
-        batch = None
+        from sourceward._files.stray_rows import refuse_footer, refuse_repeated_header
+
+        last = None
         for batch in self._raw.batches():
-            yield batch.rename_columns(self.names)
-        if batch is None:
+            if not self._raw.is_typed:
+                refuse_repeated_header(batch)
+            last = batch.rename_columns(self.names)
+            yield last
+        if last is None:
             yield self._raw.schema.empty_table().rename_columns(self.names)
-        elif batch.column_names[0] in self._raw.untyped:
-            refuse_totals(batch, self._expected.levels.get(self.names[0], ()))
+        elif not self._raw.is_typed:
+            refuse_footer(last, {str(name): known for name, known in self._expected.levels.items()})
 
     def _type_text_columns(self) -> "dict[str, TextColumn]":
-        from sourceward._files.spelling import Appearance
-        from sourceward._files.typing import TextColumn, date_order, decimal_mark, inferred_type
+        from sourceward._files.typing import inferred_type
 
         expected = self._expected
         # A model that wants a categorical dtype, but names no level, does not know their type.
         types = {str(n): column for n, column in expected.types.items() if column.levels != ()}
-        levels = {str(name): names for name, names in expected.levels.items()}
+        texts = self._columns_to_read(types)
+        looks = self._scanned([n for n in texts if n not in types or types[n].dtype != "text"])
+        for name in set(texts) - set(types):
+            types[name] = inferred_type(name, looks[name], name in expected.categorical)
+        looks = {n: s for n, s in looks.items() if types[str(n)].dtype != "text"}
+        return {name: self._text_column(name, types[name], looks) for name in texts}
+
+    def _columns_to_read(self, types: Mapping[str, ColumnType]) -> list[str]:
+        """The wanted columns that are not yet what they are known to be."""
+        expected, untyped = self._expected, set(self._raw.untyped)
         wanted = set(self.names) - set(expected.ignored)
         if self._by_name:
             wanted = set(map(str, expected.columns or ()))
         wanted |= set(map(str, expected.also))
-        untyped = set(self._raw.untyped)
-        texts = [
-            name
-            for name, stored in zip(self.names, self._raw.schema, strict=True)
-            if name in wanted
-            and str(stored.type).endswith("string")
-            and (stored.name in untyped or (name in types and types[name].dtype != "text"))
-        ]
-        looks: dict[Name, Appearance] = {
-            name: Appearance() for name in texts if name not in types or types[name].dtype != "text"
-        }
+
+        def needs_reading(name: str, stored: Any) -> bool:
+            known = types[name].dtype if name in types else None
+            if str(stored.type).endswith("string"):
+                return stored.name in untyped or known not in (None, "text")
+            # A spreadsheet turns the code 00501 into a number, and TRUE into a boolean.
+            is_plain = str(stored.type) in ("int64", "bool")
+            return known == "text" and is_plain and not self._raw.is_typed
+
+        pairs = zip(self.names, self._raw.schema, strict=True)
+        return [name for name, stored in pairs if name in wanted and needs_reading(name, stored)]
+
+    def _scanned(self, names: list[str]) -> "dict[Name, Appearance]":
+        from sourceward._files.spelling import Appearance
+
+        looks: dict[Name, Appearance] = {name: Appearance() for name in names}
         rows = 0
         for batch in self._stored() if looks else ():
             for name, look in looks.items():
                 look.observe(batch[name])
             rows += len(batch)
             progress(f"{Path(self.file.path).name}: scanned {rows:,} rows")
-        for name in set(texts) - set(types):
-            types[name] = inferred_type(name, looks[name], name in expected.categorical)
-        looks = {n: s for n, s in looks.items() if types[str(n)].dtype != "text"}
+        return looks
 
-        def style(name: str) -> str:
-            if types[name].dtype in ("date", "datetime"):
-                return date_order(name, looks, self.file.date_order)
-            if types[name].dtype in ("text", "bool", "duration"):
-                return ""
-            return decimal_mark(name, looks, _MARKS[self.file.decimal], self._raw.separator)
+    def _text_column(
+        self, name: str, column: ColumnType, looks: "Mapping[Name, Appearance]"
+    ) -> "TextColumn":
+        from sourceward._files import typing
 
-        return {name: TextColumn(types[name], style(name), levels.get(name, ())) for name in texts}
+        file, expected = self.file, self._expected
+        known = expected.levels.get(column.name, ())
+        if typing.holds_levels(column, looks.get(name), known):
+            is_a_level = "" in known and not (
+                self._raw.marks_missing or column.name in expected.gappy
+            )
+            return typing.TextColumn(column, "", known, True, blank="" if is_a_level else None)
+        if column.dtype in ("date", "datetime"):
+            return typing.TextColumn(column, typing.date_order(name, looks, file.date_order))
+        if column.dtype in ("bool", "duration"):
+            return typing.TextColumn(column, "")
+        seen, were_whole = looks[name], column.name in expected.whole
+        mark = typing.decimal_mark(
+            name, looks, _MARKS[file.decimal], self._raw.separator, were_whole
+        )
+        percent = typing.percent_reading(column, seen, file.percent, expected.purpose)
+        is_whole = column.is_integer and seen.has_codes and not (seen.has_fractions or percent)
+        return typing.TextColumn(replace(column, percent=percent), mark, is_whole=is_whole)
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
@@ -156,12 +203,12 @@ class OpenFile:
                 f"Cannot read {self.file.path}: {error}. Name its encoding with "
                 "`TableFile(path, encoding=...)`."
             ) from error
-        except (InputError, pa.ArrowException, OSError, LookupError, zipfile.BadZipFile) as error:
+        except (InputError, pa.ArrowException, OSError, LookupError, ValueError) as error:
             raise InputError(f"Cannot read {self.file.path}: {error}") from error
 
 
 def _open_raw(file: TableFile, known: Collection[object]) -> RawFile:
-    from sourceward._files import delimited, parquet, records
+    from sourceward._files import delimited, parquet, records, workbook
 
     path = Path(file.path)
     suffix = format_suffix(path)
@@ -170,7 +217,7 @@ def _open_raw(file: TableFile, known: Collection[object]) -> RawFile:
     if path.is_dir() or suffix in (".parquet", ".pq"):
         return parquet.open_parquet(path)
     if suffix in (".xlsx", ".xlsm"):
-        return records.open_workbook(path, known, file.sheet, file.header_row)
+        return workbook.open_workbook(path, known, file.sheet, file.header_row)
     if suffix in (".jsonl", ".ndjson"):
         return records.open_json_lines(path)
     if suffix in (".csv", ".tsv", ".txt", ".tab", ".dat", ""):

@@ -1,9 +1,11 @@
 """Write batches to a file, which appears only once the last is in."""
 
+import datetime
 import io
 import json
 import math
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -34,14 +36,43 @@ def write_batches(destination: FilePath, batches: Iterable[Any]) -> int:
     def counted() -> Iterator[Any]:
         for batch in batches:
             sizes.append(len(batch))
-            yield batch
+            yield batch if suffix == ".parquet" else _in_text_where_needed(batch)
 
     with atomic_path(path) as unfinished:
         remaining = counted()
         first = next(remaining)
         with pa.output_stream(unfinished, compression="gzip" if zipped else None) as stream:
-            writers[suffix](stream, first.schema, chain([first], remaining))
+            try:
+                writers[suffix](stream, first.schema, chain([first], remaining))
+            except (
+                pa.ArrowInvalid,
+                pa.ArrowTypeError,
+                pa.ArrowNotImplementedError,
+                OverflowError,
+            ) as error:
+                raise InputError(
+                    f"Cannot write {destination}: {error}. Try another format."
+                ) from error
     return sum(sizes)
+
+
+def _in_text_where_needed(batch: Any) -> Any:
+    """Only Parquet has durations and bytes. Elsewhere they are text that can be read back."""
+    for at, field in enumerate(batch.schema):
+        cells = batch.column(at)
+        if pa.types.is_duration(field.type):
+            spelled = cells.to_pandas().astype(object).map(str, na_action="ignore")
+            batch = batch.set_column(
+                at, field.name, pa.array(spelled.where(spelled.notna(), None).tolist(), pa.string())
+            )
+        elif "binary" in str(field.type).partition("<")[0] or field.type == pa.string_view():
+            try:
+                batch = batch.set_column(at, field.name, cells.cast(pa.string()))
+            except pa.ArrowInvalid as error:
+                raise InputError(
+                    f"Column {field.name!r} holds bytes that are not text. Write Parquet."
+                ) from error
+    return batch
 
 
 def _parquet(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
@@ -62,6 +93,8 @@ def _csv(stream: Any, schema: Any, batches: Iterable[Any], separator: str = ",")
             raise InputError(f"Column {field.name!r} holds lists, which CSV cannot. Write Parquet.")
     for at, batch in enumerate(batches):
         options = pyarrow.csv.WriteOptions(include_header=at == 0, delimiter=separator)
+        if len(schema) == 1 and batch.column(0).null_count:  # A blank line would be no row.
+            batch = pa.table([batch.column(0).cast(pa.string()).fill_null("")], schema.names)
         pyarrow.csv.write_csv(batch, stream, options)
 
 
@@ -99,8 +132,12 @@ def _xlsx(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
 
     def cell(value: Any, name: str) -> Any:
         value = _finite(value)
-        inexact = isinstance(value, int) and abs(value) >= 10**15
-        if inexact or isinstance(value, list | dict | bytes) or getattr(value, "tzinfo", None):
+        inexact = isinstance(value, int | Decimal) and not -(10**15) < value < 10**15
+        if isinstance(
+            value, datetime.date
+        ):  # Its calendar starts in 1900, and counts milliseconds.
+            inexact = value.year <= 1900 or bool(getattr(value, "microsecond", 0) % 1_000)
+        if inexact or isinstance(value, list | dict) or getattr(value, "tzinfo", None):
             value = str(value)
         if not isinstance(value, str):
             return value

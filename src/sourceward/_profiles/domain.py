@@ -67,7 +67,9 @@ def read_domain(data: Any, request: Request) -> Domain:
     if first is None:
         raise InputError(f"The {request.role} gave no batch. An iterator can be read only once.")
     schema = request.like or request.schema_for(first.schema(), is_path(data))
-    domain = summarise(chain([first], tables), schema, request)
+    domain = summarise(
+        chain([first], tables), schema.with_percentages(batches.percentages), request
+    )
     return dataclasses.replace(domain, spellings=batches.spellings)
 
 

@@ -12,7 +12,7 @@ from sourceward._files.svmlight import is_svmlight, read_svmlight
 from sourceward._files.table_file import OpenFile, TableFile
 from sourceward._saved import Floats
 from sourceward._tables import as_table
-from sourceward._tables.schema import Name
+from sourceward._tables.schema import Name, Percent
 from sourceward._tables.table import Table
 
 
@@ -36,6 +36,10 @@ class Batches:
     @property
     def spellings(self) -> dict[Name, dict[str, str]]:
         return self._file.spellings if self._file else {}
+
+    @property
+    def percentages(self) -> dict[Name, Percent]:
+        return self._file.percentages if self._file else {}
 
 
 def is_path(data: Any) -> bool:

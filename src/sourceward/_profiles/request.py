@@ -7,8 +7,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from sourceward._errors import InputError, require_columns
-from sourceward._files.expected import Expected
+from sourceward._files.expected import Expected, Purpose
 from sourceward._files.raw import is_unnamed
+from sourceward._profiles.distances import Summary
+from sourceward._profiles.levels import LevelProfile
+from sourceward._profiles.numbers import NumberProfile
 from sourceward._profiles.table_profile import TableProfile
 from sourceward._tables.schema import ColumnType, Name, Schema
 
@@ -65,14 +68,24 @@ class Request:
 
 
 def request_like(source: TableProfile, role: str, **settings: Any) -> Request:
-    levels = {
-        n: source[n].names for n, kind in source.schema.features.items() if kind == "category"
+    summaries = {name: source[name] for name in source.schema.features}
+    levels = {n: found.names for n, found in summaries.items() if isinstance(found, LevelProfile)}
+    expected = expecting(source.schema, levels, summaries, "fit")
+    return Request(role, expected, like=source.schema, **settings)
+
+
+def expecting(
+    schema: Schema,
+    levels: Mapping[Name, Collection[str]],
+    summaries: Mapping[Name, Summary | None],
+    purpose: Purpose = "serve",
+) -> Expected:
+    """Rows of a known schema. `summaries` are those of the rows that they should resemble."""
+    whole = {
+        n for n, s in summaries.items() if isinstance(s, NumberProfile) and s.whole and s.total
     }
-    return Request(role, expecting(source.schema, levels), like=source.schema, **settings)
-
-
-def expecting(schema: Schema, levels: Mapping[Name, Collection[str]]) -> Expected:
-    return Expected(schema.names, schema.types, levels)
+    gappy = {name for name, summary in summaries.items() if summary and summary.missing}
+    return Expected(schema.names, schema.types, levels, whole=whole, gappy=gappy, purpose=purpose)
 
 
 def _with_marker(column: ColumnType, marker: float | None) -> ColumnType:

@@ -21,6 +21,7 @@ Dtype = Literal[
 ]  # fmt: skip
 # The pandas flavours that a dtype alone does not tell apart.
 Storage = Literal["default", "object", "object_with_none", "nullable"]
+Percent = Literal["points", "fraction"]
 
 
 def check_width(n_columns: int) -> None:
@@ -34,7 +35,8 @@ class ColumnType(Value, frozen=True):
     """`levels` is set for categorical dtypes, which fix their levels and the levels' order.
 
     `spellings` gives the level that each of some other texts stands for. `missing_marker` is a
-    number that the model reads as missing: it counts as that, and no map changes it.
+    number that the model reads as missing: it counts as that, and no map changes it. `percent`
+    is how a file's 12% was read in fitting: as 12 points, or as the fraction 0.12.
     """
 
     name: Name
@@ -47,6 +49,7 @@ class ColumnType(Value, frozen=True):
     time_unit: Literal["s", "ms", "us", "ns"] = "us"
     spellings: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
     missing_marker: Annotated[float | None, Since(2)] = None
+    percent: Annotated[Percent | None, Since(2)] = None
 
     def __post_init__(self) -> None:
         require(len(set(self.levels or ())) == len(self.levels or ()), "levels repeat")
@@ -104,6 +107,11 @@ class Schema(Value, frozen=True):
         single = {c.name: c.kind for c in self.columns if c.name not in members}
         return single | dict.fromkeys(self.block_columns, "category")
 
+    @cached_property
+    def coded_columns(self) -> list[ColumnType]:
+        """The categories whose levels are numbers or booleans."""
+        return [c for c in self.columns if c.kind == "category" and c.dtype != "text"]
+
     @property
     def names(self) -> list[Name]:
         return list(self.types)
@@ -117,6 +125,10 @@ class Schema(Value, frozen=True):
         require_columns(names, self.types, where)
         blocks = tuple(block for block in self.blocks if set(block.columns) <= set(names))
         return Schema(self.container, tuple(self.types[name] for name in names), blocks)
+
+    def with_percentages(self, found: Mapping[Name, Percent]) -> "Schema":
+        columns = tuple(replace(c, percent=c.percent or found.get(c.name)) for c in self.columns)
+        return replace(self, columns=columns) if found else self
 
     def declare(
         self, categorical: Iterable[Name], blocks: Mapping[str, Sequence[Name]]

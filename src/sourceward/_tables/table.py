@@ -49,7 +49,7 @@ class Table(ABC):
     def column(self, column: ColumnType) -> Any:
         """Numbers, `Levels`, or an Arrow array for what is neither."""
         if column.kind == "category":
-            return self.levels(column.name).spelled_as(column)
+            return self._levels_as(column)
         return self.numbers(column.name)
 
     def microseconds(self, column: ColumnType) -> Numbers:
@@ -67,7 +67,18 @@ class Table(ABC):
     def feature_levels(self, name: Name, schema: Schema) -> Levels:
         if members := schema.block_columns.get(name):
             return block_levels(np.column_stack([self.floats(member) for member in members]))
-        return self.levels(name).spelled_as(schema.types[name])
+        return self._levels_as(schema.types[name])
+
+    def _levels_as(self, column: ColumnType) -> Levels:
+        levels = self.levels(column.name)
+        # Codes are about equally long, so a few tell.
+        long = [name for name in levels.names[:8] if name.isdecimal() and int(name[:30]) >= 2**53]
+        if long and "float" not in column.dtype and "float" in self.column_type(column.name).dtype:
+            raise InputError(
+                f"Column {column.name!r} holds codes as long as {long[0]} as floats, which lose "
+                "their last digits. Give them as integers or as text."
+            )
+        return levels.spelled_as(column)
 
     def schema(self) -> Schema:
         if not self.names:
