@@ -8,8 +8,8 @@ INSTALL = $(BIN)/uv pip install --quiet $(addprefix --find-links ,$(PIP_FIND_LIN
 PYTEST = pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,spark absence adapt auto_with_labels \
-	auto_without_labels comparisons containers export_sql files level_maps number_maps \
-	saving))
+	auto_without_labels comparisons containers export_sql files level_maps misreads \
+	number_maps saving))
 
 .PHONY: demo quick test lint test-oldest
 
@@ -31,7 +31,7 @@ lint: $(VENV)/.installed-dev
 
 # The direct dependencies at the lowest versions that pyproject.toml allows.
 test-oldest: $(VENV)/.installed-oldest
-	$(OLDEST)/bin/$(PYTEST) -W default $(CORE_TESTS)
+	SPARK_MASTER='local[1]' $(OLDEST)/bin/$(PYTEST) -W default $(CORE_TESTS)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -67,3 +67,75 @@ def assert_equals_transform(exported, adapted):
                 atol=1e-9,
                 err_msg=name,
             )
+
+
+def _levels(first, second, share):
+    return np.where(np.random.default_rng(int(100 * share)).random(200) < share, first, second)
+
+
+_DECIMALS, _FLOATS = (np.random.default_rng(0).normal(20, 5, 200).round(d) for d in (2, 15))
+_WORDS = _levels("yes", "no", 0.7)
+# The source's levels, the target's levels and numbers, and the table's types for those.
+OTHER_TYPES = {
+    "booleans for text": (_WORDS, _levels(True, False, 0.3), _DECIMALS, "boolean", "float8"),
+    "booleans for numbers": (
+        _levels(1, 0, 0.7),
+        _levels(True, False, 0.3),
+        _DECIMALS,
+        "boolean",
+        "float8",
+    ),
+    "integers for booleans": (
+        _levels(True, False, 0.7),
+        _levels(1, 0, 0.3),
+        _DECIMALS,
+        "bigint",
+        "float8",
+    ),
+    "floats for text": (
+        _levels("1", "2", 0.7),
+        _levels(1.0, 2.0, 0.3),
+        _DECIMALS,
+        "float8",
+        "float8",
+    ),
+    "any case": (_WORDS, _levels("M", "m", 0.3), _DECIMALS, "text ignoring case", "float8"),
+    "padded": (_WORDS, _levels("Y    ", "N    ", 0.3), _DECIMALS, "char(5)", "float8"),
+    "decimals as float32": (_WORDS, _levels("yes", "no", 0.3), _DECIMALS, "text", "float4"),
+    "decimals as decimals": (_WORDS, _levels("yes", "no", 0.3), _DECIMALS, "text", "decimal(6, 2)"),
+    "float32 as decimals": (
+        _WORDS,
+        _levels("yes", "no", 0.3),
+        _FLOATS.astype("f4").astype(str).astype(float),
+        "text",
+        "float4",
+    ),
+    "long codes": (
+        _levels(2**60, 2**60 + 1, 0.7),
+        _levels(2**60, 2**60 + 1, 0.3),
+        _DECIMALS,
+        "bigint",
+        "float8",
+    ),
+}
+
+
+def in_other_types(case):
+    """An adapter that draws levels of `k` by a hash of `x`, its rows, and their columns in SQL."""
+    old, new, numbers, level_type, number_type = OTHER_TYPES[case]
+    rows = pd.DataFrame({"id": range(200), "k": new, "x": numbers})
+    adapted = sw.adapt(
+        None,
+        pd.DataFrame({"k": old, "x": numbers}),
+        rows,
+        strategy="all",
+        columns=["k"],
+        categorical=["k"] if case == "long codes" else None,
+        inputs_only=True,
+    )
+    return adapted, rows, f"k {level_type}, x {number_type}"
+
+
+def assert_same_levels(found, adapted, rows):
+    expected = adapted.transform(rows).k.tolist()
+    assert [row[1] for row in sorted(found)] == expected

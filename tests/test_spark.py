@@ -3,18 +3,27 @@
 import os
 import shutil
 import sys
+from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from tests.export_cases import SETTINGS, adapter, assert_equals_transform, edge_rows
+from tests.export_cases import (
+    OTHER_TYPES,
+    SETTINGS,
+    adapter,
+    assert_equals_transform,
+    assert_same_levels,
+    edge_rows,
+    in_other_types,
+)
 from tests.support import content, need
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -30,11 +39,15 @@ def spark(tmp_path_factory):
         settings = {
             "spark.ui.enabled": "false",
             "spark.sql.shuffle.partitions": "2",
+            "spark.sql.adaptive.enabled": "false",
+            # Short runs are over before the JVM's second compiler pays for itself.
+            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+            "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
             "spark.driver.host": "127.0.0.1",
             "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         }
         session = (
-            SparkSession.builder.master("local-cluster[2,1,1024]")
+            SparkSession.builder.master(os.environ.get("SPARK_MASTER", "local-cluster[2,1,1024]"))
             .config(map=settings)
             .getOrCreate()
         )
@@ -43,9 +56,14 @@ def spark(tmp_path_factory):
 
 
 def distributed(spark, rows, partitions):
-    return spark.createDataFrame(pa.Table.from_pandas(rows, preserve_index=False)).repartition(
-        partitions
-    )
+    """Through Parquet, which every version of Spark reads with the same types."""
+    path = Path(spark.conf.get("spark.sql.warehouse.dir").removeprefix("file:")) / f"{uuid4()}.pq"
+    rows.to_parquet(path, index=False, coerce_timestamps="us")
+    return spark.read.parquet(str(path)).repartition(partitions)
+
+
+def local_rows(frame):
+    return pd.DataFrame(frame.collect(), columns=frame.columns).sort_values("id", ignore_index=True)
 
 
 @pytest.mark.parametrize("partitions", [1, 7])
@@ -59,9 +77,9 @@ def test_profiles_adapters_and_predictions_equal_local_ones(spark, domains, part
         for pair in ((domains.source, target), (old, new))
     )
     assert_array_equal(remote.predict_proba(target), local.predict_proba(target))
-    mapped = remote.transform(new).toArrow().to_pandas().sort_values("id", ignore_index=True)
+    mapped = local_rows(remote.transform(new))
     pd.testing.assert_frame_equal(mapped, local.transform(target), check_dtype=False)
-    scored = remote.predict(new).toArrow().to_pandas().sort_values("id")
+    scored = local_rows(remote.predict(new))
     assert_allclose(scored.probability, local.predict_proba(target)[:, 1], rtol=1e-12)
     assert_array_equal(scored.prediction, local.predict(target))
 
@@ -91,5 +109,62 @@ def test_a_compressed_profile_stays_within_the_rank_bound(spark):
 def test_exported_sql_equals_transform(spark, settings):
     adapted = adapter(settings)
     distributed(spark, edge_rows(), 2).createOrReplaceTempView("t")
-    found = spark.sql(adapted.to_sql("t", dialect="spark", keep=["id"])).toArrow().to_pandas()
-    assert_equals_transform(found.sort_values("id"), adapted)
+    found = spark.sql(adapted.to_sql("t", dialect="spark", keep=["id"]))
+    assert_equals_transform(local_rows(found), adapted)
+
+
+def test_sql_on_columns_of_other_types(spark):
+    for case in OTHER_TYPES:
+        adapted, rows, declared = in_other_types(case)
+        text = "string collate UTF8_LCASE" if spark.version >= "4" else "string"
+        names = {"text ignoring case": text, "text": "string", "char(5)": "string"}
+        for name, own in (names | {"float8": "double", "float4": "float"}).items():
+            declared = declared.replace(name, own)
+        k, x = declared.removeprefix("k ").split(", x ")
+        typed = distributed(spark, rows, 1).selectExpr(
+            "id", f"cast(k as {k}) k", f"cast(x as {x}) x"
+        )
+        typed.createOrReplaceTempView("target")
+        assert_same_levels(
+            spark.sql(adapted.to_sql(dialect="spark", keep=["id"])).collect(), adapted, rows
+        )
+
+
+def test_times_are_on_the_sessions_clock_as_in_to_pandas(spark):
+    instants = pd.date_range("2024-11-02", periods=72, freq="h", tz="UTC")
+    clock = instants.tz_convert("America/New_York").tz_localize(None)
+    frame = distributed(spark, pd.DataFrame({"id": range(72), "at": instants}), 1)
+    spark.conf.set("spark.sql.session.timeZone", "America/New_York")
+    try:
+        for source in (pd.DataFrame({"at": clock}), frame.select("at")):
+            adapted = sw.adapt(lambda rows: rows["at"].dt.hour + 0.5, source, source)
+            found = local_rows(adapted.predict(frame).selectExpr("*", "unix_seconds(at) seconds"))
+            assert_array_equal(found.prediction, clock.hour + 0.5)
+            assert_array_equal(found.seconds, instants.as_unit("s").asi8)
+            assert list(found) == ["id", "at", "prediction", "seconds"]
+    finally:
+        spark.conf.unset("spark.sql.session.timeZone")
+
+
+def test_a_stream_is_scored_but_not_fitted_on(spark, domains, tmp_path):
+    (folder := tmp_path / "arriving").mkdir()
+    domains.target.assign(id=range(1500)).to_parquet(folder / "first.parquet")
+    stream = spark.readStream.schema(spark.read.parquet(str(folder)).schema).parquet(str(folder))
+    adapted = sw.adapt(domains.model, domains.source, domains.target)
+    writer = adapted.predict(stream).writeStream.format("memory").queryName("scored")
+    writer.trigger(availableNow=True).start().awaitTermination()
+    expected = adapted.predict_proba(domains.target)[:, 1]
+    assert_allclose(local_rows(spark.table("scored")).probability, expected)
+    assert adapted.transform(stream).isStreaming
+    with pytest.raises(sw.SourcewardError, match="foreachBatch"):
+        adapted.check(stream)
+
+
+def test_an_adapter_that_changes_nothing_gives_the_models_own_answers(spark, tmp_path):
+    grid = pytest.importorskip("tests.model_grid", reason="needs every model library")
+    frame = distributed(spark, grid.ROWS.assign(id=grid.ROWS.index), 1).cache()
+    for name in grid.MAKERS:
+        model = grid.model_named(name)
+        rows = grid.ROWS[list(model.rows)].astype(model.rows.dtypes)
+        adapted = sw.adapt(model.live, model.rows, model.rows)
+        grid.assert_own_columns(local_rows(adapted.predict(frame)), model, rows)

@@ -86,7 +86,11 @@ class LabelArguments:
         return GivenLabels(rows, values("labels", self.y), groups, weights)
 
     def _tables(self, source: TableProfile) -> list[Table]:
-        data = self.rows.limit(MAX_LABELS + 1).toArrow() if is_spark(self.rows) else self.rows
+        data = self.rows
+        if is_spark(data):
+            from sourceward._tables.spark import collected, on_the_sessions_clock
+
+            data = collected(on_the_sessions_clock(data.limit(MAX_LABELS + 1), source.schema))
         known = request_like(source, "labelled rows").expected
         tables, n_rows = [], 0
         for table in Batches(data, dataclasses.replace(known, also=self.column_names)):

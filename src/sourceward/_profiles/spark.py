@@ -1,7 +1,7 @@
 """Profile a Spark DataFrame on its executors. The driver gets profiles and a bounded sample."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -14,6 +14,14 @@ from sourceward._profiles.request import Request
 from sourceward._profiles.sampling import sample_size
 from sourceward._profiles.table_profile import merge_stream
 from sourceward._tables import as_table
+from sourceward._tables.spark import (
+    collected,
+    column_of,
+    no_rows,
+    on_the_sessions_clock,
+    over_partitions,
+    refuse_streaming,
+)
 
 # However many partitions there are, the driver receives at most this many profiles.
 PROFILES_TO_DRIVER = 8
@@ -22,19 +30,21 @@ PROFILES_TO_DRIVER = 8
 def read_spark(frame: Any, request: Request) -> Domain:
     if not isinstance(request.weights, str | None):
         raise InputError("For a Spark DataFrame, give the weights as the name of a column.")
-    empty = as_table(frame.limit(0).toArrow())
+    refuse_streaming(frame)
+    frame = on_the_sessions_clock(frame, request.like)
+    empty = as_table(no_rows(frame))
     schema = request.schema_for(empty.schema(), from_file=True)
     names = [*map(str, schema.names), *filter(None, [request.weights])]
     require_columns(names, empty.names, request.where)
-    frame = frame.select(
-        [frame["`" + name.replace("`", "``") + "`"] for name in dict.fromkeys(names)]
-    )
+    frame = frame.select([column_of(frame, name) for name in dict.fromkeys(names)])
     on_executor = Request(request.role, like=schema, weights=request.weights)
-    nothing = frame.limit(0).toArrow()
+    nothing = no_rows(frame)
 
     def profile_partition(tables: Iterable[Any]) -> Iterator[Any]:
         yield _packed(
-            summarise(map(as_table, chain([nothing], tables)), schema, on_executor).profile
+            summarise(
+                map(as_table, chain([nothing], rebatched(tables))), schema, on_executor
+            ).profile
         )
 
     def merge_partition(batches: Iterable[Any]) -> Iterator[Any]:
@@ -53,19 +63,8 @@ def read_spark(frame: Any, request: Request) -> Domain:
     if request.sample_seed is None:
         return Domain(profile, None)
     share = min(1.0, 1.1 * sample_size(schema) / max(profile.n_rows, 1))
-    drawn = as_table(frame.sample(fraction=share, seed=request.sample_seed).toArrow())
+    drawn = as_table(collected(frame.sample(fraction=share, seed=request.sample_seed)))
     return Domain(profile, summarise([drawn], schema, request).sample)
-
-
-def over_partitions(frame: Any, work: Callable[[Iterable[Any]], Iterable[Any]], result: Any) -> Any:
-    """Run `work` on each partition's Arrow tables. It gives record batches of schema `result`."""
-    names = frame.columns
-
-    def on_executor(batches: Iterable[Any]) -> Iterable[Any]:
-        return work(rebatched(pa.table(batch).rename_columns(names) for batch in batches))
-
-    # mapInArrow cannot find a column whose name has a dot.
-    return frame.toDF(*(f"column{at}" for at in range(len(names)))).mapInArrow(on_executor, result)
 
 
 def _packed(profile: Any) -> Any:

@@ -132,10 +132,13 @@ def times_like(times: Any, column: ColumnType) -> Any:
             f"Column {column.name!r} is in the zone {column.time_zone} in the source. Here it "
             "names no zone, and is taken as UTC. If it is not, add the zone."
         )
-    if (
-        times.type.id == _time_type(column).id
-        and getattr(times.type, "tz", None) == column.time_zone
-    ):
+    zone = getattr(times.type, "tz", None)
+    if column.time_zone is None and zone not in (None, "UTC", "Etc/UTC", "+00:00"):
+        warn(
+            f"Column {column.name!r} names no zone in the source. Here it is in {zone}, and is "
+            "turned into UTC. If the source's times are local, remove the zone."
+        )
+    if times.type.id == _time_type(column).id and zone == column.time_zone:
         return _in_source_unit(times, column)
     try:
         return arrow_array(microseconds(times), column, True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,26 @@ class AmbiguousOutput(InputError):
     """A model has several outputs that could be its scores."""
 
 
+class _Portable:
+    """A session that can be sent to Spark's executors, as its model's bytes."""
+
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+        self.run, self.get_inputs, self.get_outputs = inner.run, inner.get_inputs, inner.get_outputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        content = self._inner._model_bytes or Path(self._inner._model_path).read_bytes()
+        return _opened, (content,)
+
+
+def _opened(content: bytes) -> _Portable:
+    import onnxruntime
+
+    return _Portable(onnxruntime.InferenceSession(content))
+
+
 def session(model: Any, output_name: str | None) -> Caller:
+    model = _Portable(model)
     outputs = {spec.name: spec for spec in model.get_outputs()}
     has_class_list = len(outputs) > 1 and outputs.pop(_CLASS_LIST, None) is not None
     label = _label_output(outputs) if len(outputs) > 1 else None
