@@ -3,8 +3,10 @@ import os
 # Test files run in parallel, and spinning thread pools would starve each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -69,3 +71,40 @@ def python():
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A throwaway server on a Unix socket. PostgreSQL refuses to run as root."""
+    import psycopg
+
+    found = [
+        *Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"),
+        *filter(None, [shutil.which("pg_ctl")]),
+    ]
+    need(found, "a PostgreSQL server's pg_ctl")
+    user = "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def control(*words):
+            subprocess.run(
+                [found[0], *words, "-D", f"{folder}/data"],
+                check=True,
+                user=user,
+                cwd=folder,
+                stdout=subprocess.DEVNULL,
+            )
+
+        control("init", "-o", "-U tester -A trust -E UTF8 --no-sync")
+        control(
+            "start", "-o", f"-k {folder} -c listen_addresses= -c jit=off", "-l", f"{folder}/log"
+        )
+        try:
+            with psycopg.connect(
+                host=folder, user="tester", dbname="postgres", autocommit=True
+            ) as connection:
+                yield connection
+        finally:
+            control("stop", "-m", "immediate")

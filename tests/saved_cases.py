@@ -169,6 +169,10 @@ class Case(NamedTuple):
     rows: object = ROWS
 
 
+def in_float32(rows):
+    return rows.assign(temp=(rows.temp / 1.07).astype("float32"))
+
+
 def marked(rows):
     return rows.assign(temp=rows.temp.mask(rows.plan == "plus", -999))
 
@@ -229,6 +233,7 @@ CASES = {
     "classifier": Case(weighted_classifier),
     "given_threshold": Case(mapping_all(threshold=0.6, columns="numeric"), Cautious()),
     "percentages": Case(fitted_on_percentages, chance),
+    "float32": Case(mapping_all(in_float32), chance, in_float32(ROWS)),
     "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }

@@ -1,7 +1,3 @@
-import os
-import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import duckdb
@@ -15,47 +11,14 @@ import sourceward as sw
 from tests.export_cases import (
     LEVELS,
     ODD_NAME,
+    OTHER_TYPES,
     SETTINGS,
     adapter,
     assert_equals_transform,
+    assert_same_levels,
     edge_rows,
+    in_other_types,
 )
-from tests.support import need
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    """A throwaway server on a Unix socket. PostgreSQL refuses to run as root."""
-    found = [
-        *Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"),
-        *filter(None, [shutil.which("pg_ctl")]),
-    ]
-    need(found, "a PostgreSQL server's pg_ctl")
-    user = "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def control(*words):
-            subprocess.run(
-                [found[0], *words, "-D", f"{folder}/data"],
-                check=True,
-                user=user,
-                cwd=folder,
-                stdout=subprocess.DEVNULL,
-            )
-
-        control("init", "-o", "-U tester -A trust -E UTF8 --no-sync")
-        control(
-            "start", "-o", f"-k {folder} -c listen_addresses= -c jit=off", "-l", f"{folder}/log"
-        )
-        try:
-            with psycopg.connect(
-                host=folder, user="tester", dbname="postgres", autocommit=True
-            ) as connection:
-                yield connection
-        finally:
-            control("stop", "-m", "immediate")
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
@@ -103,10 +66,8 @@ def test_warehouse_dialects_parse_back_with_their_text_intact(dialect):
     )
     (query,) = sqlglot.parse(adapted.to_sql(dialect=dialect), read=dialect)
     assert query.named_selects == ["a b", "x"]
-    assert {node.this for node in query.find_all(sqlglot.exp.Literal) if node.is_string} == {
-        *LEVELS,
-        "NaN",
-    } - ({"NaN"} if dialect == "bigquery" else set())
+    texts = {node.this for node in query.find_all(sqlglot.exp.Literal) if node.is_string}
+    assert texts - {"NaN", ""} == set(LEVELS)
 
 
 def test_repairs_export_from_the_command_line(cli, domains):
@@ -133,3 +94,34 @@ def test_text_levels_that_arrive_as_float_codes(domains):
     )
     query = sw.adapt(None, domains.source, target).to_sql()
     assert duckdb.sql(query).df().plan.tolist() == domains.clean.plan.tolist()
+
+
+@pytest.mark.parametrize("case", OTHER_TYPES)
+def test_duckdb_columns_of_other_types(case):
+    adapted, rows, declared = in_other_types(case)
+    connection = duckdb.connect()
+    connection.register("given", pa.Table.from_pandas(rows))
+    declared = declared.replace("ignoring case", "collate nocase")
+    connection.execute(f"CREATE TABLE target (id int, {declared}); INSERT INTO target FROM given")
+    assert_same_levels(connection.sql(adapted.to_sql(keep=["id"])).fetchall(), adapted, rows)
+
+
+@pytest.mark.parametrize("case", OTHER_TYPES)
+def test_postgres_columns_of_other_types(postgres, case):
+    adapted, rows, declared = in_other_types(case)
+    postgres.execute(
+        "CREATE COLLATION IF NOT EXISTS anycase "
+        "(provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+    )
+    declared = declared.replace("ignoring case", "collate anycase")
+    postgres.execute(f"DROP TABLE IF EXISTS target; CREATE TABLE target (id int, {declared})")
+    postgres.cursor().executemany(
+        "INSERT INTO target VALUES (%s, %s, %s)", rows.astype(object).to_numpy().tolist()
+    )
+    found = postgres.execute(adapted.to_sql(dialect="postgres", keep=["id"]).encode()).fetchall()
+    assert_same_levels(found, adapted, rows)
+
+
+def test_onnx_refuses_codes_that_it_would_round():
+    with pytest.raises(sw.SourcewardError, match="'k' holds codes too long"):
+        in_other_types("long codes")[0].to_onnx()

@@ -15,6 +15,7 @@ from sourceward._choice.describing import describe
 from sourceward._choice.evidence import estimate_gain
 from sourceward._choice.problem import Choice, Problem, Supervision
 from sourceward._errors import InputError, warn
+from sourceward._maps.dice import Dice
 from sourceward._maps.fitting import with_respellings
 from sourceward._maps.numbers import NumberMap
 from sourceward._models.outputs import HIDDEN_THRESHOLD
@@ -40,6 +41,9 @@ def finish(
         choice.inputs, problem.source.profile, problem.settings.unseen
     )
     choice = dataclasses.replace(choice, inputs=inputs, reasons=choice.reasons | respelled)
+    if not _rolls_dice(choice) and any(column.narrow for column in inputs.dice.columns):
+        # Unused keys would make the file need a later version of the format.
+        choice = dataclasses.replace(choice, inputs=replace(inputs, dice=Dice(inputs.dice.seed)))
     draws = choice.draws if choice.inputs.stochastic else 1
     scoring, box = Scoring(choice.inputs, draws, choice.correction), problem.box
     if box is None:
@@ -76,6 +80,11 @@ def finish(
     findings = replace(describe(problem, final, wishes.strategy, obstacles), charts=charts)
     recipe = Recipe(scoring, findings, box.output)
     return replace(recipe, fingerprint=fingerprint_of(recipe, box))
+
+
+def _rolls_dice(choice: Choice) -> bool:
+    views = choice.correction.view_maps(choice.inputs) if choice.correction else []
+    return any(maps.stochastic for maps in (choice.inputs, *views))
 
 
 def _score_map(

@@ -10,14 +10,9 @@ from sourceward._maps.levels import LevelMap
 from sourceward._maps.table_map import TableMap
 from sourceward._profiles.inputs import is_path, is_spark, is_stream
 from sourceward._tables import as_table, is_sparse
-from sourceward._tables.levels import Levels, level_value
+from sourceward._tables.levels import TRUTH_WORDS, Levels, level_value
 from sourceward._tables.schema import ColumnType
 from sourceward._tables.table import Table
-
-_TRUTHS = {
-    **dict.fromkeys(("true", "t", "yes", "y"), "True"),
-    **dict.fromkeys(("false", "f", "no", "n"), "False"),
-}
 
 
 def matched_rows(rows: Any, inputs: TableMap) -> Table:
@@ -39,7 +34,7 @@ def _from_words(table: Table, column: ColumnType, inputs: TableMap) -> Levels | 
     levels, level_map = table.levels(column.name).spelled_as(column), inputs.maps.get(column.name)
     planned = level_map.origin_position if isinstance(level_map, LevelMap) else {}
     if column.dtype == "bool":
-        names = [n if n in planned else _TRUTHS.get(n.strip().lower(), n) for n in levels.names]
+        names = [n if n in planned else TRUTH_WORDS.get(n.strip().lower(), n) for n in levels.names]
         levels = Levels.of(levels.codes, names)
     occurring = (levels.names[code] for code in np.unique(levels.codes) if code >= 0)
     lost = [n for n in occurring if n not in planned and level_value(n, column.dtype) is None]

@@ -10,7 +10,13 @@ from onnx import TensorProto, helper
 from sourceward._adapter.recipe import Recipe
 from sourceward._errors import InputError, listed
 from sourceward._export.onnx_nodes import PREFIX, Nodes
-from sourceward._export.support import arrives_as, check_exportable, leaves_as
+from sourceward._export.support import (
+    arrives_as,
+    check_exportable,
+    has_long_codes,
+    leaves_as,
+    read_features,
+)
 from sourceward._files.expected import unmangled
 from sourceward._maps.numbers import NumberMap
 from sourceward._tables.schema import ColumnType, Name
@@ -21,6 +27,11 @@ _TYPES = {"text": TensorProto.STRING, "bool": TensorProto.BOOL, "number": Tensor
 
 def to_onnx(recipe: Recipe, model: Any) -> Any:
     check_exportable(recipe, with_model=model is not None)
+    if long := [name for name in read_features(recipe) if has_long_codes(recipe, name)]:
+        raise InputError(
+            f"Column {listed(long)} holds codes too long for the doubles that the graph computes "
+            "in. Fit with them as text, or export SQL."
+        )
     exported = _alone(recipe) if model is None else _joined(recipe, _opened(model))
     if recipe.inputs.stochastic:
         exported.doc_string += (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from sourceward._maps.dice import SCRAMBLE_ADDEND, SIDES, Dice
+from sourceward._maps.dice import SCRAMBLE_ADDEND, SIDES, SPLITTER, Dice
 from sourceward._maps.levels import LevelMap
 from sourceward._maps.numbers import NumberMap
 from sourceward._tables.schema import Name
@@ -123,7 +123,11 @@ class Nodes:
             if column.levels is not None:
                 step = self.places(values, column.levels, -1, -1)
             else:
-                inside = self.op("Sub", self._clipped(values, column.low, column.high), column.low)
+                clipped = self._clipped(values, column.low, column.high)
+                if column.narrow:
+                    split = self.op("Mul", clipped, SPLITTER)
+                    clipped = self.op("Sub", split, self.op("Sub", split, clipped))
+                inside = self.op("Sub", clipped, column.low)
                 scaled = self.op(
                     "Where", self.op("IsNaN", values), -1.0, self.op("Mul", inside, column.scale)
                 )

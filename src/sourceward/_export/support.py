@@ -72,3 +72,12 @@ def arrives_as(recipe: Recipe, name: Name) -> Spelled:
         if all(level_value(level, column.dtype) is not None for level in seen)
         else "text"
     )
+
+
+def has_long_codes(recipe: Recipe, name: Name) -> bool:
+    """Whether a column holds integer codes that a double cannot tell apart."""
+    column = recipe.schema.types[name]
+    if column.kind != "category" or not column.is_integer:
+        return False
+    codes = (level_value(level, column.dtype) for level in recipe.seen_levels[name])
+    return any(abs(code or 0) >= 2**53 for code in codes)

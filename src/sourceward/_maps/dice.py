@@ -1,20 +1,22 @@
 """The randomness behind stochastic levels, as a function of the row itself.
 
 A row's key is a hash of its most varied columns. It uses only integer arithmetic that fits 63
-bits, so SQL and ONNX can compute the same draws.
+bits, so SQL and ONNX can compute the same draws. A number must give one key whether it comes as a
+float32 or as the decimal that a file or a database shows for that.
 """
 
 import hashlib
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.table_profile import TableProfile
-from sourceward._saved import Integers, Value, require
+from sourceward._saved import Floats, Integers, Since, Value, require
 from sourceward._tables.levels import positions
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
@@ -25,6 +27,17 @@ KEY_STEPS = 2**24
 MAX_KEY_COLUMNS = 16
 MAX_KEY_LEVELS = 256
 ENOUGH_BITS = 24
+SPLITTER = 2.0**29 + 1
+# Up to this many steps from zero, float32's error is under a tenth of a step.
+FLOAT32_STEPS = 2**20
+# Where in its step a value of the grid lies. Not a half, where finer decimals would meet the edge.
+PLACE_IN_STEP = 0.382
+
+
+def to_24_bits(value: Any) -> Any:
+    """Veltkamp's rounding to float32's precision, which needs no type that an engine may lack."""
+    scaled = value * SPLITTER
+    return scaled - (scaled - value)
 
 
 def scramble(total: Any) -> Any:
@@ -38,12 +51,16 @@ def roll(key: Any, multiplier: int, offset: int) -> Any:
 
 
 class KeyColumn(Value, frozen=True):
-    """A cell counts as its step between `low` and `high`, or as its place among `levels`."""
+    """A cell counts as its step between `low` and `high`, or as its place among `levels`.
+
+    If `narrow`, it is first rounded to float32's precision, which `low` and `high` have.
+    """
 
     name: Name
     low: float = 0.0
     high: float = 1.0
     levels: tuple[str, ...] | None = None
+    narrow: Annotated[bool, Since(2)] = False
 
     def __post_init__(self) -> None:
         require(self.low < self.high and 0 < self.scale < math.inf, "a range is empty")
@@ -51,6 +68,10 @@ class KeyColumn(Value, frozen=True):
     @property
     def scale(self) -> float:
         return KEY_STEPS / (self.high - self.low)
+
+    def inside(self, values: Floats) -> Floats:
+        clipped = np.clip(values, self.low, self.high)
+        return to_24_bits(clipped) if self.narrow else clipped
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -97,11 +118,13 @@ class Dice(Value, frozen=True):
                     total += terms[levels.codes]
             elif kernels:
                 values = table.numbers(column.name)
+                if column.narrow and values.dtype != np.float32:
+                    values = column.inside(values.astype(np.float64))
                 kernels.add_number_key(
                     values, total, column.low, column.high, column.scale, multiplier
                 )
             else:
-                inside = np.clip(table.floats(column.name), column.low, column.high)
+                inside = column.inside(table.floats(column.name))
                 steps = np.floor((inside - column.low) * column.scale) + 1
                 total += np.nan_to_num(steps).astype(np.int64) * multiplier
         if not kernels:
@@ -118,6 +141,7 @@ class Dice(Value, frozen=True):
                 total += (column.position.get(cell, -1) + 1) * multiplier
             elif not math.isnan(cell):
                 inside = min(max(cell, column.low), column.high)
+                inside = to_24_bits(inside) if column.narrow else inside
                 total += (int((inside - column.low) * column.scale) + 1) * multiplier
         return int(scramble(total))
 
@@ -134,13 +158,19 @@ def fit_dice(target: TableProfile, seed: int) -> Dice:
         if kind not in ("number", "category") or summary.n_distinct < 2:
             continue
         if isinstance(summary, LevelProfile):
+            if summary.looks_like_identifiers(target.n_rows):  # They would be saved by name.
+                continue
             summary = summary.compressed(MAX_KEY_LEVELS)
             column, lumped = KeyColumn(name, levels=summary.names), summary.unlisted
         else:
             low, high = summary.quantiles(np.array([0.001, 0.999])).tolist()
             if not 1e-280 < high - low < 1e280:
                 continue
-            column, lumped = KeyColumn(name, low, high), 0.0
+            is_float32 = target.schema.types[name].dtype == "float32"
+            column, lumped = (
+                _number_key(KeyColumn(name, low, high), summary.values, is_float32),
+                0.0,
+            )
         ties = np.concatenate([summary.weights, [lumped, summary.missing]])
         same = np.square(ties / (summary.total + summary.missing)).sum()
         # Rounded, so that the order of sums cannot reorder columns.
@@ -149,3 +179,25 @@ def fit_dice(target: TableProfile, seed: int) -> Dice:
     bits = np.cumsum([variety for variety, _ in candidates])
     needed = min(int(np.searchsorted(bits, ENOUGH_BITS)) + 1, MAX_KEY_COLUMNS)
     return Dice(seed, tuple(column for _, column in candidates[:needed]))
+
+
+def _number_key(plain: KeyColumn, values: Floats, is_float32: bool) -> KeyColumn:
+    """Steps whose edges no rounding to float32, or from it to decimals, can cross."""
+    largest = np.abs(values).max()
+    if largest <= KEY_STEPS and (values == np.rint(values)).all():
+        return plain
+    for per_unit in (10.0**decimals for decimals in range(1, 8)):
+        steps = values * per_unit
+        on_grid = (np.abs(steps - np.rint(steps)) <= np.abs(steps) * 2.0**-23).all()
+        if largest * per_unit <= FLOAT32_STEPS and on_grid:
+            low = (math.floor(plain.low * per_unit) - PLACE_IN_STEP) / per_unit
+            return replace(plain, low=low, high=low + KEY_STEPS / per_unit)
+    if largest > np.finfo(np.float32).max:
+        return plain
+    some = values[:: max(len(values) // 100, 1)]
+    narrowed = some.astype(np.float32)
+    were_float32 = ((narrowed == some) | (narrowed.astype(str).astype(float) == some)).all()
+    low, high = to_24_bits(plain.low), to_24_bits(plain.high)
+    if (is_float32 or were_float32) and low < high:
+        return replace(plain, low=low, high=high, narrow=True)
+    return plain

@@ -15,6 +15,10 @@ from numpy.typing import NDArray
 from sourceward._tables.schema import ColumnType, Dtype
 
 MISSING = -1
+TRUTH_WORDS = {
+    **dict.fromkeys(("true", "t", "yes", "y"), "True"),
+    **dict.fromkeys(("false", "f", "no", "n"), "False"),
+}
 Codes = NDArray[np.signedinteger[Any]]
 
 
