@@ -109,3 +109,27 @@ def test_a_categorical_dtype_gains_the_levels_of_plain_text_in_either_order():
     parts = [sw.profile(pd.DataFrame({"c": c})) for c in (pd.Categorical(["a"]), ["b"])]
     for first, second in (parts, parts[::-1]):
         assert content(first.merge(second)).schema.types["c"].levels == ("a", "b")
+
+
+def test_a_saved_profile_holds_no_identifiers(tmp_path):
+    random = np.random.default_rng(0)
+    numbers = random.choice(9_000_000, 400, replace=False) + 1_000_000
+    names = [f"MRN{number}" for number in numbers]
+    rows = pd.DataFrame(
+        {"text": names, "coded": pd.Categorical(names), "number": numbers, "age": numbers % 60}
+    )
+    sw.profile(rows[:200]).merge(sw.profile(rows[200:])).save(path := tmp_path / "p.json")
+    assert "MRN" not in path.read_text()
+    saved = content(sw.load(path))
+    assert np.abs(saved["number"].values[:, None] - numbers).min() >= 0.5
+    assert np.abs(saved["number"].ranks(np.sort(numbers)) - np.linspace(0, 1, 400)).max() < 0.015
+    assert saved["age"].values.tolist() == sorted(set(rows.age))
+    assert "identifier" in sw.adapt(None, path, rows).reasons["text"]
+    sw.profile(rows, categorical=["text"]).save(path)
+    assert content(sw.load(path))["text"].n_distinct == 400
+
+
+def test_an_adapter_does_not_key_its_draws_on_identifiers(tmp_path):
+    rows = pd.DataFrame({"id": [f"MRN{at}" for at in range(200)], "k": list("aabc") * 50})
+    sw.adapt(None, rows, rows[1::2], strategy="all").save(tmp_path / "a.json")
+    assert "MRN" not in (tmp_path / "a.json").read_text()

@@ -28,7 +28,8 @@ def profile(
     columns : list, optional
         The columns to summarise. The default is all.
     categorical : list, optional
-        Number columns that hold codes.
+        Number columns that hold codes, and columns whose levels must be saved even if they are
+        so many that they look like identifiers.
     ignore : list, optional
         Columns to leave out, such as ids and the label.
     blocks : dict, optional
@@ -52,4 +53,4 @@ def profile(
         wanted = [name for name in names_in("columns", columns) if name not in ignored]
     expected = Expected(wanted, categorical=names_in("categorical", categorical), ignored=ignored)
     request = Request("table", expected, blocks or {}, weights=sample_weight, must_hold=must_hold)
-    return Profile(read_domain(table, request).profile)
+    return Profile(read_domain(table, request).profile, {*expected.categorical, *request.blocks})

@@ -83,6 +83,11 @@ class Encoding(Value, frozen=True):
             summary = profile[name]
             if levels is None:
                 shares.append([summary.total - summary.weights[summary.values == 0].sum()])
+            elif levels and summary.unlisted:
+                raise InputError(
+                    f"The target's profile left out the levels of {name!r}, which look like "
+                    "identifiers. Profile it again with that column in `categorical=`."
+                )
             elif levels:
                 shares.append(_weights_of(levels, summary))
         return np.concatenate(shares) / profile.weight

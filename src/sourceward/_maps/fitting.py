@@ -18,7 +18,6 @@ from sourceward._maps.levels import (
 from sourceward._maps.numbers import Tails, fit_number_map
 from sourceward._maps.plans import MAX_SOLVED_LEVELS, CostMatrix, TooManyLevels
 from sourceward._maps.table_map import BlockOutput, ColumnMap, TableMap
-from sourceward._profiles.levels import MAX_LEVELS
 from sourceward._profiles.table_profile import TableProfile, effective_rows, is_identifier
 from sourceward._saved import Floats
 from sourceward._tables.levels import block_vectors, level_name, level_value
@@ -136,8 +135,8 @@ def _obstacle(name: Name, source: TableProfile, target: TableProfile) -> str | N
         return "neither numbers nor categories"
     if is_identifier(name, source, target):
         counted = not (source[name].unlisted or target[name].unlisted)
-        levels = f"{source[name].n_distinct:,}" if counted else f"over {MAX_LEVELS:,}"
-        return f"looks like an identifier or free text ({levels} levels)"
+        levels = f"{source[name].n_distinct:,} levels" if counted else "its levels were not kept"
+        return f"looks like an identifier or free text ({levels})"
     for role, profile in (("source", source), ("target", target)):
         filled = effective_rows(profile, name)
         if 0 < filled < min(FEWEST_ROWS / 5, effective_rows(profile) / 2):

@@ -1,8 +1,11 @@
 """The profile that users hold."""
 
+from collections.abc import Collection
+
 from sourceward import _saved
 from sourceward._atomic import FilePath
 from sourceward._errors import InputTypeError
+from sourceward._profiles.identifiers import without_identifiers
 from sourceward._profiles.table_profile import TableProfile, merge_tables
 from sourceward._tables.schema import Name
 
@@ -11,11 +14,12 @@ class Profile:
     """A summary of each column of a table, which stands in for a source or a target.
 
     Made by `profile` and `load`, not directly. It holds column values and level names, but no
-    whole rows.
+    whole rows, and it is saved without the values of columns that look like identifiers.
     """
 
-    def __init__(self, content: TableProfile) -> None:
-        self._content = content
+    def __init__(self, content: TableProfile, declared: Collection[Name] = ()) -> None:
+        """`declared` columns hold levels by the user's word, however many."""
+        self._content, self._declared = content, declared
 
     @property
     def n_rows(self) -> int:
@@ -31,11 +35,13 @@ class Profile:
         """The profile of all the rows of this profile and `others`, in any order."""
         if not all(isinstance(other, Profile) for other in others):
             raise InputTypeError("merge takes profiles; make them with sourceward.profile.")
-        return Profile(merge_tables([profile._content for profile in (self, *others)]))
+        parts = self, *others
+        declared = {name for part in parts for name in part._declared}
+        return Profile(merge_tables([part._content for part in parts]), declared)
 
     def save(self, path: FilePath) -> None:
         """Write versioned JSON, which `sourceward.load` reads."""
-        _saved.save(path, "profile", self._content)
+        _saved.save(path, "profile", without_identifiers(self._content, self._declared))
 
     def __repr__(self) -> str:
         return f"Profile({self.n_rows:,} rows, {len(self.columns):,} columns)"
