@@ -169,14 +169,17 @@ class Adapter:
         return text
 
     def check(self, rows: Any) -> "CheckResult":
-        """Whether new rows still look like the fitted target. They may be a file or a `Profile`."""
-        from sourceward._monitoring import check_profile
+        """Whether new rows still look like the fitted target. They may be a file or a `Profile`.
 
-        schema = self._recipe.schema
-        request = Request("rows", self._recipe.expected, like=schema)
+        With a model, the scores of a sample of them are watched too.
+        """
+        from sourceward._monitoring import check_rows
+
+        recipe, seed = self._recipe, None if self._box is None else 0
+        request = Request("rows", recipe.expected, like=recipe.schema, sample_seed=seed)
         domain = read_domain(rows, request)
-        batches.warn_of_new_spellings(schema, domain.spellings)
-        return check_profile(self._recipe, domain.profile)
+        batches.warn_of_new_spellings(recipe.schema, domain.spellings)
+        return check_rows(recipe, self._box, domain)
 
     def to_sql(
         self, table: str = "target", *, dialect: str = "duckdb", keep: Sequence[str] = ()

@@ -1,16 +1,24 @@
 """Curves of the model's scores, small enough to be saved with the adapter for its report."""
 
+from functools import partial
+
 import numpy as np
 
 from sourceward._choice.findings import Curve
 from sourceward._choice.problem import Supervision
 from sourceward._choice.quick_metrics import ranked_counts
 from sourceward._models.outputs import Output
+from sourceward._profiles.numbers import rank_grid
 from sourceward._saved import Floats
 
-POINTS = 50
+POINTS, SCORE_POINTS = 50, 101
 CALIBRATION_BINS = 10
 ROWS_A_BIN = 25
+
+
+def headline_scores(output: Output, scores: Floats) -> Floats:
+    """The positive's score, the first value, or the highest of the classes' scores."""
+    return scores[:, 0] if output.task == "regression" else output.of_positive(scores).max(axis=1)
 
 
 def score_charts(
@@ -20,14 +28,9 @@ def score_charts(
     held_out: tuple[Floats, Floats] | None,
 ) -> tuple[Curve, ...]:
     """`samples` are the scores of source rows, and of target rows before and after adapting."""
-
-    def headline(scores: Floats) -> Floats:
-        """The positive's score, the first value, or the highest of the classes' scores."""
-        return (
-            scores[:, 0] if output.task == "regression" else output.of_positive(scores).max(axis=1)
-        )
-
-    ranks = np.linspace(0.005, 0.995, POINTS)
+    headline = partial(headline_scores, output)
+    # Closer together in the tails, where `check` reads the alert rate from them.
+    ranks = rank_grid(SCORE_POINTS)[2:-2]
     curves = [
         Curve("scores", label, np.quantile(headline(scores), ranks), ranks)
         for label, scores in zip(("source", "target", "adapted"), samples, strict=True)

@@ -33,7 +33,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_CHECK_EXIT_CODES = {"ok": 0, "changed": 1, "harmful": 3}
+_CHECK_EXIT_CODES = {"ok": 0, "changed": 1, "harmful": 3, "too_few_rows": 4}
 
 
 def _show_version(asked: bool) -> None:
@@ -258,13 +258,16 @@ def check(
     adapter: AdapterFile,
     rows: RowsFile,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    model: Annotated[str | None, Option(help="The model, to watch its scores too.")] = None,
+    trust_model: TrustModel = False,
 ) -> None:
     """Say whether the target has moved again.
 
-    Exits with 0 if not, 1 if so, and 3 if the adapter now does harm.
+    Exits with 0 if not, 1 if so, 3 if the adapter now does harm, and 4 if the rows are too few.
     """
     with working(inputs=()):
-        result = options.adapter_from(adapter).check(table(rows))
+        frozen = None if model is None else options.model_from(model, trust_model)
+        result = options.adapter_from(adapter, frozen).check(table(rows))
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
     raise typer.Exit(_CHECK_EXIT_CODES[result.status])
 
