@@ -327,3 +327,8 @@ def test_bytes_that_are_not_text_need_parquet(suffix):
     ROWS.assign(blob=b"\xff").to_parquet("rows.parquet")
     with pytest.raises(sw.SourcewardError, match="'blob' holds bytes"):
         sw.adapt(None, ROWS, ROWS).transform_file("rows.parquet", f"out.{suffix}")
+
+
+def test_levels_that_look_alike_are_one_where_none_is_known():
+    Path("t.csv").write_text("city\nSão Paulo\nSa\u0303o Paulo\nSão\u00a0Paulo\n")
+    assert content(sw.profile("t.csv"))["city"].names == ("São Paulo",)

@@ -87,7 +87,8 @@ def from_records(
             seen = kinds.setdefault(name, set())
             if cell is not None:
                 seen.add(str if type(cell) is int and abs(cell) >= 2**63 else type(cell))
-    checked_names(list(kinds))
+    if not checked_names(list(kinds)):
+        raise InputError("it is empty. It needs some rows.")
     schema = pa.schema([(n, _ARROW_TYPES.get(frozenset(k), pa.string())) for n, k in kinds.items()])
 
     def batches() -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """Give text columns their types: the known ones, or else what all their cells show."""
 
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -78,6 +79,8 @@ class TextColumn:
     def _levels(self, cells: Any) -> Any:
         encoded = cells.combine_chunks().dictionary_encode()
         names = [self._respelled(name) for name in encoded.dictionary.to_pylist()]
+        if not self._known - {""}:
+            names = _without_lookalikes(names)
         levels = pa.array(names, pa.string()).take(encoded.indices)
         return levels if self.blank is None else levels.fill_null(self.blank)
 
@@ -98,6 +101,17 @@ class TextColumn:
     @cached_property
     def _by_key(self) -> dict[str, str]:
         return by_key(self._known, level_key)
+
+
+def _without_lookalikes(names: list[str | None]) -> list[str | None]:
+    """A level with a no-break space or a split accent is its plain twin, if the file has that."""
+    present = set(names)
+
+    def plain(name: str) -> str:
+        twin = unicodedata.normalize("NFC", name).replace("\u00a0", " ").replace("\u202f", " ")
+        return twin if twin in present else name
+
+    return [name if name is None or name.isascii() else plain(name) for name in names]
 
 
 def inferred_type(name: Name, seen: Appearance, is_category: bool) -> ColumnType:
