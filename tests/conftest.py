@@ -108,3 +108,9 @@ def postgres():
                 yield connection
         finally:
             control("stop", "-m", "immediate")
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that no worker is left to run one alone at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path.stem != "test_spark", item.path not in slow))

@@ -133,6 +133,7 @@ def test_help_loads_no_numerical_library(python):
     assert python("import sys, sourceward._cli.commands; print('numpy' in sys.modules)") == "False"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["auto", "greedy"])
 def test_a_city_hotel_model_gains_at_the_resort(cli, shared_data, strategy):
     table = pd.read_parquet(shared_data / "shifts" / "hotel_bookings.parquet")

@@ -17,6 +17,7 @@ import pytest
 import sourceward as sw
 from tests.test_compatibility import FIXTURES, frozen_model
 
+pytestmark = pytest.mark.slow
 SAVED = sorted(FIXTURES.glob("format_1/saved_*.json"))
 JUNK = [None, True, -1, 0, 2**70, 10**9, 1e308, "", "__import__('os')", [], [[]], {}, [0.5], ["a"]]
 

@@ -10,6 +10,7 @@ import sourceward as sw
 from tests.support import need
 from tests.test_auto_with_labels import MODEL, SOURCE, TARGET, Y
 
+pytestmark = pytest.mark.slow
 HOSTILE = [
     "<script>window.hacked=1</script>",
     '"><img src=x onerror="window.hacked=1">',

@@ -5,6 +5,8 @@ from numpy.testing import assert_allclose
 
 from benchmarks import common, published, table1
 
+pytestmark = pytest.mark.slow
+
 
 def test_table_1_at_400_features(shared_data, tmp_path):
     ours = table1.accuracies(shared_data, 400, tmp_path, ["Source", "1D OT"])

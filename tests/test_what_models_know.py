@@ -271,6 +271,7 @@ def test_values_that_turn_out_not_to_be_probabilities_are_warned_of():
         adapted.predict_proba(NUMBERS * 10)
 
 
+@pytest.mark.slow
 def test_solving_a_plan_loads_no_framework_and_leaves_pot_whole(python):
     code = """
 import sys, pandas as pd, sourceward as sw
