@@ -121,7 +121,9 @@ def of_faint_signals():
         ),
         ("income", lambda cells: cells.mask(cells.index % 12 == 0, 22_000), "share"),
         ("day", lambda cells: cells.mask(cells.notna()), "missing"),
+        ("day", lambda cells: pd.Timestamp("1970"), "constant"),
         ("id", lambda cells: "unknown", "constant"),
+        ("id", lambda cells: np.resize(["", "null"], len(cells)), "constant"),
     ],
 )
 def test_a_change_is_judged_by_what_the_column_had_to_lose(of_faint_signals, column, change, kind):

@@ -78,11 +78,13 @@ def test_proper_quotes_and_inch_marks_are_read():
     ("footer", "message"),
     [
         ("Total (60 rows),,,", "row of totals"),
-        ("Average:,20.1,5000,\nExported today,,,", "looks like a note"),
+        ("Average:,20.1,5000,\nExported by the planning office,,,", "looks like a note"),
         (f"Yhteensä,{ROWS.temp.sum():.1f},{ROWS.amount.sum()},", "is the sum of the others"),
         (f",,{ROWS.amount.sum()},", "'amount' is the sum of the others"),
         ("Source: national statistics,,,", "looks like a note"),
+        ("Total,1,2,\nRome,1,2,ok\nTotal,1,2,", "row of totals"),
         (CLEAN, "header appears again"),
+        ("\ufeff" + CLEAN, "header appears again"),
     ],
     ids=lambda text: text[:12],
 )
@@ -92,7 +94,47 @@ def test_a_row_that_is_not_data_is_refused(footer, message):
 
 
 def test_a_last_row_that_is_data_is_kept():
-    assert len(read("t.csv", CLEAN + "Total Energies,20,5000,ok\nRome,,,\n")) == 62
+    assert len(read("t.csv", CLEAN + "SUM0059,20,5000,ok\nTotal 24,1,2,ok\nRome,,,\n")) == 63
+
+
+@pytest.mark.parametrize(
+    "rows", ["Max,30.1,8900,\n", "END,,,\n", "Total,1,2,\n" + "Rome,1,2,ok\n" * 9]
+)
+def test_a_row_that_may_not_be_data_is_warned_of(rows):
+    with pytest.warns(sw.SourcewardWarning, match="read as data"):
+        read("t.csv", CLEAN + rows)
+
+
+@pytest.mark.parametrize("levels", [("A→B", "B→A"), ("✓", "✗"), ("€5 off", ' "quoted"')])
+def test_symbols_are_read_as_they_were_written(levels):
+    rows = ROWS.assign(city=levels * 30)
+    assert_clean(read("t.csv", rows.to_csv(index=False), like=rows), rows)
+
+
+@pytest.mark.parametrize("clock", ["10:00\u202fPM", "10:00 p.m.", "22:00:00 +0000 UTC", "22.00"])
+def test_clocks_as_programs_write_them(clock):
+    times = pd.DataFrame({"at": [pd.Timestamp("2024-01-31 22:00")] * 60})
+    assert (
+        read("t.csv", "at\n" + f"1/31/2024 {clock}\n" * 60, like=times)["at"][0] == times["at"][0]
+    )
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda adapted: adapted.transform_file(ROWS, "out.csv"),
+        lambda adapted: adapted.transform_file("t.csv", None),
+        lambda adapted: adapted.save(None),
+        lambda adapted: adapted.report(5),
+        lambda adapted: adapted.to_sql(None),
+        lambda _: sw.load(5),
+        lambda _: sw.TableFile("t.csv", header_row="1"),
+        lambda _: sw.profile(ROWS, blocks=["temp"]),
+    ],
+)
+def test_an_argument_of_the_wrong_type_gets_our_own_error(mistake):
+    with pytest.raises(sw.SourcewardError):
+        mistake(sw.adapt(None, ROWS, ROWS))
 
 
 def test_thousands_points_are_not_taken_for_fractions_of_a_count():
@@ -315,11 +357,13 @@ def test_what_is_written_is_read_back(suffix):
     assert_frame_equal(seen[-1].to_pandas(), rows.to_pandas(), rtol=1e-15)
 
 
-def test_a_missing_cell_of_a_lone_column_is_still_a_row():
-    rows = ROWS[["temp"]].mask(ROWS.index.to_frame(name="temp") == 7)
+@pytest.mark.parametrize("path", ["t.csv", "T.CSV.GZ", "t.xlsx"])
+@pytest.mark.parametrize("columns", [["temp"], ["city", "temp"]])
+def test_a_row_of_missing_cells_is_still_a_row(columns, path):
+    rows = ROWS[columns].drop(index=7).reindex(ROWS.index)
     rows.to_parquet("rows.parquet")
-    sw.adapt(None, rows, rows).transform_file("rows.parquet", "t.csv")
-    assert_clean(read("t.csv", like=rows), rows)
+    sw.adapt(None, rows, rows).transform_file("rows.parquet", path)
+    assert_clean(read(path, like=rows).fillna(np.nan), rows)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "xlsx"])

@@ -129,6 +129,24 @@ def test_a_saved_profile_holds_no_identifiers(tmp_path):
     assert content(sw.load(path))["text"].n_distinct == 400
 
 
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda ids: [*ids, *[type(ids[0])(0)] * 4000],
+        lambda ids: ids * 3,
+        lambda ids: ids[:40],
+        lambda ids: pd.Categorical(ids[:3] * 50, ids),
+    ],
+    ids=["with a placeholder", "repeated", "few", "unused categories"],
+)
+@pytest.mark.parametrize("kind", [int, str])
+def test_identifiers_are_found_however_they_are_spread(arrange, kind, tmp_path):
+    ids = [kind(100_000_007 + 1_013 * at) for at in range(1000)]
+    sw.profile(pd.DataFrame({"id": arrange(ids)})).save(tmp_path / "p.json")
+    saved = (tmp_path / "p.json").read_text()
+    assert not [id for id in ids[3:] if f'"{id}"' in saved or f"{id}.0" in saved]
+
+
 def test_an_adapter_does_not_key_its_draws_on_identifiers(tmp_path):
     rows = pd.DataFrame({"id": [f"MRN{at}" for at in range(200)], "k": list("aabc") * 50})
     sw.adapt(None, rows, rows[1::2], strategy="all").save(tmp_path / "a.json")

@@ -6,12 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sourceward._errors import InputError, WriteError
+from sourceward._errors import InputError, InputTypeError, WriteError
 
 FilePath = str | os.PathLike[str]
 
 
+def check_path(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputTypeError(f"Expected the path of a file; got {type(path).__name__}.")
+    return Path(path)
+
+
 def check_destination(destination: FilePath) -> Path:
+    check_path(destination)
     try:
         final = Path(destination).resolve()
         has_folder, is_other = final.parent.is_dir(), final.exists() and not final.is_file()
@@ -25,7 +32,7 @@ def check_destination(destination: FilePath) -> Path:
 
 
 def report_suffix(destination: FilePath) -> str:
-    suffix = Path(destination).suffix.lower()
+    suffix = check_path(destination).suffix.lower()
     if suffix not in (".html", ".htm", ".json"):
         raise InputError(f"Cannot write {destination}: end a report's name in .html or .json.")
     return suffix
@@ -33,7 +40,7 @@ def report_suffix(destination: FilePath) -> str:
 
 def refuse_overwriting(output: FilePath, *inputs: FilePath) -> None:
     for other in inputs:
-        if Path(output).resolve().is_relative_to(Path(other).resolve()):
+        if check_destination(output).is_relative_to(Path(other).resolve()):
             raise InputError(f"Writing {output} would change {other}. Choose another output.")
 
 

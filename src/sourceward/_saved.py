@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._atomic import FilePath, write_text
+from sourceward._atomic import FilePath, check_path, write_text
 from sourceward._errors import InputError
 
 FORMAT_VERSION = 2
@@ -99,7 +99,7 @@ def is_saved(path: FilePath) -> bool:
 
 
 def load(path: FilePath, kinds: Mapping[str, type[Value]]) -> Any:
-    file = Path(path)
+    file = check_path(path)
     if not file.is_file():
         raise InputError(f"There is no file {path}.")
     if file.stat().st_size > MAX_BYTES + 1024:

@@ -31,7 +31,10 @@ def describe(
     columns = []
     for name in source.schema.features:
         private = is_identifier(name, source, target)
-        kept = [_small(profile[name], private) for profile in (source, target)]
+        kept = [
+            _small(profile[name], private and is_identifier(name, profile))
+            for profile in (source, target)
+        ]
         measurable = all(isinstance(summary, NumberProfile) and summary.total for summary in kept)
         columns.append(
             ColumnFinding(

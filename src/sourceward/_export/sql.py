@@ -70,7 +70,7 @@ class _Query:
         self._inputs, self._dialect, self._cells = recipe.inputs, dialect, Cells(recipe, dialect)
 
     def select(self, table: str, keep: Sequence[str]) -> Any:
-        parts = table.split(".")
+        parts = table.split(".") if isinstance(table, str) else [""]
         if not all(parts) or len(parts) > 3:
             raise InputError(f"table must be a name, or up to three joined by dots; got {table!r}.")
         names = map(self._cells.identifier, reversed(parts))

@@ -17,7 +17,7 @@ import pyarrow.csv
 
 from sourceward._errors import InputError
 from sourceward._files.quotes import check_quotes, unquoted
-from sourceward._files.raw import HEADER_SEARCH_ROWS, RawFile, checked_names, find_header
+from sourceward._files.raw import HEADER_SEARCH_ROWS, RawFile, checked_names, find_header, opened
 
 SEPARATORS = ",;\t|"
 OPENING_BYTES = 8 * 2**20
@@ -65,12 +65,15 @@ def open_delimited(
 
 
 def _encoding(path: Path) -> str:
-    with pa.input_stream(path) as stream:
+    with opened(path) as stream:
         opening = stream.read(OPENING_BYTES)
     if len(opening) == OPENING_BYTES and b"\0" not in opening:
         opening = opening.rpartition(b"\n")[0]
     allowed = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-    match = charset_normalizer.from_bytes(opening, cp_isolation=allowed, threshold=0.5).best()
+    matches = charset_normalizer.from_bytes(opening, cp_isolation=allowed, threshold=100)
+    # Valid UTF-8 is that, however odd its symbols look: it is all but never valid by chance.
+    sure = (m for m in matches if m.bom or (m.encoding == "utf_8" and b"\0" not in opening[:99]))
+    match = next(sure, None) or next((m for m in matches if m.chaos <= 0.5), None)
     if match is None:
         raise InputError(
             "it is not text in a known encoding. Name one with `TableFile(path, encoding=...)`."
@@ -79,7 +82,7 @@ def _encoding(path: Path) -> str:
 
 
 def _utf8(path: Path, encoding: str) -> Any:
-    return pa.transcoding_input_stream(pa.input_stream(path), encoding, "utf-8")
+    return pa.transcoding_input_stream(opened(path), encoding, "utf-8")
 
 
 def _records(lines: list[str], separator: str) -> list[tuple[list[str], int]]:

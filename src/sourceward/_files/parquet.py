@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from sourceward._errors import InputError, listed
 from sourceward._files import delta
-from sourceward._files.raw import RawFile, batch_rows, checked_names, rebatched
+from sourceward._files.raw import RawFile, batch_rows, checked_names, is_unnamed, rebatched
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -23,7 +23,13 @@ def open_parquet(path: Path) -> RawFile:
     parts = {file: _partition(file, path) for file in _data_files(path)}
     if not parts:
         raise InputError("the folder holds no Parquet file.")
-    schemas = {file: pq.read_schema(file).remove_metadata() for file in parts}
+    schemas = {file: _schema_of(file) for file in parts}
+    if len({tuple(filter(is_unnamed, schema.names)) for schema in schemas.values()}) > 1:
+        # pandas writes a part's index only if that is not a plain range.
+        schemas = {
+            file: pa.schema(field for field in schema if not is_unnamed(field.name))
+            for file, schema in schemas.items()
+        }
     first = next(iter(schemas.values()))
     for file, other in schemas.items():
         if differing := set(first.names) ^ set(other.names):
@@ -46,6 +52,13 @@ def open_parquet(path: Path) -> RawFile:
                     yield pa.table(columns, names=names).cast(schema)
 
     return RawFile(schema, lambda: rebatched(pieces()), keys, is_typed=True)
+
+
+def _schema_of(file: Path) -> Any:
+    try:
+        return pq.read_schema(file).remove_metadata()
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{file.name} is damaged, or is not Parquet ({error})") from error
 
 
 def _widened(field: Any) -> Any:

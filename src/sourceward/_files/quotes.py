@@ -17,10 +17,11 @@ BLOCK_BYTES = 2**22
 def check_quotes(open_rows: Callable[[], Any], separator: str, width: int, above: int) -> bool:
     """Refuse unbalanced quotes. Returns whether any quote stands behind a space."""
     has_quotes = is_padded = False
+    padding = re.compile(rb'[\n%b] +"' % re.escape(separator).encode())
     with open_rows() as stream:
         for block in iter(partial(stream.read, BLOCK_BYTES), b""):
             if b'"' in block:
-                has_quotes, is_padded = True, is_padded or b' "' in block
+                has_quotes, is_padded = True, is_padded or bool(padding.search(block))
     if has_quotes:
         with open_rows() as stream:
             text = io.TextIOWrapper(io.BufferedReader(stream), "utf-8", "surrogateescape", "")

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from sourceward._errors import InputError, listed
@@ -31,6 +32,13 @@ class RawFile:
     separator: str | None = None
     is_typed: bool = False
     marks_missing: bool = True
+
+
+def opened(path: Path) -> Any:
+    """A stream of a file's bytes. Arrow itself would take .GZ for uncompressed."""
+    import pyarrow as pa
+
+    return pa.input_stream(path, "gzip" if path.suffix.lower() == ".gz" else None)
 
 
 def batch_rows(width: int) -> int:
@@ -89,11 +97,11 @@ def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: i
 
 
 def _are_years(cells: Sequence[str]) -> bool:
-    """Years at even steps, as head the columns of a time series."""
+    """Years in order, as head the columns of a time series."""
     if len(cells) < 2 or not all(cell.isdecimal() and int(cell) in YEARS for cell in cells):
         return False
     steps = {int(later) - int(cell) for cell, later in pairwise(cells)}
-    return len(steps) == 1 and steps != {0}
+    return min(steps) > 0 or max(steps) < 0
 
 
 def checked_names(cells: Sequence[str]) -> list[str]:

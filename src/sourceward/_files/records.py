@@ -16,6 +16,7 @@ from sourceward._files.raw import (
     batch_rows,
     checked_names,
     header_key,
+    opened,
 )
 from sourceward._tables.schema import check_width
 
@@ -37,7 +38,7 @@ def open_json_lines(path: Path) -> RawFile:
     names: dict[str, str] = {}
 
     def records() -> Iterator[Record]:
-        with pa.input_stream(path) as stream:
+        with opened(path) as stream:
             lines = io.TextIOWrapper(io.BufferedReader(stream), encoding="utf-8-sig")
             for number, line in enumerate(lines, 1):
                 if line.strip():

@@ -22,9 +22,10 @@ _WITH_MARK = {
 _CURRENCY = r"[\s\x{a0}]*[$€£¥][\s\x{a0}]*"
 _ACCOUNTANTS_MINUS = r"^\((\d[\d.,' ]*)\)$|^(\d[\d.,' ]*)-$"
 _CODE = r"^(0\d+|\d{16,})$"
-_ZONE = r" ?(z|utc|gmt|(utc|gmt)? ?[+-]\d{1,2}(:?\d\d)?( utc)?)"
+_GAP = r"[\s\x{a0}\x{202f}]*"
+_ZONE = _GAP + r"(z|utc|gmt|(utc|gmt)? ?[+-]\d{1,2}(:?\d\d)?( utc)?)"
 # A zone's name, such as EST, is left out: the same letters stand for several zones.
-_CLOCK = rf"([t ,]+\d{{1,2}}([:.]\d\d){{1,2}}([.,]\d+)?( ?[ap]\.?m\.?)?({_ZONE})?)?$"
+_CLOCK = rf"([t ,]+\d{{1,2}}([:.]\d\d){{1,2}}([.,]\d+)?({_GAP}[ap]\.?m\.?)?({_ZONE})?)?$"
 _DAY_OR_MONTH = r"(0[1-9]|[12]\d|3[01])"
 _DAY_AND_MONTH = r"^(?P<first>\d{1,2})[-/.](?P<second>\d{1,2})[-/.](?:\d{4}|\d{2})\b"
 _MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -34,6 +35,9 @@ _DATE = (
     rf"|{_MONTH_NAME} \d{{1,2}},? \d{{4}}){_CLOCK}"
 )
 _PLAINER_CLOCKS = (
+    (r"[\s\x{a0}\x{202f}]+", " "),
+    (r"(\d ?[ap])\.m\.?", r"\1m"),
+    (r"([+-]\d\d:?\d\d) utc$", r"\1"),
     (r"(\d[t ,]+\d{1,2})\.(\d\d)\.(\d\d)", r"\1:\2:\3"),
     (r"(\d[t ,]+\d{1,2})\.(\d\d)", r"\1:\2"),
     # pandas would read GMT+2 as POSIX does, as two hours behind.
@@ -172,9 +176,11 @@ def parse_durations(cells: Any) -> tuple[Any, Any]:
     import pandas as pd
 
     texts = _normalised(cells)
-    # A bare number names no unit, and pandas would drop a decimal comma.
+    # A bare number names no unit. pandas would drop a decimal comma, and read P1M as a minute.
     spelled = pc.if_else(
-        pc.match_substring_regex(texts, PLAIN_NUMBER + r"|^[^a-z:]*$|\d,\d"), None, cells
+        pc.match_substring_regex(texts, PLAIN_NUMBER + r"|^[^a-z:]*$|\d,\d|^-?p[^t]*[ym]"),
+        None,
+        cells,
     )
     parsed = pd.to_timedelta(spelled.to_pandas(), errors="coerce")
     values = pa.array(parsed).cast(pa.duration("us"), safe=False)

@@ -3,13 +3,20 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from sourceward._atomic import FilePath
-from sourceward._errors import InputError, MissingExtraError, check_choice, require_columns
+from sourceward._atomic import FilePath, check_path
+from sourceward._errors import (
+    InputError,
+    InputTypeError,
+    MissingExtraError,
+    check_choice,
+    require_columns,
+)
 from sourceward._files.expected import Expected
 from sourceward._files.raw import RawFile, header_key
 from sourceward._running import progress
@@ -56,6 +63,11 @@ class TableFile:
     percent: str | None = None
 
     def __post_init__(self) -> None:
+        check_path(self.path)
+        for name, kind in (("encoding", str), ("header_row", Integral), ("sheet", str)):
+            if not isinstance(value := getattr(self, name), kind | None):
+                what = "text" if kind is str else "an integer"
+                raise InputTypeError(f"`{name}=` must be {what}; got {value!r}.")
         check_choice("decimal", self.decimal, _MARKS)
         check_choice("date_order", self.date_order, ("dmy", "mdy", None))
         check_choice("percent", self.percent, ("points", "fraction", None))
@@ -109,18 +121,24 @@ class OpenFile:
         return {column.type.name: column.spellings for column in columns if column.spellings}
 
     def _stored(self) -> Iterator[Any]:
-        from sourceward._files.stray_rows import refuse_footer, refuse_repeated_header
+        from sourceward._files.stray_rows import (
+            FOOTER_ROWS,
+            refuse_footer,
+            refuse_repeated_header,
+            warn_of_subtotals,
+        )
 
-        last = None
+        last, levels = None, {str(name): known for name, known in self._expected.levels.items()}
         for batch in self._raw.batches():
             if not self._raw.is_typed:
                 refuse_repeated_header(batch)
+                warn_of_subtotals(batch[:-FOOTER_ROWS], levels.get(self.names[0], ()))
             last = batch.rename_columns(self.names)
             yield last
         if last is None:
             yield self._raw.schema.empty_table().rename_columns(self.names)
         elif not self._raw.is_typed:
-            refuse_footer(last, {str(name): known for name, known in self._expected.levels.items()})
+            refuse_footer(last, levels)
 
     def _type_text_columns(self) -> "dict[str, TextColumn]":
         from sourceward._files.typing import inferred_type

@@ -49,7 +49,7 @@ def open_workbook(
             and top <= len(rows)
             and (cell := rows[top - 1].get(column - 1)) is not None
         ):
-            for row in rows[top:bottom]:
+            for row in filter(None, rows[top:bottom]):
                 row[column - 1] = cell
     used = [names[column] for column in sorted(set().union(*rows[at:]))]
     return from_records(

@@ -6,14 +6,16 @@ import json
 import math
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from functools import reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sourceward._atomic import FilePath, atomic_path
-from sourceward._errors import InputError, import_extra
+from sourceward._errors import InputError, import_extra, warn
 from sourceward._files.table_file import format_suffix
 
 XLSX_ROWS, XLSX_COLUMNS, XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
@@ -75,6 +77,21 @@ def _in_text_where_needed(batch: Any) -> Any:
     return batch
 
 
+def _with_empty_rows_marked(batch: Any) -> Any:
+    """A blank row is skipped on reading, so one of its numbers is written as NaN."""
+    if not all(column.null_count for column in batch.columns):
+        return batch
+    is_empty = reduce(pc.and_, map(pc.is_null, batch.columns))
+    if not pc.any(is_empty).as_py():
+        return batch
+    for at, field in enumerate(batch.schema):
+        if pa.types.is_floating(field.type):
+            marked = pc.if_else(is_empty, pa.scalar(math.nan, field.type), batch.column(at))
+            return batch.set_column(at, field.name, marked)
+    warn("Some rows have no cell at all, and a reader will skip them. Add an id, or write Parquet.")
+    return batch
+
+
 def _parquet(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
     import pyarrow.parquet as pq
 
@@ -95,7 +112,7 @@ def _csv(stream: Any, schema: Any, batches: Iterable[Any], separator: str = ",")
         options = pyarrow.csv.WriteOptions(include_header=at == 0, delimiter=separator)
         if len(schema) == 1 and batch.column(0).null_count:  # A blank line would be no row.
             batch = pa.table([batch.column(0).cast(pa.string()).fill_null("")], schema.names)
-        pyarrow.csv.write_csv(batch, stream, options)
+        pyarrow.csv.write_csv(_with_empty_rows_marked(batch), stream, options)
 
 
 def _tsv(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
@@ -120,7 +137,7 @@ def _xlsx(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
     openpyxl = import_extra("openpyxl", "xlsx")
     held, rows = [], 0
     for batch in batches:
-        held.append(batch)
+        held.append(_with_empty_rows_marked(batch))
         rows += len(batch)
         if rows > XLSX_ROWS or len(schema) > XLSX_COLUMNS:
             raise InputError(
@@ -150,7 +167,9 @@ def _xlsx(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
     try:
         sheet.append([cell(name, name) for name in schema.names])
         for row in (row for batch in held for row in batch.to_pylist()):
-            sheet.append([cell(value, name) for name, value in row.items()])
+            cells = [cell(value, name) for name, value in row.items()]
+            is_blank = all(value is None for value in cells)
+            sheet.append([value and "NaN" for value in row.values()] if is_blank else cells)
     finally:
         # Through memory, since openpyxl leaves its archive open if a write fails.
         book.save(archive := io.BytesIO())

@@ -189,7 +189,7 @@ def _level(cell: Any, column: ColumnType) -> str | None:
 def _number(cell: Any, name: Name) -> float:
     try:
         return float(cell)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         if level_name(cell) is None:
             return math.nan
         raise InputError(

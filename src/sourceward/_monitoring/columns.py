@@ -27,6 +27,10 @@ COMPARED_LEVELS = 20
 LEAST_PART_OF_REST, MOST_CHANGED_VALUES = 0.1, 200
 # A signal this common is seldom absent by chance, so its absence is never passed as ok.
 COMMON_SIGNAL = 0.05
+# For a fainter one, chance may cause this many such doubts for each false alert.
+DOUBTS_AN_ALERT = 20
+# Identifiers have at least a value to every ten rows. Half of that is a collapse.
+LEAST_VARIETY = 0.05
 
 
 class ColumnCheck:
@@ -48,11 +52,21 @@ class ColumnCheck:
 
     def alerts(self) -> Iterator[Alert]:
         yield from self._presence()
-        # A date moves on by nature, so its values are watched only if they are mapped.
-        is_date = self._recipe.schema.features[self.name] == "time"
-        if not (self._now.total and self._then.total) or (
-            is_date and self.name not in self._recipe.inputs.maps
+        if not (self._now.total and self._then.total):
+            return
+        column = self._recipe.schema.types.get(self.name)
+        if (
+            column
+            and column.dtype in ("date", "datetime")
+            and self.name not in self._recipe.inputs.maps
         ):
+            # A date moves on by nature, and a day's rows may share one. But none goes back for all.
+            if (
+                self._now.n_distinct == 1
+                and self._now.values[0] < self._then.values[0]
+                and self._of_cells.fell(1.0, 0.0)
+            ):
+                yield self._alert("constant", 1, "holds one date, earlier than any that was fitted")
             return
         if not self._now.n_distinct and self._n_rows <= MAX_LEVELS:
             if self._then.n_distinct:
@@ -60,7 +74,7 @@ class ColumnCheck:
             return
         changes = [*self._constant()]
         if not self._then.n_distinct:  # Identifiers, whose values were not kept.
-            yield from changes
+            yield from changes or self._lost_variety()
             return
         changes += self._moves()
         yield from changes or [*self._moves_of_the_rest(), *self._shares()][:1]
@@ -93,8 +107,17 @@ class ColumnCheck:
         elif others > 1e-9:
             self._cannot_tell("holds one value", others * self._filled[0])
 
+    def _lost_variety(self) -> Iterator[Alert]:
+        rows = min(self._of_cells.rows_then, self._of_cells.rows_now, MAX_LEVELS)
+        if 0 < (count := self._now.n_distinct) < LEAST_VARIETY * rows:
+            message = f"holds only {count} values, where it held identifiers or free text"
+            yield self._alert("constant", 1, message)
+
     def _cannot_tell(self, state: str, signal: float) -> None:
-        notes = self.doubts if signal >= COMMON_SIGNAL else self.remarks
+        lenient = self._of_rows._replace(risk=self._of_rows.risk * DOUBTS_AN_ALERT)
+        notes = (
+            self.doubts if signal >= COMMON_SIGNAL or lenient.fell(signal, 0.0) else self.remarks
+        )
         notes.append(f"{self.name!r} {state}, which so few rows could by chance")
 
     def _moves(self) -> Iterator[Alert]:

@@ -6,42 +6,53 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._profiles.distances import Summary
-from sourceward._profiles.levels import IDENTIFIER_FEWEST_LEVELS, LevelProfile
-from sourceward._profiles.numbers import NumberProfile
+from sourceward._profiles.numbers import NumberProfile, merge_numbers
 from sourceward._profiles.table_profile import TableProfile
 from sourceward._tables.schema import Name
 
-# Record numbers are long and hardly repeat. Shorter ones, like a row counter, name nobody.
-LEAST_RECORD_NUMBER, MOST_ROWS_A_NUMBER = 10_000, 1.1
+# A column names people if most of its cells hold values that only a few rows share.
+FEW_ROWS, FEWEST_VALUES = 5, 20
+# Shorter numbers, like a row counter, name nobody. Longer ones are no integers.
+RECORD_NUMBERS = 10_000, 2**64
 BLURRED_TOGETHER = 5
 
 
 def without_identifiers(profile: TableProfile, spared: Collection[Name]) -> TableProfile:
-    summaries, hidden = [], set()
+    summaries, types = [], dict(profile.schema.types)
+    few = FEW_ROWS * profile.weight / max(profile.n_rows, 1)
     for name, kind in profile.schema.features.items():
-        summary: Summary | None = profile[name]
-        if isinstance(summary, LevelProfile) and name not in spared:
-            if summary.looks_like_identifiers(profile.n_rows):
-                summary = summary.compressed(0)
-                hidden.add(name)
-        elif kind == "number" and _are_record_numbers(profile[name], profile):
-            summary = _blurred(profile[name])
+        summary = profile[name]
+        if kind == "category" and name not in spared and name in types:
+            is_hidden = _is_mostly_rare(summary, few)
+            summary = summary.compressed(0) if is_hidden else summary
+            # A dtype lists the levels of the whole table that these rows were picked from.
+            if is_hidden or len(types[name].levels or ()) > max(profile.n_rows, FEWEST_VALUES):
+                types[name] = replace(types[name], levels=None)
+        elif kind == "number" and _are_long_integers(summary) and _is_mostly_rare(summary, few):
+            summary = _with_rare_values_blurred(summary, few)
         summaries.append(summary)
-    columns = tuple(
-        replace(c, levels=None) if c.name in hidden else c for c in profile.schema.columns
-    )
-    return replace(
-        profile, schema=replace(profile.schema, columns=columns), summaries=tuple(summaries)
-    )
+    schema = replace(profile.schema, columns=tuple(types.values()))
+    return replace(profile, schema=schema, summaries=tuple(summaries))
 
 
-def _are_record_numbers(summary: NumberProfile, profile: TableProfile) -> bool:
-    if not summary.whole or summary.n_distinct <= IDENTIFIER_FEWEST_LEVELS:
-        return False
-    is_blurred = (summary.values != np.rint(summary.values)).any()
-    rows_a_number = summary.weights.mean() * profile.n_rows / profile.weight
-    is_long = LEAST_RECORD_NUMBER <= summary.values[-1] < 2**64
-    return bool(is_long and rows_a_number <= MOST_ROWS_A_NUMBER and not is_blurred)
+def _is_mostly_rare(summary: Summary, few: float) -> bool:
+    """The commonest value is set aside, since it may stand for all the unknown ones."""
+    weights = np.sort(summary.weights)[:-1]
+    rare = weights[weights <= few]
+    return len(rare) >= FEWEST_VALUES and rare.sum() > weights.sum() / 2
+
+
+def _are_long_integers(summary: NumberProfile) -> bool:
+    values = summary.values
+    is_whole = len(values) and (values == np.rint(values)).all()
+    return bool(is_whole and RECORD_NUMBERS[0] <= values[-1] < RECORD_NUMBERS[1])
+
+
+def _with_rare_values_blurred(summary: NumberProfile, few: float) -> NumberProfile:
+    is_common = summary.weights > few
+    blurred = _blurred(summary.without(is_common))
+    common = NumberProfile(summary.values[is_common], summary.weights[is_common], 0.0, True)
+    return merge_numbers([blurred, common])
 
 
 def _blurred(summary: NumberProfile) -> NumberProfile:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._errors import InputError, listed, require_columns
+from sourceward._errors import InputError, InputTypeError, listed, require_columns
 from sourceward._saved import Since, Value, require
 
 MAX_COLUMNS = 200_000
@@ -135,6 +135,10 @@ class Schema(Value, frozen=True):
     ) -> "Schema":
         """Apply the user's word on which columns are codes, and which form blocks."""
         codes = list(categorical)
+        if not isinstance(blocks, Mapping) or any(
+            isinstance(c, str | int) for c in blocks.values()
+        ):
+            raise InputTypeError("`blocks=` must give a list of columns for each block's name.")
         members = [name for columns in blocks.values() for name in columns]
         require_columns([*codes, *members], self.types, "the table")
         if len(set(members)) < len(members) or not all(map(len, blocks.values())):
