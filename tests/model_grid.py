@@ -21,6 +21,7 @@ from sklearn.model_selection import (
     TunedThresholdClassifierCV,
 )
 from sklearn.svm import SVC, LinearSVC
+from sklearn.tree import DecisionTreeRegressor
 
 RANDOM = np.random.default_rng(0)
 CITIES = ["Wien", "Köln", "Paris", "Bern"]
@@ -61,12 +62,12 @@ def xgb(kind, y, rows=ROWS, fit=None, **settings):
     return Model(rows, model.fit(rows, y, **(fit or {})), ".ubj", model.save_model, model)
 
 
-def cat(kind, y, threshold=None, **settings):
+def cat(kind, y, threshold=None, rows=ROWS, **settings):
     quiet = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
-    model = kind(iterations=8, cat_features=["code", "city"], **quiet, **settings).fit(ROWS, y)
+    model = kind(iterations=8, cat_features=["code", "city"], **quiet, **settings).fit(rows, y)
     if threshold:
         model.set_probability_threshold(threshold)
-    return Model(ROWS, model, ".cbm", model.save_model, model)
+    return Model(rows, model, ".cbm", model.save_model, model)
 
 
 def pickled(model, y, rows=NUMBERS):
@@ -111,6 +112,7 @@ MAKERS = {
     "xgboost marker": lambda: pickled(XC(n_estimators=8, n_jobs=1, missing=-999), BINARY, MARKED),
     "catboost binary": lambda: cat(CC, BINARY),
     "catboost threshold": lambda: cat(CC, BINARY, threshold=0.7),
+    "catboost flags": lambda: cat(CC, BINARY, rows=ROWS.assign(code=ROWS.code == 13)),
     "catboost soft labels": lambda: cat(CC, SHARES, loss_function="CrossEntropy"),
     "catboost multiclass": lambda: cat(CC, NAMED),
     "catboost one against all": lambda: cat(CC, NAMED, loss_function="MultiClassOneVsAll"),
@@ -141,6 +143,8 @@ MAKERS = {
     ),
     "onnx column a class": lambda: in_onnx(LogisticRegression(), GRADES, zipmap="columns"),
     "onnx with deviation": lambda: in_onnx(BayesianRidge(), Z, return_std=True),
+    "onnx one margin": lambda: in_onnx(LinearSVC(), np.array(["no", "yes"])[BINARY]),
+    "onnx shares": lambda: in_onnx(DecisionTreeRegressor(max_depth=3), SHARES),
     "onnx margins": lambda: in_onnx(SVC(), BINARY),
     "onnx pairwise": lambda: in_onnx(SVC(decision_function_shape="ovo"), GRADES),
 }

@@ -7,7 +7,7 @@ import sourceward as sw
 from sourceward._models.loading import load_model
 from tests.model_grid import MAKERS, assert_own_columns, assert_same, model_named
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Attribute `prob")
 
 
 @pytest.mark.parametrize("source", ["frame", "csv"])

@@ -59,7 +59,8 @@ def distributed(spark, rows, partitions):
     """Through Parquet, which every version of Spark reads with the same types."""
     path = Path(spark.conf.get("spark.sql.warehouse.dir").removeprefix("file:")) / f"{uuid4()}.pq"
     rows.to_parquet(path, index=False, coerce_timestamps="us")
-    return spark.read.parquet(str(path)).repartition(partitions)
+    frame = spark.read.parquet(str(path))
+    return frame.repartition(partitions) if partitions else frame
 
 
 def local_rows(frame):
@@ -162,9 +163,8 @@ def test_a_stream_is_scored_but_not_fitted_on(spark, domains, tmp_path):
 
 def test_an_adapter_that_changes_nothing_gives_the_models_own_answers(spark, tmp_path):
     grid = pytest.importorskip("tests.model_grid", reason="needs every model library")
-    frame = distributed(spark, grid.ROWS.assign(id=grid.ROWS.index), 1).cache()
     for name in grid.MAKERS:
         model = grid.model_named(name)
-        rows = grid.ROWS[list(model.rows)].astype(model.rows.dtypes)
+        frame = distributed(spark, model.rows.assign(id=model.rows.index), 0)
         adapted = sw.adapt(model.live, model.rows, model.rows)
-        grid.assert_own_columns(local_rows(adapted.predict(frame)), model, rows)
+        grid.assert_own_columns(local_rows(adapted.predict(frame)), model, model.rows)

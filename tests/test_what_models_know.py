@@ -16,12 +16,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skl2onnx import convert_sklearn, to_onnx
 from skl2onnx.common.data_types import FloatTensorType
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
@@ -111,8 +116,10 @@ def encoding_codes():
         (xgboost.XGBClassifier(feature_types=list("qqc"), enable_categorical=True, **SMALL), {}),
         (HistGradientBoostingClassifier(max_iter=5, categorical_features=[2]), {}),
         (encoding_codes(), {}),
+        (make_pipeline(SimpleImputer(), encoding_codes()), {}),
+        (VotingClassifier([("a", encoding_codes())], voting="soft"), {}),
     ],
-    ids=["lightgbm", "xgboost", "boosted", "encoder"],
+    ids=["lightgbm", "xgboost", "boosted", "encoder", "after an imputer", "in a vote"],
 )
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_integer_codes_are_categories_because_the_model_says_so(model, fit, as_array):
@@ -129,6 +136,8 @@ def test_integer_codes_are_categories_because_the_model_says_so(model, fit, as_a
         (xgboost.XGBClassifier(missing=-999, **SMALL), -999),
         (lightgbm.LGBMClassifier(zero_as_missing=True, verbose=-1, **SMALL), 0),
         (make_pipeline(SimpleImputer(missing_values=-1), LogisticRegression()), -1),
+        (VotingClassifier([("a", xgboost.XGBClassifier(missing=-9, **SMALL))], voting="soft"), -9),
+        (make_pipeline(make_union(SimpleImputer(missing_values=-1)), LogisticRegression()), -1),
     ],
 )
 @pytest.mark.parametrize("strategy", ["auto", "all"])
@@ -173,21 +182,57 @@ def test_an_xgboost_model_that_stores_no_levels_gets_the_sorted_ones(levels, tmp
     assert_array_equal(from_file(adapted, rows, tmp_path).prediction, GRADES)
 
 
-def test_native_boosters_predict_on_their_own_scale():
-    intensity = lightgbm.train(
-        {"objective": "xentlambda", "verbose": -1}, lightgbm.Dataset(NUMBERS, BINARY), 30
+def test_a_booster_of_intensities_predicts_on_its_own_scale():
+    settings = {"objective": "xentlambda", "verbose": -1}
+    model = lightgbm.train(settings, lightgbm.Dataset(NUMBERS, BINARY), 30)
+    assert_allclose(sw.adapt(model, NUMBERS, NUMBERS).predict(NUMBERS), model.predict(NUMBERS))
+    shifted = sw.adapt(model, NUMBERS, NUMBERS, positive_share=0.3)
+    chances = 1 - np.exp(-shifted.predict(NUMBERS))
+    assert_allclose(chances, shifted.predict_proba(NUMBERS)[:, 1])
+    assert chances.mean() == pytest.approx(0.3)
+
+
+def test_catboost_in_a_pipeline_in_a_sum_and_as_json(tmp_path):
+    small = {"iterations": 5, "verbose": 0, "allow_writing_files": False}
+    model = make_pipeline(StandardScaler(), catboost.CatBoostClassifier(**small)).fit(
+        NUMBERS, BINARY
     )
-    margins = catboost.CatBoost(
-        {"loss_function": "Logloss", "iterations": 5, "verbose": 0, "allow_writing_files": False}
-    ).fit(NUMBERS, BINARY)
-    for model, link in (
-        (intensity, lambda x: 1 - np.exp(-x)),
-        (margins, lambda x: 1 / (1 + np.exp(-x))),
-    ):
-        assert_allclose(sw.adapt(model, NUMBERS, NUMBERS).predict(NUMBERS), model.predict(NUMBERS))
-        shifted = sw.adapt(model, NUMBERS, NUMBERS, positive_share=0.3)
-        assert_allclose(link(shifted.predict(NUMBERS)), shifted.predict_proba(NUMBERS)[:, 1])
-        assert link(shifted.predict(NUMBERS)).mean() == pytest.approx(0.3)
+    model[-1].set_probability_threshold(0.7)
+    adapted = sw.adapt(model, NUMBERS, NUMBERS, positive_share=0.6)
+    assert_array_equal(adapted.predict(NUMBERS), adapted.predict_proba(NUMBERS)[:, 1] > 0.7)
+    part = catboost.CatBoostRegressor(**small).fit(NUMBERS, Z)
+    catboost.sum_models([part, part]).save_model(summed := str(tmp_path / "m.cbm"))
+    part.save_model(as_json := str(tmp_path / "m.json"), "json")
+    for path, times in ((summed, 2), (as_json, 1)):
+        found = sw.adapt(load_model(path, False), NUMBERS, NUMBERS).predict(NUMBERS)
+        assert_allclose(found, times * part.predict(NUMBERS))
+
+
+def test_a_multilabel_models_threshold_is_not_guessed():
+    y = np.c_[BINARY, GRADES == 2] * 1
+    strict = FixedThresholdClassifier(LogisticRegression(), threshold=0.85)
+    inputs = MultiOutputClassifier(strict).fit(NUMBERS, y), NUMBERS, NUMBERS
+    labeled = NUMBERS, np.c_[GRADES > 0, BINARY] * 1
+    with pytest.raises(sw.SourcewardError, match="threshold="):
+        sw.adapt(*inputs, labeled=labeled).predict(NUMBERS)
+    told = sw.adapt(*inputs, labeled=labeled, threshold=0.85)
+    assert_array_equal(told.predict(NUMBERS), told.predict_proba(NUMBERS) >= 0.85)
+
+
+def test_levels_that_must_be_objects_are_warned_of_as_text(tmp_path):
+    rows = pd.DataFrame({"band": pd.cut(NUMBERS.a, [-99, 20, 99])})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    adapted = sw.adapt(model.fit(rows, BINARY), rows, rows)
+    with pytest.warns(sw.SourcewardWarning, match="'band' as Python objects"):
+        from_file(adapted, rows, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "model", [catboost.CatBoostClassifier(), xgboost.Booster(), LogisticRegression]
+)
+def test_a_model_that_is_not_fitted_gets_our_own_error(model):
+    with pytest.raises(sw.SourcewardError, match="fitted"):
+        sw.adapt(model, NUMBERS, NUMBERS)
 
 
 def test_a_native_booster_that_stopped_early_answers_as_it_does_and_says_so():

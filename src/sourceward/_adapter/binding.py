@@ -1,5 +1,6 @@
 """Join a saved adapter to a model again."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._adapter.recipe import Recipe
-from sourceward._errors import ModelError, listed, warn
+from sourceward._errors import ModelError, SourcewardWarning, listed, warn
 from sourceward._files.expected import Expected
 from sourceward._models.black_box import BlackBox, by_labels_alone, open_black_box
 from sourceward._models.callers import Caller, caller_of
@@ -61,7 +62,8 @@ def _levels_seen(summary: Any) -> Sequence[str]:
 
 def fingerprint_of(recipe: Recipe, box: BlackBox) -> Floats | None:
     try:
-        return box.scores(recipe.probe_rows()).ravel()
+        with _about_made_up_rows():
+            return box.scores(recipe.probe_rows()).ravel()
     except ModelError:  # Made-up rows can break a rule that the model enforces.
         return None
 
@@ -80,7 +82,8 @@ def bind(recipe: Recipe, model: Any) -> BlackBox:
     else:
         # The same model in another wrapper, such as a booster, shapes its answers its own way.
         hints = Hints(saved.task, y=saved.classes if caller.labels else None)
-        with suppress(ValueError):  # Reported below, as a model that answers differently.
+        # An error is reported below, as a model that answers differently.
+        with suppress(ValueError), _about_made_up_rows():
             found = open_black_box(caller, recipe.schema, probe, hints).output
             has_classes = caller.classes is not None or caller.labels is not None
             output = _shaped_like(saved, found, found.classes if has_classes else saved.classes)
@@ -94,10 +97,14 @@ def bind(recipe: Recipe, model: Any) -> BlackBox:
     same_size = answers is not None and answers.shape == recipe.fingerprint.shape
     if not (same_size and np.allclose(answers, recipe.fingerprint, rtol=1e-4, atol=1e-5)):  # type: ignore[arg-type]
         warn(
-            "This is not the model that the adapter was fitted with: it scores test rows "
-            "differently. Use the original model, or fit a new adapter for this one."
+            "This is not the model that the adapter was fitted with, or is not read as it was "
+            "then: it scores test rows differently. Use the original model, or fit a new adapter."
         )
     return box
+
+
+def _about_made_up_rows() -> Any:
+    return warnings.catch_warnings(action="ignore", category=SourcewardWarning)
 
 
 def _caller_for(model: Any, saved: Output | None) -> Caller:

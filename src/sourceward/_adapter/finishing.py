@@ -74,7 +74,7 @@ def finish(
         notes += filter(None, [share.suspicion(box.output.positive)])
 
     if scoring.changes_output and not box.output.scores_decide:
-        notes.append(HIDDEN_THRESHOLD if box.output.task == "binary" else _HIGHEST_SCORE)
+        notes.append(_HIGHEST_SCORE if box.output.task == "multiclass" else HIDDEN_THRESHOLD)
     final = dataclasses.replace(choice, notes=notes, evidence=evidence)
     charts = score_charts(box.output, (source, frozen, adapted), supervision, held_out)
     findings = replace(describe(problem, final, wishes.strategy, obstacles), charts=charts)

@@ -73,7 +73,7 @@ class Scoring(Value, frozen=True):
                 return box.own_labels(self.inputs.apply(table))
             if output.classes and not (output.scores_decide or self.changes_output):
                 return self._commonest_labels(box, table)
-            if output.task == "binary" and rule == "unknown" and output.threshold is None:
+            if output.task != "multiclass" and rule == "unknown" and output.threshold is None:
                 self._refuse_hidden_threshold(box, table)
         if not table.n_rows:
             output = replace(output, scores_decide=True)

@@ -10,6 +10,9 @@ from msgspec.structs import replace
 
 from sourceward._tables.schema import ColumnType, Name
 
+# The known levels of a model that takes any level as it comes, but no missing one. So a file's
+# empty cell was an empty text in its training, and a file's True was a boolean.
+ANY_LEVELS = ("",)
 Purpose = Literal["describe", "fit", "serve"]
 
 

@@ -17,7 +17,7 @@ from sourceward._errors import (
     check_choice,
     require_columns,
 )
-from sourceward._files.expected import Expected
+from sourceward._files.expected import ANY_LEVELS, Expected
 from sourceward._files.raw import RawFile, header_key
 from sourceward._running import progress
 from sourceward._tables.schema import ColumnType, Name, Percent
@@ -147,7 +147,13 @@ class OpenFile:
         # A model that wants a categorical dtype, but names no level, does not know their type.
         types = {str(n): column for n, column in expected.types.items() if column.levels != ()}
         texts = self._columns_to_read(types)
-        looks = self._scanned([n for n in texts if n not in types or types[n].dtype != "text"])
+        untold = {name for name in texts if expected.levels.get(name) is ANY_LEVELS}
+        looks = self._scanned(
+            [n for n in texts if n not in types or types[n].dtype != "text" or n in untold]
+        )
+        for name in untold:
+            if 0 < looks[name].booleans == looks[name].filled:
+                types[name] = replace(types[name], dtype="bool")
         for name in set(texts) - set(types):
             types[name] = inferred_type(name, looks[name], name in expected.categorical)
         looks = {n: s for n, s in looks.items() if types[str(n)].dtype != "text"}

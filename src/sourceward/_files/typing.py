@@ -139,7 +139,7 @@ def holds_levels(column: ColumnType, seen: Appearance | None, known: Collection[
     if column.kind != "category" or seen is None:
         return column.dtype == "text"
     if column.dtype == "bool":
-        return seen.answers < seen.filled or not set(known) <= {"True", "False"}
+        return seen.answers < seen.filled or not set(known) <= {"True", "False", ""}
     return (
         column.dtype == "text"
         or seen.numbers + seen.booleans < seen.filled

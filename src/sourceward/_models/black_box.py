@@ -120,6 +120,12 @@ def warn_unless_faithful(box: BlackBox, source: Any) -> None:
 
 def _answer(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
     rows = table.model_input(schema, caller.inputs.keeps_new_levels)
+    for name in caller.inputs.objects if hasattr(rows, "iloc") else ():
+        if name in rows and any(isinstance(cell, str) for cell in rows[name].iloc[:FAITHFUL_ROWS]):
+            warn(
+                f"The model knows the levels of {name!r} as Python objects, but these rows hold "
+                "text, which it takes for new levels. Give pandas frames with those objects."
+            )
     try:
         return call(rows)
     except SourcewardError:

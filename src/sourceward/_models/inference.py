@@ -40,8 +40,9 @@ def infer_output(caller: Caller, raw: NDArray[Any], hints: Hints, own_labels: An
     if own_labels is not None and own_labels.size > len(own_labels):
         task = task or ("multilabel" if np.isin(own_labels, (0, 1)).all() else None)
         own_labels = None
-    if task is None and own_labels is not None and width > 1 and caller.task != "multilabel":
-        task = "multiclass"  # It chooses one class a row, whatever its scores add up to.
+    if task is None and own_labels is not None and caller.task is None and raw.dtype.kind == "f":
+        # It chooses one class a row, whatever its scores add up to.
+        task = "multiclass" if width > 1 or len(declared) > 2 else "binary"
     task = task or _task(caller, raw, declared, labels)
     form = _form(caller, raw, task)
     classes: list[Any] = []
@@ -82,13 +83,18 @@ def with_decision_rule(output: Output, caller: Caller, scores: Any, labels: Any)
     """A threshold is taken from the model or not at all. Rows can only show that it has one."""
     if caller.threshold is not None and output.task == "binary":
         return replace(output, threshold=caller.threshold)
-    if not output.classes or labels is None or caller.rule == "approximate":
+    expected = scores.size if output.task == "multilabel" else len(scores)
+    is_comparable = labels is not None and labels.size == expected
+    if output.task == "regression" or not is_comparable or caller.rule == "approximate":
         return output
     return replace(output, scores_decide=follows_scores(output, scores, labels))
 
 
 def follows_scores(output: Output, scores: Any, labels: Any) -> bool:
     """Whether the model chose each class by its scores, near ties aside."""
+    if output.task == "multilabel":
+        margins = np.where(np.reshape(labels, scores.shape), 1, -1) * (scores - output.cut)
+        return bool((margins >= -1e-6).all())
     chosen = output.class_codes(np.ravel(labels), "The model predicted", ModelError)
     by_class = np.c_[np.full(len(scores), output.cut), scores] if output.width == 1 else scores
     return bool((by_class[np.arange(len(chosen)), chosen] >= by_class.max(axis=1) - 1e-6).all())

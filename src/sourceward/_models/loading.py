@@ -25,7 +25,9 @@ def load_model(reference: str, trusted: bool) -> Any:
     except SourcewardError:
         raise
     except Exception as error:
-        raise InputError(f"Cannot load the model {reference}: {error}") from error
+        raise InputError(
+            f"Cannot load the model {reference}: {str(error).partition('Stack trace')[0].strip()}"
+        ) from error
     raise InputError(f"There is no file {reference}. --model takes {_FORMATS}.")
 
 
@@ -51,8 +53,9 @@ def _from_file(path: Path, trusted: bool) -> Any:
         # From text: the native reader crashes on Windows line ends.
         text = re.sub(r"(?m)^tree_sizes=.*\n", "", path.read_text(encoding="utf-8"))
         return import_extra("lightgbm", "lightgbm").Booster(model_str=text)
-    if opening.startswith(b"CBM1"):
-        return catboost.from_file(import_extra("catboost", "catboost"), str(path))
+    if opening.startswith(b"CBM1") or re.match(rb'{\s*"(ctr_data|features_info)"', opening):
+        file_format = "cbm" if opening.startswith(b"CBM1") else "json"
+        return catboost.from_file(import_extra("catboost", "catboost"), str(path), file_format)
     if suffix == ".onnx":
         return import_extra("onnxruntime", "onnx").InferenceSession(str(path))
     if suffix == ".skops":

@@ -88,9 +88,15 @@ class Output(Value, frozen=True):
         codes = levels.places(position, -1, -1)  # type: ignore[arg-type]
         if (codes < 0).any():
             strange = [name for name in levels.names if name not in position] or ["a missing value"]
+            is_models = error is ModelError
+            fix = (
+                "If it gives amounts, pass `task='regression'`."
+                if is_models
+                else "Use those classes, with none missing."
+            )
             raise error(
                 f"{subject} {listed(strange)}, but the model's classes are "
-                f"{listed(self.classes, 10)}. Use those classes, with none missing."
+                f"{listed(self.classes, 10)}. {fix}"
             )
         return codes
 
@@ -105,8 +111,8 @@ class Output(Value, frozen=True):
         """The class of interest is chosen where its score is at least `cut`."""
         if cut is None:
             return self
-        if self.task != "binary" or self.form == "vote":
-            raise InputError("`threshold=` needs a binary model that gives scores.")
+        if self.task not in ("binary", "multilabel") or self.form == "vote":
+            raise InputError("`threshold=` needs a binary or multilabel model that gives scores.")
         low, high = (0, 1) if self.form == "probability" else (-np.inf, np.inf)
         if not (isinstance(cut, Real) and low < float(cut) < high):
             raise InputError(
@@ -165,7 +171,7 @@ class Output(Value, frozen=True):
             return scores if self.width > 1 else scores[:, 0]
         if self.task == "multiclass":
             return np.asarray(scores.argmax(axis=1))
-        if self.task == "binary" and not self.scores_decide:
+        if not self.scores_decide:
             raise InputError(HIDDEN_THRESHOLD)
         above = (scores > self.cut).astype(np.int64)
         return above if self.task == "multilabel" else above[:, 0]
@@ -191,6 +197,8 @@ def as_array(answer: Any, n_rows: int) -> NDArray[Any]:
         raw = np.asarray(answer.toarray() if hasattr(answer, "toarray") else answer)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ModelError(f"The model's answer is not an array: {error}") from error
+    if n_rows == 1 and raw.ndim < 2 and raw.dtype.kind in "fiubU":  # It may be squeezed.
+        raw = raw.reshape(1, -1) if raw.size > 1 else raw.reshape(raw.size)
     if raw.ndim not in (1, 2) or len(raw) != n_rows:
         raise ModelError(
             f"The model returned shape {raw.shape} for {n_rows:,} rows; "

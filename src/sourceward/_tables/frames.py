@@ -138,7 +138,13 @@ class FrameTable(Table):
         is_coded = self.container == "polars" and series.dtype in (nw.Categorical, nw.Enum)
         if is_coded and (levels := _polars_levels(series.to_native())):
             return levels
-        encoded = self._arrow(name).dictionary_encode()
+        try:
+            encoded = self._arrow(name).dictionary_encode()
+        except NotImplementedError as error:
+            raise InputTypeError(
+                f"Column {name!r} is of type {series.dtype}, which cannot be read as levels here. "
+                "Convert it to text, or give a pandas frame."
+            ) from error
         codes = encoded.indices.cast("int32")
         codes = codes.fill_null(MISSING) if codes.null_count else codes
         return Levels.of(codes.to_numpy(), encoded.dictionary.to_pylist())

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sourceward._errors import InputError, InputTypeError
+from sourceward._errors import InputError, InputTypeError, ModelError, SourcewardError
 from sourceward._models.callers import catboost, estimators, lightgbm, onnx, torch, xgboost
 from sourceward._models.callers.caller import Call, Caller
 
@@ -11,6 +11,18 @@ __all__ = ["Call", "Caller", "caller_of"]
 
 def caller_of(model: Any, output_name: str | None = None) -> Caller:
     """Recognises libraries by class names, so that none has to be imported."""
+    if isinstance(model, type):
+        raise InputTypeError(f"model is the class {model.__name__}. Give a fitted instance of it.")
+    try:
+        return _by_library(model, output_name)
+    except SourcewardError:
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise ModelError(f"The model cannot be read: {cause}\nCheck that it is fitted.") from error
+
+
+def _by_library(model: Any, output_name: str | None) -> Caller:
     lineage = _lineage(model)
     if ("onnxruntime", "InferenceSession") in lineage:
         return onnx.session(model, output_name)
@@ -25,7 +37,10 @@ def caller_of(model: Any, output_name: str | None = None) -> Caller:
     if ("torch", "Module") in lineage:
         return torch.module(model)
     if hasattr(model, "predict") or hasattr(model, "predict_proba"):
-        return _with_declared_columns(estimators.estimator(model), model)
+        caller = estimators.estimator(model)
+        for reader in estimators.readers(model):
+            caller = _with_declared_columns(caller, reader, is_bare=reader is model)
+        return caller
     if callable(model):
         return Caller(model)
     raise InputTypeError(
@@ -33,8 +48,7 @@ def caller_of(model: Any, output_name: str | None = None) -> Caller:
     )
 
 
-def _with_declared_columns(caller: Caller, model: Any) -> Caller:
-    reader = estimators.unwrapped(model)
+def _with_declared_columns(caller: Caller, reader: Any, is_bare: bool) -> Caller:
     lineage = _lineage(reader)
     if ("sourceward", "FeatureAbsenceClassifier") in lineage and hasattr(reader, "classes_"):
         schema = reader._encoding.schema
@@ -42,7 +56,7 @@ def _with_declared_columns(caller: Caller, model: Any) -> Caller:
     if ("lightgbm", "LGBMModel") in lineage and reader.__sklearn_is_fitted__():
         return lightgbm.with_booster(caller, reader.booster_)
     if ("xgboost", "XGBModel") in lineage and reader.__sklearn_is_fitted__():
-        return xgboost.with_wrapper(caller, reader, is_bare=reader is model)
+        return xgboost.with_wrapper(caller, reader, is_bare)
     if ("catboost", "CatBoost") in lineage and reader.is_fitted():
         return catboost.with_columns(caller, reader)
     return caller

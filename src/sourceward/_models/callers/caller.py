@@ -26,6 +26,7 @@ class Inputs:
     `codes` are the places of the columns whose numbers it reads as categories. `markers` holds the
     number that it reads as missing in a column, or under None in any. A type whose `levels` are
     empty needs a categorical dtype, which `settle` chooses once the source's levels are known.
+    The levels of `objects` are neither text nor numbers, but such as dates and intervals.
     """
 
     columns: list[Name] | None = None
@@ -34,6 +35,7 @@ class Inputs:
     codes: Sequence[int] = ()
     markers: dict[Name | None, float] = field(default_factory=dict)
     settle: Callable[[ColumnType, Sequence[str]], ColumnType] | None = None
+    objects: list[Name] = field(default_factory=list)
     keeps_new_levels: bool = False
     mangles_names: bool = False
 

@@ -1,11 +1,12 @@
 """CatBoost."""
 
+import json
 from typing import Any
 
-import numpy as np
-from scipy.special import logit
-
-from sourceward._models.callers.caller import Caller, OwnScale, number_type, real_names
+from sourceward._errors import ModelError
+from sourceward._files.expected import ANY_LEVELS
+from sourceward._models.callers.caller import Caller, number_type, real_names
+from sourceward._models.callers.decision_rules import rule_of
 from sourceward._tables.schema import ColumnType
 
 _CLASSIFYING = {
@@ -19,11 +20,13 @@ _CLASSIFYING = {
 }
 
 
-def from_file(catboost: Any, path: str) -> Any:
+def from_file(catboost: Any, path: str, file_format: str) -> Any:
     """In the wrapper that fits its loss, since only that applies the link and the threshold."""
-    is_classifier = _task(catboost.CatBoost().load_model(path)) != "regression"
-    model = catboost.CatBoostClassifier() if is_classifier else catboost.CatBoostRegressor()
-    model.load_model(path)
+    model = catboost.CatBoost().load_model(path, file_format)
+    if _loss(model):
+        is_classifier = _task(model) != "regression"
+        model = catboost.CatBoostClassifier() if is_classifier else catboost.CatBoostRegressor()
+        model.load_model(path, file_format)
     return model
 
 
@@ -35,24 +38,20 @@ def any_model(model: Any) -> Caller:
         caller.method, caller.form = "predict_proba", "probability"
         caller.classes = model.classes_ if task != "multilabel" and len(model.classes_) else None
         if hasattr(model, "predict_proba"):
-            caller.labels, caller.rule = model.predict, "exact"
-            if task == "binary" and model.get_probability_threshold() != 0.5:
-                caller.threshold = model.get_probability_threshold()
-        else:
-            caller.own_scale = OwnScale(model.predict, lambda chances: _margins(chances, model))
+            caller.labels = model.predict
+            caller.rule, caller.threshold = rule_of(model, caller.method)
     return with_columns(caller, model)
 
 
 def with_columns(caller: Caller, model: Any) -> Caller:
     inputs = caller.inputs
-    inputs.columns = real_names(model.feature_names_)
+    inputs.columns = real_names(model.feature_names_) or inputs.columns
     inputs.codes = model.get_cat_feature_indices()
     texts, vectors = model.get_text_feature_indices(), model.get_embedding_feature_indices()
     for at, name in enumerate(inputs.columns or ()):
         if at in inputs.codes or at in texts:
             inputs.types[name] = ColumnType(name, "category", "text")
-            # It refuses a missing level, so a file's empty cell was an empty text in training.
-            inputs.levels[name] = ("",)
+            inputs.levels[name] = ANY_LEVELS
         elif at not in vectors:
             inputs.types[name] = number_type(name)
     inputs.keeps_new_levels = True
@@ -60,18 +59,13 @@ def with_columns(caller: Caller, model: Any) -> Caller:
 
 
 def _loss(model: Any) -> str:
-    return str(model.get_all_params().get("loss_function", "")).partition(":")[0]
+    """Empty for a sum of models, which keeps no parameters."""
+    settings = json.loads(dict(model.get_metadata()).get("params", "{}"))
+    return settings.get("loss_function", {}).get("type", "")
 
 
 def _task(model: Any) -> str:
     if not model.is_fitted():
-        return "regression"  # Calling it gives the error.
+        raise ModelError("The model is not fitted.")
     by_classes = {0: "regression", 2: "binary"}.get(len(model.classes_), "multiclass")
     return _CLASSIFYING.get(_loss(model), by_classes)
-
-
-def _margins(chances: Any, model: Any) -> Any:
-    bounded = chances.clip(1e-300, 1 - 1e-16)
-    if _loss(model) == "MultiClass":
-        return np.log(bounded) - np.log(bounded).mean(axis=1, keepdims=True)
-    return logit(bounded[:, 1] if _task(model) == "binary" else bounded)

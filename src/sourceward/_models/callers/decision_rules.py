@@ -39,6 +39,9 @@ def rule_of(model: Any, method: str) -> tuple[Rule, float | None]:
     home = _home_of_predict(model)
     if home.endswith("._classification_threshold") and hasattr(model, "estimator_"):
         return _stated_threshold(model, method)
+    if home == "catboost.core" and hasattr(model, "predict_proba"):
+        cut = model.get_probability_threshold() if len(model.classes_) <= 2 else 0.5
+        return "exact", None if cut == 0.5 else cut
     if home.startswith("sklearn.svm._base"):
         return "approximate", None  # It decides by pairwise margins, which its scores only follow.
     return "exact" if _PLAIN.fullmatch(home) else "unknown", None

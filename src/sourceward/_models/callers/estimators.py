@@ -11,6 +11,7 @@ from sourceward._models.callers.caller import Call, Caller, Inputs, category_typ
 from sourceward._models.callers.decision_rules import decider, rule_of
 from sourceward._tables.schema import ColumnType, Name
 
+_ENSEMBLES = "Voting", "Stacking", "OneVsRest", "MultiOutput"
 _WRAPPED = {
     "FixedThresholdClassifier": "estimator_",
     "FrozenEstimator": "estimator",
@@ -45,15 +46,23 @@ def estimator(model: Any) -> Caller:
     )
 
 
-def unwrapped(model: Any) -> Any:
-    """The estimator inside searches, calibrations and thresholds, which hand it the rows as is."""
-    parts = getattr(model, "__dict__", {})
+def readers(model: Any) -> list[Any]:
+    """The estimators inside searches, calibrations and ensembles that get the rows unchanged."""
+    parts, kind = getattr(model, "__dict__", {}), type(model).__name__
     if calibrated := parts.get("calibrated_classifiers_"):
-        return unwrapped(calibrated[0].estimator)
-    if len(parts.get("steps", ())) == 1:
-        return unwrapped(parts["steps"][0][1])
-    inner = _WRAPPED.get(type(model).__name__, "best_estimator_")
-    return unwrapped(parts[inner]) if inner in parts else model
+        return readers(calibrated[0].estimator)
+    if len(steps := _steps(model)) == 1:
+        return readers(steps[0])
+    if kind.startswith(_ENSEMBLES) and "estimators_" in parts:
+        members = parts["estimators_"][: None if kind.startswith(("Voting", "Stacking")) else 1]
+        return [reader for member in members for reader in readers(member)]
+    inner = _WRAPPED.get(kind, "best_estimator_")
+    return readers(parts[inner]) if inner in parts else [model]
+
+
+def _steps(model: Any) -> list[Any]:
+    steps = (step for _, step in getattr(model, "__dict__", {}).get("steps", ()))
+    return [step for step in steps if not isinstance(step, str | None)]
 
 
 def _by_label(method: Call, classes: Any) -> Call:
@@ -89,16 +98,23 @@ def _estimator_type(model: Any) -> str | None:
 
 def _inputs(model: Any) -> Inputs:
     names = getattr(model, "feature_names_in_", None)
-    inputs, reader = Inputs(None if names is None else [str(n) for n in names]), unwrapped(model)
-    width = getattr(reader, "n_features_in_", 0)
+    inputs = Inputs(None if names is None else [str(n) for n in names])
+    steps = (
+        found
+        for reader in readers(model)
+        for found in _first_steps(reader, list(range(_width(reader))), inputs.columns or [])
+    )
     types: dict[Name, ColumnType] = {}
     codes: list[int] = []
-    for step, places in _first_steps(reader, list(range(width)), inputs.columns or []):
+    for step, places in steps:
         columns = [inputs.columns[at] if inputs.columns else at for at in places]
         if len(categories := getattr(step, "categories_", ())) == len(places):
             codes += places
             pairs = zip(columns, categories, strict=True) if inputs.columns else ()
-            types |= {name: category_type(name, levels.tolist()) for name, levels in pairs}
+            for name, levels in pairs:
+                types[name] = category_type(name, levels.tolist())
+                if not isinstance(levels[0], str | Real | np.bool_ | None):
+                    inputs.objects.append(name)
         marker = getattr(step, "missing_values", None)
         if isinstance(marker, Real) and np.isfinite(float(marker)):
             inputs.markers |= dict.fromkeys(columns, float(marker))
@@ -106,16 +122,23 @@ def _inputs(model: Any) -> Inputs:
     return inputs.declare(types, by_dtype=False)
 
 
+def _width(model: Any) -> int:
+    return getattr(next(iter(_steps(model)), model), "n_features_in_", 0)
+
+
 def _first_steps(
     step: Any, places: list[int], names: list[Name]
 ) -> Iterator[tuple[Any, list[int]]]:
     """The steps that see the model's columns as they come, each with the places of its own."""
-    if steps := getattr(step, "steps", None):
-        yield from _first_steps(steps[0][1], places, names)
+    if steps := _steps(step):
+        yield from _first_steps(steps[0], places, names)
         # After an imputer the next step sees the same columns, if none was dropped or added.
-        for _, later in steps[1:2] if hasattr(steps[0][1], "statistics_") else ():
-            if getattr(later, "n_features_in_", None) == len(places):
-                yield later, places
+        for later in steps[1:2] if hasattr(steps[0], "statistics_") else ():
+            if _width(later) == len(places):
+                yield from _first_steps(later, places, names)
+    elif hasattr(step, "transformer_list"):
+        for _, part in step.transformer_list:
+            yield from _first_steps(part, places, names)
     elif hasattr(step, "transformers_"):
         own_names = [names[at] for at in places] if names else []
         for _, part, chosen in step.transformers_:

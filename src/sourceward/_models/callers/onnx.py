@@ -66,10 +66,14 @@ def session(model: Any, output_name: str | None) -> Caller:
             return np.column_stack(results)
         if not isinstance(results[0], list):
             return results[0]
+        if not isinstance(results[0][0], dict):  # For each label, the chances of 0 and 1.
+            return np.column_stack([chances[:, -1] for chances in results[0]])
         caller.classes = np.array(list(results[0][0]))
         return np.array([list(row.values()) for row in results[0]])
 
     caller = Caller(scores, sorts_classes=True)
+    if label is None and names == ["variable"]:  # As converters name a regression's output.
+        caller.task = "regression"
     if label and [label] != names:
         caller.labels = lambda rows: _run(model, [label], rows)[0]
     if len(names) > 1:

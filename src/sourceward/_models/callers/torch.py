@@ -35,7 +35,7 @@ def _scores(model: Any, rows: Any) -> Any:
 def _forward(model: Any, rows: Any) -> Any:
     import torch
 
-    weight = next(model.parameters(), torch.zeros(()))
+    weight = next((w for w in model.parameters() if w.is_floating_point()), torch.zeros(()))
     cells = dense_matrix(rows).astype(np.float64)
     with torch.no_grad():
         answer = model(torch.tensor(cells, dtype=weight.dtype, device=weight.device))

@@ -33,7 +33,9 @@ def booster(model: Any) -> Caller:
         names = {"feature_names": model.feature_names, "feature_types": model.feature_types}
         is_frame = hasattr(rows, "columns")
         matrix = xgboost.DMatrix(rows, enable_categorical=True, **({} if is_frame else names))
-        return model.predict(matrix, output_margin, iteration_range=(0, best if wrapper else 0))
+        return model.predict(
+            matrix, output_margin=output_margin, iteration_range=(0, best if wrapper else 0)
+        )
 
     caller, objective = Caller(predict), _objective(model)
     if wrapper in (None, "classifier") and objective in _CLASSIFYING:
@@ -63,6 +65,8 @@ def with_wrapper(caller: Caller, model: Any, is_bare: bool) -> Caller:
     if is_bare and caller.classes is not None and objective == "binary:logitraw":
         caller.scores, caller.method = partial(model.predict, output_margin=True), "call"
         caller.form, caller.threshold = "margin", _WRAPPERS_THRESHOLD
+    if caller.inputs.columns and not real_names(list(map(str, caller.inputs.columns))):
+        caller.inputs.columns = None  # A frame's integer names, which it keeps as text.
     if model.missing is not None and np.isfinite(model.missing):
         caller.inputs.markers = {None: float(model.missing)}
     return _with_columns(caller, model.get_booster())
