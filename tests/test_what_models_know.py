@@ -222,7 +222,8 @@ def test_a_multilabel_models_threshold_is_not_guessed():
 def test_levels_that_must_be_objects_are_warned_of_as_text(tmp_path):
     rows = pd.DataFrame({"band": pd.cut(NUMBERS.a, [-99, 20, 99])})
     model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
-    adapted = sw.adapt(model.fit(rows, BINARY), rows, rows)
+    sw.adapt(model.fit(rows, BINARY), rows, rows).save(tmp_path / "a.json")
+    adapted = sw.load(tmp_path / "a.json", model=model)
     with pytest.warns(sw.SourcewardWarning, match="'band' as Python objects"):
         from_file(adapted, rows, tmp_path)
 

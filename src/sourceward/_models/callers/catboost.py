@@ -60,7 +60,7 @@ def with_columns(caller: Caller, model: Any) -> Caller:
 
 def _loss(model: Any) -> str:
     """Empty for a sum of models, which keeps no parameters."""
-    settings = json.loads(dict(model.get_metadata()).get("params", "{}"))
+    settings = json.loads(dict(model.get_metadata()).get("params") or "{}")
     return settings.get("loss_function", {}).get("type", "")
 
 
