@@ -5,7 +5,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import sourceward as sw
-from sourceward._choice.ridge import fit_ridge
+from sourceward._corrections.ridge import fit_ridge
 from tests.support import linear_model, outcomes, population
 
 SOURCE, SOURCE_ODDS = population(3000, 30)

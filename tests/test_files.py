@@ -118,7 +118,7 @@ def test_types_are_inferred_alike_when_nothing_is_known(folder, name):
 
 @pytest.mark.parametrize("late", ["2.6", '"2,6"'])
 def test_a_first_decimal_after_100_000_whole_numbers(tmp_path, late, monkeypatch):
-    monkeypatch.setattr("sourceward._files.delimited.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("sourceward._io.delimited.BLOCK_BYTES", 20_000)
     (tmp_path / "t.csv").write_text("x,y\n" + "1,1\n" * 100_000 + f"{late},1\n")
     assert content(sw.profile(tmp_path / "t.csv"))["x"].values.tolist() == [1, 2.6]
 
@@ -210,7 +210,7 @@ def test_passed_through_cells_come_out_as_they_went_in(folder, suffix):
 
 
 def test_a_partitioned_folder_streams_like_the_frame(domains, tmp_path, monkeypatch):
-    monkeypatch.setattr("sourceward._files.raw.BATCH_CELLS", 1)
+    monkeypatch.setattr("sourceward._io.raw.BATCH_CELLS", 1)
     domains.target.assign(id=range(1500)).to_parquet(tmp_path / "parts", partition_cols=["plan"])
     (tmp_path / "parts" / "_SUCCESS").touch()
     streamed = sw.adapt(domains.model, domains.source, tmp_path / "parts", strategy="all")

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from sourceward._maps import kernels
-from sourceward._maps.levels import fit_level_map
-from sourceward._maps.plans import optimal_plan
 from sourceward._profiles.levels import LevelProfile
 from sourceward._tables.levels import Levels
+from sourceward._transport import kernels
+from sourceward._transport.levels import fit_level_map
+from sourceward._transport.plans import optimal_plan
 
 counts = st.dictionaries(st.sampled_from("abcdefghij"), st.integers(1, 500), min_size=2)
 

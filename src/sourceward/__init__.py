@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from sourceward._api.transport_map import TransportMap
     from sourceward._classifiers.absence import FeatureAbsenceClassifier
     from sourceward._classifiers.importance import ImportanceWeightedClassifier
-    from sourceward._files.table_file import TableFile
-    from sourceward._profiles.profile import Profile
+    from sourceward._io.profile import Profile
+    from sourceward._io.table_file import TableFile
 
 __version__ = "1.0.0"
 
@@ -39,8 +39,8 @@ _HOMES = {
     "Adapter": "_api.adapter",
     "FeatureAbsenceClassifier": "_classifiers.absence",
     "ImportanceWeightedClassifier": "_classifiers.importance",
-    "Profile": "_profiles.profile",
-    "TableFile": "_files.table_file",
+    "Profile": "_io.profile",
+    "TableFile": "_io.table_file",
     "TransportMap": "_api.transport_map",
     "adapt": "_api.adapting",
     "load": "_api.loading",

@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from sourceward import _saved
-from sourceward._adapter import batches
-from sourceward._adapter.binding import bind
-from sourceward._adapter.recipe import Recipe
-from sourceward._adapter.rows import matched_rows, transform_rows
 from sourceward._atomic import FilePath, refuse_overwriting, report_suffix, write_text
-from sourceward._choice.findings import Evidence, Step
 from sourceward._errors import InputError, import_extra, names_in
-from sourceward._files.table_file import TableFile, format_suffix
+from sourceward._io.inputs import as_file, is_spark, is_stream
+from sourceward._io.request import Request
+from sourceward._io.table_file import TableFile, format_suffix
 from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Form, Output
 from sourceward._profiles.domain import read_domain
-from sourceward._profiles.inputs import as_file, is_spark, is_stream
-from sourceward._profiles.request import Request
 from sourceward._report.summary import summarise
 from sourceward._report.text import as_text
+from sourceward._results.findings import Evidence, Step
+from sourceward._results.fitted import Recipe
 from sourceward._saved import Floats
+from sourceward._serving import batches
+from sourceward._serving.binding import bind
+from sourceward._serving.rows import matched_rows, transform_rows
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 
@@ -134,7 +134,7 @@ class Adapter:
 
     def transform_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
         """Stream a file or folder through `transform` into `output`. Returns the number of rows."""
-        from sourceward._files.writing import TEXT_SUFFIXES, write_batches
+        from sourceward._io.writing import TEXT_SUFFIXES, write_batches
 
         refuse_overwriting(output, as_file(rows).path)
         as_text = format_suffix(Path(output)) in TEXT_SUFFIXES
@@ -142,7 +142,7 @@ class Adapter:
 
     def predict_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
         """Stream predictions into `output`, after the columns that the model does not read."""
-        from sourceward._files.writing import write_batches
+        from sourceward._io.writing import write_batches
 
         refuse_overwriting(output, as_file(rows).path)
         recipe, box = self._recipe, self._bound()
@@ -228,7 +228,7 @@ class Adapter:
 
     def _answer(self, rows: Any, answer: Callable[[Table], Any]) -> Any:
         if is_spark(rows):
-            from sourceward._adapter.spark import predict_spark
+            from sourceward._serving.spark import predict_spark
 
             return predict_spark(self._recipe.scoring, self._bound(), rows)
         if is_stream(rows):

@@ -6,32 +6,39 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sourceward._adapter.binding import expected_by, with_settled_levels
-from sourceward._adapter.finishing import finish
-from sourceward._adapter.wishes import Wishes
 from sourceward._api.adapter import Adapter
 from sourceward._api.domains import with_target
 from sourceward._api.labels import GivenLabels, LabelArguments
-from sourceward._choice.auto import choose_automatically
-from sourceward._choice.class_notes import with_class_order_checked
-from sourceward._choice.evidence import NO_LABELS
-from sourceward._choice.findings import Evidence
-from sourceward._choice.greedy import choose_all, choose_greedily
-from sourceward._choice.labelled import unusable_because
-from sourceward._choice.metrics import resolve_metric
-from sourceward._choice.problem import Choice, Problem, Supervision
 from sourceward._errors import AbsentColumnError, InputError, names_in, warn
-from sourceward._maps.fitting import Columns, Cost, MapSettings, asked_for, fit_table_map, seed_of
-from sourceward._maps.levels import Unseen
-from sourceward._maps.numbers import Tails
-from sourceward._maps.table_map import BlockOutput
+from sourceward._evaluation.evidence import NO_LABELS
+from sourceward._evaluation.labelled import unusable_because
+from sourceward._evaluation.metrics import resolve_metric
+from sourceward._fitting.auto import choose_automatically
+from sourceward._fitting.class_notes import with_class_order_checked
+from sourceward._fitting.finishing import finish
+from sourceward._fitting.greedy import choose_all, choose_greedily
+from sourceward._io.request import Request
 from sourceward._models.black_box import BlackBox, open_black_box, warn_unless_faithful
 from sourceward._models.callers import Caller, caller_of
 from sourceward._models.inference import Hints
+from sourceward._problem.candidates import (
+    Columns,
+    Cost,
+    MapSettings,
+    asked_for,
+    fit_table_map,
+    seed_of,
+)
+from sourceward._problem.problem import Choice, Problem, Supervision
+from sourceward._problem.settings import Wishes
 from sourceward._profiles.domain import Domain, read_domain, rows_of
-from sourceward._profiles.request import Request
+from sourceward._results.findings import Evidence
 from sourceward._running import progress
+from sourceward._serving.binding import expected_by, with_settled_levels
+from sourceward._steps.plan import BlockOutput
 from sourceward._tables.schema import Name
+from sourceward._transport.levels import Unseen
+from sourceward._transport.numbers import Tails
 
 TRIAL_ROWS = 1_000
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sourceward._maps.fitting import Columns, asked_for
+from sourceward._io.request import request_like
+from sourceward._problem.candidates import Columns, asked_for
 from sourceward._profiles.domain import Domain, read_domain
-from sourceward._profiles.request import request_like
 from sourceward._profiles.table_profile import is_identifier
 
 

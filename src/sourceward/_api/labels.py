@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._choice.labelled import Labelled, Outcomes, encode_outcomes
 from sourceward._errors import InputError, InputTypeError, require_columns
+from sourceward._evaluation.labelled import Labelled, Outcomes, encode_outcomes
+from sourceward._io.inputs import Batches, checked_weights, is_spark
+from sourceward._io.request import request_like
 from sourceward._models.outputs import Output
-from sourceward._profiles.inputs import Batches, checked_weights, is_spark
-from sourceward._profiles.request import request_like
 from sourceward._profiles.table_profile import TableProfile
 from sourceward._tables.building import numpy_column
 from sourceward._tables.levels import factorize

@@ -3,14 +3,14 @@
 from typing import Any
 
 from sourceward import _saved
-from sourceward._adapter.binding import bind
-from sourceward._adapter.recipe import Recipe
 from sourceward._api.adapter import Adapter
 from sourceward._atomic import FilePath
 from sourceward._classifiers.stored import LinearModel
 from sourceward._errors import InputError
-from sourceward._profiles.profile import Profile
+from sourceward._io.profile import Profile
 from sourceward._profiles.table_profile import TableProfile
+from sourceward._results.fitted import Recipe
+from sourceward._serving.binding import bind
 
 KINDS: dict[str, type[_saved.Value]] = {
     "adapter": Recipe,

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sourceward._errors import names_in
-from sourceward._files.expected import Expected
+from sourceward._io.expected import Expected
+from sourceward._io.profile import Profile
+from sourceward._io.request import Request
 from sourceward._profiles.domain import read_domain
-from sourceward._profiles.profile import Profile
-from sourceward._profiles.request import Request
 from sourceward._tables.schema import Name
 
 

@@ -5,13 +5,12 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
-from sourceward._adapter.rows import transform_rows
 from sourceward._api.domains import with_target
 from sourceward._errors import InputError, names_in, warn
 from sourceward._estimators import record_columns, require_fitted
-from sourceward._files.expected import Expected
-from sourceward._maps.dice import Dice
-from sourceward._maps.fitting import (
+from sourceward._io.expected import Expected
+from sourceward._io.request import Request
+from sourceward._problem.candidates import (
     Columns,
     Cost,
     MapSettings,
@@ -19,12 +18,13 @@ from sourceward._maps.fitting import (
     seed_of,
     with_respellings,
 )
-from sourceward._maps.levels import Unseen
-from sourceward._maps.numbers import Tails
-from sourceward._maps.table_map import BlockOutput, TableMap
 from sourceward._profiles.domain import read_domain
-from sourceward._profiles.request import Request
+from sourceward._serving.rows import transform_rows
+from sourceward._steps.plan import BlockOutput, TableMap
 from sourceward._tables.schema import Name
+from sourceward._transport.levels import Unseen
+from sourceward._transport.numbers import Tails
+from sourceward._transport.row_hash import Dice
 
 
 class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -22,7 +22,7 @@ from sourceward._classifiers.stored import LinearModel
 from sourceward._classifiers.transfers import TRANSFERS, Dropout, Transfer, size_ratios
 from sourceward._errors import InputError, check_choice, names_in
 from sourceward._estimators import record_columns, require_fitted
-from sourceward._profiles.profile import Profile
+from sourceward._io.profile import Profile
 from sourceward._profiles.table_profile import effective_rows
 from sourceward._saved import Floats
 from sourceward._tables import as_table

@@ -18,8 +18,8 @@ from sourceward._classifiers.encoding import fit_encoding
 from sourceward._classifiers.inputs import checked_row_weights
 from sourceward._errors import InputError, InputTypeError, warn
 from sourceward._estimators import require_fitted
-from sourceward._profiles.inputs import checked_weights
-from sourceward._profiles.profile import Profile
+from sourceward._io.inputs import checked_weights
+from sourceward._io.profile import Profile
 from sourceward._saved import Floats
 from sourceward._tables import as_table
 

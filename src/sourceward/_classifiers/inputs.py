@@ -8,7 +8,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from sourceward._errors import InputError
-from sourceward._profiles.inputs import checked_weights
+from sourceward._io.inputs import checked_weights
 from sourceward._saved import Floats
 
 

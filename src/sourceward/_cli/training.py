@@ -4,24 +4,24 @@ from pathlib import Path
 from typing import Any
 
 from sourceward import _saved
-from sourceward._adapter.batches import predicted_file
-from sourceward._adapter.recipe import Scoring
 from sourceward._api.labels import column_values
 from sourceward._api.loading import load
 from sourceward._classifiers.absence import FeatureAbsenceClassifier
 from sourceward._errors import InputError, require_columns
-from sourceward._files.expected import Expected
-from sourceward._files.svmlight import is_svmlight, read_svmlight
-from sourceward._files.table_file import TableFile
-from sourceward._files.writing import write_batches
-from sourceward._maps.dice import Dice
-from sourceward._maps.table_map import TableMap
+from sourceward._io.expected import Expected
+from sourceward._io.inputs import Batches
+from sourceward._io.request import Request, expecting
+from sourceward._io.svmlight import is_svmlight, read_svmlight
+from sourceward._io.table_file import TableFile
+from sourceward._io.writing import write_batches
 from sourceward._models.black_box import BlackBox
 from sourceward._models.callers import caller_of
 from sourceward._models.outputs import Output
-from sourceward._profiles.inputs import Batches
-from sourceward._profiles.request import Request, expecting
+from sourceward._results.fitted import Scoring
+from sourceward._serving.batches import predicted_file
+from sourceward._steps.plan import TableMap
 from sourceward._tables.table import Table, concatenate
+from sourceward._transport.row_hash import Dice
 
 
 def read_source(

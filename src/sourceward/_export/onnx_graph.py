@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from sourceward._adapter.recipe import Recipe
 from sourceward._errors import InputError, listed
 from sourceward._export.onnx_nodes import PREFIX, Nodes
 from sourceward._export.support import (
@@ -17,9 +16,10 @@ from sourceward._export.support import (
     leaves_as,
     read_features,
 )
-from sourceward._files.expected import unmangled
-from sourceward._maps.numbers import NumberMap
+from sourceward._io.expected import unmangled
+from sourceward._results.fitted import Recipe
 from sourceward._tables.schema import ColumnType, Name
+from sourceward._transport.numbers import NumberMap
 
 OPSET, OLDEST_OPSET, ML_OPSET, IR_VERSION = 18, 13, 2, 9
 _TYPES = {"text": TensorProto.STRING, "bool": TensorProto.BOOL, "number": TensorProto.DOUBLE}

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from sourceward._maps.dice import SCRAMBLE_ADDEND, SIDES, SPLITTER, Dice
-from sourceward._maps.levels import LevelMap
-from sourceward._maps.numbers import NumberMap
 from sourceward._tables.schema import Name
+from sourceward._transport.levels import LevelMap
+from sourceward._transport.numbers import NumberMap
+from sourceward._transport.row_hash import SCRAMBLE_ADDEND, SIDES, SPLITTER, Dice
 
 PREFIX = "sourceward/"
 

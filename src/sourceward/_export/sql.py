@@ -7,14 +7,14 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from sourceward._adapter.recipe import Recipe
 from sourceward._errors import InputError, check_choice, warn
 from sourceward._export.sql_cells import Cells, case, number, whole
 from sourceward._export.support import check_exportable
-from sourceward._maps.dice import SCRAMBLE_ADDEND, SIDES, SPLITTER
-from sourceward._maps.levels import LevelMap
-from sourceward._maps.numbers import NumberMap
+from sourceward._results.fitted import Recipe
 from sourceward._tables.schema import Name
+from sourceward._transport.levels import LevelMap
+from sourceward._transport.numbers import NumberMap
+from sourceward._transport.row_hash import SCRAMBLE_ADDEND, SIDES, SPLITTER
 
 DIALECTS = ("duckdb", "postgres", "spark", "bigquery", "snowflake")
 MAX_BRANCHES = 100_000

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from sqlglot import exp
 
-from sourceward._adapter.recipe import Recipe
 from sourceward._errors import InputError
 from sourceward._export.support import Spelled, arrives_as, has_long_codes, leaves_as, read_features
 from sourceward._profiles.numbers import NumberProfile
+from sourceward._results.fitted import Recipe
 from sourceward._tables.levels import TRUTH_WORDS
 from sourceward._tables.schema import Name
 

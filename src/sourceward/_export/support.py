@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from sourceward._adapter.recipe import Recipe
 from sourceward._errors import InputError, listed, warn
-from sourceward._maps.levels import LevelMap
+from sourceward._results.fitted import Recipe
 from sourceward._tables.levels import level_value
 from sourceward._tables.schema import ColumnType, Name
+from sourceward._transport.levels import LevelMap
 
 INPUTS_ONLY = "Fit again with `inputs_only=True`."
 Spelled = Literal["text", "number", "bool"]

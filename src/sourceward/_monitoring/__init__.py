@@ -4,15 +4,15 @@ An alert needs a change that is both beyond chance and large enough to matter, s
 the same target raise none, whether they are few or many.
 """
 
-from sourceward._adapter.recipe import Recipe
 from sourceward._errors import InputError
-from sourceward._maps.fitting import FEWEST_ROWS
 from sourceward._models.black_box import BlackBox
 from sourceward._monitoring.columns import TESTS_A_COLUMN, ColumnCheck
 from sourceward._monitoring.result import CheckResult
 from sourceward._monitoring.scores import TESTS_OF_SCORES, check_scores
+from sourceward._problem.candidates import FEWEST_ROWS
 from sourceward._profiles.domain import Domain
 from sourceward._profiles.table_profile import effective_rows
+from sourceward._results.fitted import Recipe
 
 __all__ = ["CheckResult", "check_rows"]
 

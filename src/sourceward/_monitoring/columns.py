@@ -5,18 +5,18 @@ from typing import Any, cast
 
 import numpy as np
 
-from sourceward._adapter.recipe import Recipe
-from sourceward._choice.findings import ColumnFinding
 from sourceward._errors import listed
-from sourceward._maps.levels import LevelMap
-from sourceward._maps.numbers import NumberMap
 from sourceward._monitoring.chance import Chance
 from sourceward._monitoring.result import Alert, AlertKind
 from sourceward._profiles.distances import Summary, chance_distance
 from sourceward._profiles.levels import MAX_LEVELS, LevelProfile
 from sourceward._profiles.numbers import LARGEST, NumberProfile, profile_numbers
 from sourceward._profiles.table_profile import TableProfile, effective_rows
+from sourceward._results.findings import ColumnFinding
+from sourceward._results.fitted import Recipe
 from sourceward._saved import Floats
+from sourceward._transport.levels import LevelMap
+from sourceward._transport.numbers import NumberMap
 
 TESTS_A_COLUMN = 8
 # The least changes that matter: in distance, then in a share of the rows.

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from sourceward._adapter.finishing import ROWS_TO_DESCRIBE
-from sourceward._adapter.recipe import Recipe
-from sourceward._choice.charts import headline_scores
-from sourceward._choice.findings import Curve
 from sourceward._errors import SourcewardError
+from sourceward._fitting.charts import headline_scores
+from sourceward._fitting.finishing import ROWS_TO_DESCRIBE
 from sourceward._models.black_box import BlackBox
 from sourceward._monitoring.chance import Chance
 from sourceward._monitoring.result import Alert
 from sourceward._profiles.distances import chance_distance
 from sourceward._profiles.numbers import NumberProfile, profile_numbers
 from sourceward._profiles.sampling import sample_size
+from sourceward._results.findings import Curve
+from sourceward._results.fitted import Recipe
 from sourceward._tables.table import Table
 
 TESTS_OF_SCORES = 3

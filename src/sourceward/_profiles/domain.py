@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from sourceward import _saved
 from sourceward._errors import InputError, require_columns
-from sourceward._profiles.inputs import Batches, as_file, checked_weights, is_path, is_spark
-from sourceward._profiles.profile import Profile
-from sourceward._profiles.request import Request
+from sourceward._io.inputs import Batches, as_file, checked_weights, is_path, is_spark
+from sourceward._io.profile import Profile
+from sourceward._io.request import Request
 from sourceward._profiles.sampling import Sampler
 from sourceward._profiles.synthetic import synthetic_rows
 from sourceward._profiles.table_profile import (
@@ -57,7 +57,7 @@ def read_domain(data: Any, request: Request) -> Domain:
         schema = request.schema_for(data._content.schema, from_file=False, from_profile=True)
         return Domain(conform(data._content, schema, request.where), None)
     if is_spark(data):
-        from sourceward._profiles.spark import read_spark
+        from sourceward._io.spark import read_spark
 
         return read_spark(data, request)
     named = [request.weights] if isinstance(request.weights, str) else []

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._adapter.recipe import Recipe
-from sourceward._choice.findings import ColumnFinding
 from sourceward._errors import listed
-from sourceward._maps.levels import LevelMap
-from sourceward._maps.numbers import NumberMap
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
+from sourceward._results.findings import ColumnFinding
+from sourceward._results.fitted import Recipe
 from sourceward._tables.schema import Name
+from sourceward._transport.levels import LevelMap
+from sourceward._transport.numbers import NumberMap
 
 REPORT_VERSION = 1
 DETAILED_COLUMNS = 40

@@ -2,9 +2,9 @@
 
 import textwrap
 
-from sourceward._adapter.recipe import Recipe
 from sourceward._errors import printable
 from sourceward._report.summary import notes, verdict
+from sourceward._results.fitted import Recipe
 
 SHOWN_COLUMNS, SHOWN_UNTOUCHED = 15, 5
 WIDTH = 100

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import InputError, ModelError, listed
-from sourceward._files.expected import unmangled
+from sourceward._io.expected import unmangled
 from sourceward._models.callers.caller import Caller, dense_matrix
 from sourceward._tables import as_table
 from sourceward._tables.building import holds_exactly, numpy_column

@@ -1,1 +1,0 @@
-"""The adapter as a value: everything that is saved, and how it turns rows into scores."""

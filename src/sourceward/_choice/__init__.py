@@ -1,1 +1,0 @@
-"""Decide which maps to use, by what the data and the model show."""

@@ -1,0 +1,1 @@
+"""Learn a correction of the scores from labels, and guard it."""

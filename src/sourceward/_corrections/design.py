@@ -1,0 +1,194 @@
+"""The features of a correction, and how much each is expected to matter.
+
+All of it is chosen from unlabelled target rows, so the labels stay fresh for judging the result.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from sourceward._detectors.measurement import Repairs
+from sourceward._models.black_box import BlackBox
+from sourceward._problem.candidates import asked_for
+from sourceward._problem.problem import Problem
+from sourceward._problem.trials import Trials
+from sourceward._profiles.domain import rows_of
+from sourceward._profiles.levels import LevelProfile
+from sourceward._profiles.numbers import LARGEST, NumberProfile
+from sourceward._profiles.table_profile import is_identifier
+from sourceward._saved import Floats
+from sourceward._steps.correction import Correction, Term, View
+from sourceward._steps.plan import TableMap
+from sourceward._tables.schema import Name
+from sourceward._tables.table import Table
+from sourceward._transport.numbers import NumberMap
+
+UNLABELLED_ROWS = 2_000
+VIEW_TRIAL_ROWS = 300
+MAX_VIEWS = 7
+MAX_TERMS = 150
+KNOT_RANKS = np.array([0.01, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.99])
+MAX_TERM_LEVELS = 40
+# How the terms' prior variance is shared out: evenly, by part in the model's score, and by shift.
+ROOM = np.array([0.2, 0.6, 0.2])
+
+
+@dataclass(frozen=True)
+class Features:
+    """Shaped (rows, scores), (views, rows, scores) and (rows, features)."""
+
+    links: Floats
+    changes: Floats
+    terms: Floats
+
+
+class Design:
+    def __init__(self, problem: Problem, box: BlackBox, repairs: Repairs, fallback: Table) -> None:
+        self._box, self._transports = box, problem.candidates
+        self.repairs: TableMap = problem.candidates.with_maps(repairs.maps)
+        rows = (
+            fallback if problem.target.sample is None else rows_of(problem.target, UNLABELLED_ROWS)
+        )
+        self._views, effects = self._choose_views(problem, repairs, rows)
+        self._terms = _empty_terms(problem, effects)
+        links = box.output.links(box.scores(self.repairs.apply(rows)))
+        self._shapes = self._prior_shapes(problem, rows, links)
+
+    def features(self, rows: Table) -> Features:
+        def links(maps: TableMap) -> Floats:
+            return self._box.output.links(self._box.scores(maps.apply(rows)))
+
+        base = links(self.repairs)
+        changes = [
+            links(view.table_map(self.repairs, self._transports)) - base for view in self._views
+        ]
+        terms = [
+            term.look_up(rows, self.repairs.schema, shapes)
+            for term, shapes in zip(self._terms, self._shapes, strict=True)
+        ]
+        return Features(
+            base, np.reshape(changes, (-1, *base.shape)), np.hstack([base[:, :0], *terms])
+        )
+
+    def correction(
+        self, intercept: Floats, slope: Floats, blend: Floats, terms: Floats, floor: float | None
+    ) -> Correction:
+        """From coefficients with a row for each feature, and a column for each score."""
+        views = tuple(
+            replace(v, weights=w) for v, w in zip(self._views, blend, strict=True) if w.any()
+        )
+        parts = np.split(terms, np.cumsum([shapes.shape[1] for shapes in self._shapes]))
+        tables = tuple(
+            replace(term, values=(shapes @ part).ravel())
+            for term, shapes, part in zip(self._terms, self._shapes, parts, strict=False)
+            if part.any()
+        )
+        used = self._transports.only(dict.fromkeys(name for view in views for name in view.mapped))
+        return Correction(intercept, slope, views, tables, used.features, floor)
+
+    def _choose_views(
+        self, problem: Problem, repairs: Repairs, rows: Table
+    ) -> tuple[list[View], dict[Name, float]]:
+        """No repairs, every shifted column mapped, and then the columns whose maps matter most."""
+        # Renaming some levels can leave a column's shares far off, so it stays a candidate.
+        numbers = self.repairs.only(n for n, m in repairs.maps.items() if isinstance(m, NumberMap))
+        shifted = [
+            n for n in problem.most_shifted if n in repairs.shifted and n not in numbers.maps
+        ]
+        n_rows = min(VIEW_TRIAL_ROWS * 50 // max(len(shifted), 50), rows.n_rows)
+        some = numbers.apply(rows.take(np.linspace(0, rows.n_rows - 1, n_rows).astype(np.intp)))
+        trials = Trials(self._box, self._transports.only(shifted), some, 1)
+        links = self._box.output.links
+        base = links(trials.scores(frozenset()))
+        effects = {
+            name: float((links(scores) - base).std(axis=0).mean())
+            for name, scores in zip(
+                shifted, trials.scores_with_each(frozenset(), shifted), strict=True
+            )
+        }
+        ranked = sorted(
+            (name for name in shifted if effects[name] > 1e-9), key=lambda n: -effects[n]
+        )
+        unset = np.zeros(0)
+        views = [View((), False, unset)] if repairs.maps else []
+        views += [View(tuple(ranked), True, unset)] if len(ranked) > 1 else []
+        views += [View((name,), True, unset) for name in ranked]
+        return views[: min(problem.max_calls - 1, MAX_VIEWS)], effects
+
+    def _prior_shapes(self, problem: Problem, rows: Table, links: Floats) -> list[Floats]:
+        """For each term, a matrix whose columns are shapes that its table may take, as likely as
+        they are large. Together they have a variance of 1 over the target.
+
+        One shape is the column's own part in the model's score, which the labels may then turn
+        up or down. Columns with a large part get more room.
+        """
+        if not self._terms:
+            return []
+        entries = [
+            term.look_up(rows, self.repairs.schema, np.eye(term.n_entries)) for term in self._terms
+        ]
+        shapes = [_centred(_plain_shapes(t), e) for t, e in zip(self._terms, entries, strict=True)]
+        features = np.hstack([e @ s for e, s in zip(entries, shapes, strict=True)])
+        scatter = features.T @ features + 0.01 * len(features) * np.eye(features.shape[1])
+        fit = np.linalg.solve(scatter, features.T @ (links - links.mean(axis=0)))
+        fits = np.split(fit, np.cumsum([part.shape[1] for part in shapes])[:-1])
+        own = [plain @ part for plain, part in zip(shapes, fits, strict=True)]
+        sizes = np.array([_size(e @ part) for e, part in zip(entries, own, strict=True)]) + 1e-12
+        shifts = np.array([problem.shifts[t.name] for t in self._terms]) + 1e-3
+        room = ROOM @ [claim / claim.sum() for claim in (np.ones(len(sizes)), sizes, shifts)]
+        return [
+            np.hstack([plain, part[:, :8] / size]) * np.sqrt(share / 2)
+            for plain, part, size, share in zip(shapes, own, sizes, room, strict=True)
+        ]
+
+
+def _empty_terms(problem: Problem, effects: dict[Name, float]) -> list[Term]:
+    source, target = problem.source.profile, problem.target.profile
+    asked = asked_for(source.schema, problem.settings.columns)
+    usable = [
+        name
+        for name, kind in source.schema.features.items()
+        if name in asked and kind in ("number", "category")
+        and target[name].n_distinct + bool(target[name].missing) > 1
+        and not is_identifier(name, source, target)
+    ]  # fmt: skip
+    terms = []
+    for name in sorted(usable, key=lambda n: (-effects.get(n, 0), -problem.shifts[n]))[:MAX_TERMS]:
+        summary = target[name]
+        if isinstance(summary, LevelProfile):
+            terms.append(Term(name, None, summary.compressed(MAX_TERM_LEVELS).names, np.zeros(0)))
+        else:
+            terms.append(Term(name, _knots(summary), None, np.zeros(0)))
+    return terms
+
+
+def _knots(summary: NumberProfile) -> Floats:
+    knots = np.unique(summary.quantiles(KNOT_RANKS))
+    knots = knots if len(knots) > 1 else summary.values[:2]
+    # A slope between closer knots would overflow.
+    return knots[np.diff(knots, prepend=-np.inf) > 1 / LARGEST]
+
+
+def _plain_shapes(term: Term) -> Floats:
+    """Levels each move alone. Numbers have a trend, a step between each two knots, and a gap."""
+    if term.knots is None:
+        return np.eye(term.n_entries)[:, :-1]
+    count = len(term.knots)
+    steps = np.tri(count, count - 1, -1)
+    shapes = np.zeros((count + 1, count + 1))
+    shapes[:count, 0] = 3 * np.linspace(-0.5, 0.5, count)
+    shapes[:count, 1:count] = (steps - steps.mean(axis=0)) * 2.4 / np.sqrt(count)
+    shapes[count, count] = 1.5
+    return shapes
+
+
+def _centred(shapes: Floats, entries: Floats) -> Floats:
+    """Shapes with mean 0 over the rows, and a variance of at most 1 together."""
+    centred = shapes - entries.mean(axis=0) @ shapes
+    varied = centred[:, (entries @ centred).std(axis=0) > 1e-9]
+    return varied / max(_size(entries @ varied), 0.5)
+
+
+def _size(features: Floats) -> float:
+    return float(np.sqrt(np.square(features).sum(axis=1).mean()))

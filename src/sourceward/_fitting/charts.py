@@ -1,0 +1,71 @@
+"""Curves of the model's scores, small enough to be saved with the adapter for its report."""
+
+from functools import partial
+
+import numpy as np
+
+from sourceward._evaluation.quick_metrics import ranked_counts
+from sourceward._models.outputs import Output
+from sourceward._problem.problem import Supervision
+from sourceward._profiles.numbers import rank_grid
+from sourceward._results.findings import Curve
+from sourceward._saved import Floats
+
+POINTS, SCORE_POINTS = 50, 101
+CALIBRATION_BINS = 10
+ROWS_A_BIN = 25
+
+
+def headline_scores(output: Output, scores: Floats) -> Floats:
+    """The positive's score, the first value, or the highest of the classes' scores."""
+    return scores[:, 0] if output.task == "regression" else output.of_positive(scores).max(axis=1)
+
+
+def score_charts(
+    output: Output,
+    samples: tuple[Floats | None, Floats | None, Floats | None],
+    supervision: Supervision | None,
+    held_out: tuple[Floats, Floats] | None,
+) -> tuple[Curve, ...]:
+    """`samples` are the scores of source rows, and of target rows before and after adapting."""
+    headline = partial(headline_scores, output)
+    # Closer together in the tails, where `check` reads the alert rate from them.
+    ranks = rank_grid(SCORE_POINTS)[2:-2]
+    curves = [
+        Curve("scores", label, np.quantile(headline(scores), ranks), ranks)
+        for label, scores in zip(("source", "target", "adapted"), samples, strict=True)
+        if scores is not None
+    ]
+    if (
+        supervision is None
+        or held_out is None
+        or output.form == "vote"
+        or output.task == "multilabel"
+    ):
+        return tuple(curves)
+    outcomes = supervision.labelled.outcomes
+    for label, scores in zip(("target", "adapted"), held_out, strict=True):
+        if output.task == "regression":
+            truth = outcomes.y[:, 0]
+        else:
+            shown = output.positive if output.task == "binary" else scores.argmax(axis=1)
+            truth = outcomes.y == shown
+        if output.task == "binary":
+            curves.append(_precision_recall(label, headline(scores), truth, outcomes.weights))
+        if output.form != "margin":
+            curves.append(_calibration(label, headline(scores), truth, outcomes.weights))
+    return tuple(curves)
+
+
+def _precision_recall(label: str, scores: Floats, hits: Floats, weights: Floats) -> Curve:
+    (found,), (flagged,) = ranked_counts(scores, hits, weights[None, :])
+    recall, precision = found / found[-1], found / flagged
+    at = np.unique(np.searchsorted(recall, np.linspace(0, 1, POINTS + 1)[1:]))
+    return Curve("precision_recall", label, recall[at], precision[at])
+
+
+def _calibration(label: str, scores: Floats, truth: Floats, weights: Floats) -> Curve:
+    count = int(np.clip(len(scores) // ROWS_A_BIN, 2, CALIBRATION_BINS))
+    bins = np.array_split(np.argsort(scores, kind="stable"), count)
+    means = [[np.average(v[rows], weights=weights[rows]) for rows in bins] for v in (scores, truth)]
+    return Curve("calibration", label, np.array(means[0]), np.array(means[1]))

@@ -1,0 +1,111 @@
+"""The paper's strategies: adapt every column, or add them one at a time while that helps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from sourceward._evaluation.evidence import NO_LABELS, cross_fitted, estimate_gain
+from sourceward._evaluation.labelled import Index
+from sourceward._problem.problem import MAX_TRIED_COLUMNS, Choice, Problem, Supervision
+from sourceward._problem.trials import Subset, Trials
+from sourceward._results.findings import Step
+from sourceward._running import progress
+from sourceward._steps.plan import ColumnMap
+from sourceward._tables.schema import Name
+
+RESAMPLES = 200
+EVIDENCE_FOLDS = 3
+
+
+def choose_all(problem: Problem, supervision: Supervision | None) -> Choice:
+    inputs = problem.candidates
+    reasons = dict.fromkeys(inputs.maps, "mapped onto the source's distribution, as asked")
+    if supervision is None:
+        return Choice(inputs, problem.max_calls, reasons, NO_LABELS)
+    trials = Trials(supervision.box, inputs, supervision.labelled.rows, problem.max_calls)
+    scores = trials.scores(frozenset()), trials.scores(frozenset(inputs.maps))
+    evidence = estimate_gain(supervision, *scores, problem.settings.seed)
+    return Choice(inputs, problem.max_calls, reasons, evidence, held_out=scores)
+
+
+def choose_greedily(problem: Problem, supervision: Supervision) -> Choice:
+    choice = greedy_selection(
+        problem, supervision, {}, problem.most_shifted, problem.max_calls, 0.5
+    )
+    reasons = dict.fromkeys(
+        problem.candidates.maps, f"not among the {MAX_TRIED_COLUMNS} most shifted"
+    )
+    reasons |= dict.fromkeys(problem.most_shifted, "mapping it did not help on the labelled rows")
+    return replace(choice, reasons=reasons | choice.reasons)
+
+
+def greedy_selection(
+    problem: Problem,
+    supervision: Supervision,
+    settled: Mapping[Name, ColumnMap],
+    candidates: Sequence[Name],
+    draws: int,
+    least_wins: float,
+) -> Choice:
+    """Select from `candidates`, on top of the `settled` maps."""
+    outcomes, seed = supervision.labelled.outcomes, problem.settings.seed
+    maps = problem.candidates.with_maps({**problem.candidates.only(candidates).maps, **settled})
+    trials = Trials(supervision.box, maps, supervision.labelled.rows, draws)
+    start = frozenset(settled)
+
+    def select(rows: Index) -> tuple[Subset, list[Step]]:
+        return _path(trials, supervision, rows, start, candidates, seed, least_wins)
+
+    _, path = select(np.arange(len(outcomes)))
+    picks, held_out = _path_reasons(path), trials.scores(start)
+    if picks:
+        held_out = cross_fitted(
+            supervision, lambda rows: trials.scores(select(rows)[0]), EVIDENCE_FOLDS, seed
+        )
+    scores = trials.scores(frozenset()), held_out
+    evidence = estimate_gain(supervision, *scores, seed)
+    return Choice(
+        maps.only([*settled, *picks]), draws, picks, evidence, tuple(path), held_out=scores
+    )
+
+
+def _path(
+    trials: Trials,
+    supervision: Supervision,
+    rows: Index,
+    start: Subset,
+    candidates: Sequence[Name],
+    seed: int,
+    least_wins: float,
+) -> tuple[Subset, list[Step]]:
+    """Add the best column while it strictly wins `least_wins` of the same paired resamples."""
+    outcomes, metric = supervision.labelled.outcomes.take(rows), supervision.metric
+    weights = outcomes.resampled_weights(RESAMPLES, seed)
+    chosen, scores = start, trials.scores(start)[rows]
+    resampled = metric.weighted(scores, outcomes.y, weights)
+    path = [Step(None, float(np.nan_to_num(metric(scores, outcomes))), 1.0, True)]
+    while remaining := [name for name in candidates if name not in chosen]:
+        progress(f"Trying {len(remaining):,} columns, with {len(chosen):,} chosen")
+        tried = [scores[rows] for scores in trials.scores_with_each(chosen, remaining)]
+        values = np.array([metric(scores, outcomes) for scores in tried])
+        if not np.isfinite(values).any():
+            break
+        best = int(np.argmax(np.where(np.isfinite(values), values, -np.inf)))
+        previous, resampled = resampled, metric.weighted(tried[best], outcomes.y, weights)
+        wins = float(np.mean(resampled > previous + 1e-12))
+        path.append(Step(remaining[best], float(values[best]), wins, wins >= least_wins))
+        if wins < least_wins:
+            break
+        chosen |= {remaining[best]}
+    return chosen, path
+
+
+def _path_reasons(path: Sequence[Step]) -> dict[Name, str]:
+    return {
+        step.column: f"mapping it raised the score on the labelled rows by "
+        f"{step.score - before.score:.2g}, and won {step.wins:.0%} of resamples"
+        for before, step in pairwise(path)
+        if step.kept and step.column is not None
+    }

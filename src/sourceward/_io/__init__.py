@@ -1,0 +1,1 @@
+"""Read tables and domains from files, streams and Spark, and write tables."""

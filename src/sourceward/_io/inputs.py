@@ -1,0 +1,70 @@
+"""The forms in which rows and their weights arrive."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sourceward._errors import InputError
+from sourceward._io.expected import Expected
+from sourceward._io.svmlight import is_svmlight, read_svmlight
+from sourceward._io.table_file import OpenFile, TableFile
+from sourceward._saved import Floats
+from sourceward._tables import as_table
+from sourceward._tables.schema import Name, Percent
+from sourceward._tables.table import Table
+
+
+class Batches:
+    """A table, a file or an iterator of tables, to be read once."""
+
+    def __init__(self, data: Any, expected: Expected) -> None:
+        self._file: OpenFile | None = None
+        if not is_path(data):
+            self._batches = data if is_stream(data) else [data]
+        elif is_svmlight(path := as_file(data).path):
+            width = None if expected.columns is None else len(expected.columns)
+            self._batches = [read_svmlight(path, width)[0]]
+        else:
+            self._file = OpenFile(as_file(data), expected)
+            self._batches = (typed for _, typed in self._file.batches())
+
+    def __iter__(self) -> Iterator[Table]:
+        return map(as_table, self._batches)
+
+    @property
+    def spellings(self) -> dict[Name, dict[str, str]]:
+        return self._file.spellings if self._file else {}
+
+    @property
+    def percentages(self) -> dict[Name, Percent]:
+        return self._file.percentages if self._file else {}
+
+
+def is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike | TableFile)
+
+
+def as_file(data: Any) -> TableFile:
+    return data if isinstance(data, TableFile) else TableFile(data)
+
+
+def is_spark(data: Any) -> bool:
+    return type(data).__module__.startswith("pyspark.sql") and hasattr(data, "mapInArrow")
+
+
+def is_stream(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return bool(data) and len(getattr(data[0], "shape", ())) == 2
+    return isinstance(data, Iterator) or hasattr(data, "read_next_batch")
+
+
+def checked_weights(weights: Any) -> Floats:
+    try:
+        values = np.asarray(weights, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Weights must be numbers: {error}") from error
+    if values.ndim != 1 or not (np.isfinite(values) & (values >= 0)).all():
+        raise InputError("Weights must be one finite number a row, none negative or missing.")
+    return values

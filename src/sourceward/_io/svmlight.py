@@ -1,0 +1,27 @@
+"""svmlight files: a label and sparse features on each line, with indices as written."""
+
+from pathlib import Path
+from typing import Any
+
+from sourceward._atomic import FilePath
+from sourceward._errors import InputError
+from sourceward._io.table_file import format_suffix
+from sourceward._tables.schema import MAX_COLUMNS
+
+
+def is_svmlight(path: FilePath) -> bool:
+    return format_suffix(Path(path)) in (".svmlight", ".svm", ".libsvm")
+
+
+def read_svmlight(path: FilePath, width: int | None = None) -> tuple[Any, Any]:
+    """Rows and labels. Features past `width` are unknown to whatever asked for it, and dropped."""
+    from sklearn.datasets import load_svmlight_file
+
+    try:
+        rows, labels = load_svmlight_file(str(path), zero_based=True)
+    except (ValueError, OSError, OverflowError, EOFError) as error:
+        raise InputError(f"Cannot read {path} as svmlight: {error}") from error
+    if (width or rows.shape[1]) > MAX_COLUMNS:
+        raise InputError(f"{path} has {rows.shape[1]:,} features; the limit is {MAX_COLUMNS:,}.")
+    rows.resize(rows.shape[0], width or rows.shape[1])
+    return rows, labels if (labels % 1).any() else labels.astype(int)

@@ -1,0 +1,270 @@
+"""A table in a file, whatever its format."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from sourceward._atomic import FilePath, check_path
+from sourceward._errors import (
+    InputError,
+    InputTypeError,
+    MissingExtraError,
+    check_choice,
+    require_columns,
+)
+from sourceward._io.expected import ANY_LEVELS, Expected
+from sourceward._io.raw import RawFile, header_key
+from sourceward._running import progress
+from sourceward._tables.schema import ColumnType, Name, Percent
+
+if TYPE_CHECKING:
+    from sourceward._io.spelling import Appearance
+    from sourceward._io.typing import TextColumn
+
+_MARKS = {"point": ".", "comma": ",", None: None}
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A table in a file, with the settings that an ambiguous file needs.
+
+    A plain path works wherever this does. CSV, TSV and JSON Lines (all also gzipped), xlsx,
+    Parquet files and folders, and Delta tables are read.
+
+    Parameters
+    ----------
+    path : str or path
+    encoding : str, optional
+        For text that is not Unicode or Windows-1252.
+    decimal : {"point", "comma"}, optional
+        The decimal mark, where the cells do not show it.
+    date_order : {"dmy", "mdy"}, optional
+        The order of day and month, where the cells do not show it.
+    header_row : int, optional
+        The header's row, from 1, where it cannot be found by the columns' names.
+    sheet : str, optional
+        The sheet of a workbook that has several.
+    percent : {"points", "fraction"}, optional
+        Whether 12% is read as 12 or as 0.12.
+    """
+
+    path: FilePath
+    _: KW_ONLY
+    encoding: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+    percent: str | None = None
+
+    def __post_init__(self) -> None:
+        check_path(self.path)
+        for name, kind in (("encoding", str), ("header_row", Integral), ("sheet", str)):
+            if not isinstance(value := getattr(self, name), kind | None):
+                what = "text" if kind is str else "an integer"
+                raise InputTypeError(f"`{name}=` must be {what}; got {value!r}.")
+        check_choice("decimal", self.decimal, _MARKS)
+        check_choice("date_order", self.date_order, ("dmy", "mdy", None))
+        check_choice("percent", self.percent, ("points", "fraction", None))
+
+
+class OpenFile:
+    """A file whose header is matched to the expected names and whose columns are typed."""
+
+    def __init__(self, file: TableFile, expected: Expected) -> None:
+        self.file = file
+        with self._naming_the_file():
+            self._raw = _open_raw(file, set(expected.columns or expected.types))
+            headers = self._raw.schema.names
+            self._expected = expected = expected.for_columns(headers)
+            self.names = _matched_names(headers, expected.known_names)
+        self._position = {name: at for at, name in enumerate(self.names)}
+        self._by_name = expected.columns is not None and not _is_positional(expected, self.names)
+        if self._by_name:
+            require_columns(map(str, expected.columns or ()), self.names, str(file.path))
+        with self._naming_the_file():
+            self.text_columns = self._type_text_columns()
+
+    def batches(self) -> Iterator[tuple[Any, Any]]:
+        """Each batch as it is stored, and with the expected columns typed. Never no batch."""
+        from sourceward._io.stray_rows import RunningTotals
+
+        rows, totals = 0, RunningTotals()
+        with self._naming_the_file():
+            for stored in self._stored():
+                typed = stored
+                for name, column in self.text_columns.items():
+                    typed = typed.set_column(
+                        self._position[name], name, column.read(stored[name], rows)
+                    )
+                if not self._raw.is_typed:
+                    totals.add(typed)
+                rows += len(stored)
+                progress(f"{Path(self.file.path).name}: {rows:,} rows")
+                yield stored, typed
+            totals.refuse_total()
+
+    @property
+    def percentages(self) -> dict[Name, Percent]:
+        types = (column.type for column in self.text_columns.values())
+        return {column.name: column.percent for column in types if column.percent}
+
+    @property
+    def spellings(self) -> dict[Name, dict[str, str]]:
+        """By column, the cells so far that were taken for a known level spelled otherwise."""
+        columns = self.text_columns.values()
+        return {column.type.name: column.spellings for column in columns if column.spellings}
+
+    def _stored(self) -> Iterator[Any]:
+        from sourceward._io.stray_rows import (
+            FOOTER_ROWS,
+            refuse_footer,
+            refuse_repeated_header,
+            warn_of_subtotals,
+        )
+
+        last, levels = None, {str(name): known for name, known in self._expected.levels.items()}
+        for batch in self._raw.batches():
+            if not self._raw.is_typed:
+                refuse_repeated_header(batch)
+                warn_of_subtotals(batch[:-FOOTER_ROWS], levels.get(self.names[0], ()))
+            last = batch.rename_columns(self.names)
+            yield last
+        if last is None:
+            yield self._raw.schema.empty_table().rename_columns(self.names)
+        elif not self._raw.is_typed:
+            refuse_footer(last, levels)
+
+    def _type_text_columns(self) -> "dict[str, TextColumn]":
+        from sourceward._io.typing import inferred_type
+
+        expected = self._expected
+        # A model that wants a categorical dtype, but names no level, does not know their type.
+        types = {str(n): column for n, column in expected.types.items() if column.levels != ()}
+        texts = self._columns_to_read(types)
+        untold = {name for name in texts if expected.levels.get(name) is ANY_LEVELS}
+        looks = self._scanned(
+            [n for n in texts if n not in types or types[n].dtype != "text" or n in untold]
+        )
+        for name in untold:
+            if 0 < looks[name].booleans == looks[name].filled:
+                types[name] = replace(types[name], dtype="bool")
+        for name in set(texts) - set(types):
+            types[name] = inferred_type(name, looks[name], name in expected.categorical)
+        looks = {n: s for n, s in looks.items() if types[str(n)].dtype != "text"}
+        return {name: self._text_column(name, types[name], looks) for name in texts}
+
+    def _columns_to_read(self, types: Mapping[str, ColumnType]) -> list[str]:
+        """The wanted columns that are not yet what they are known to be."""
+        expected, untyped = self._expected, set(self._raw.untyped)
+        wanted = set(self.names) - set(expected.ignored)
+        if self._by_name:
+            wanted = set(map(str, expected.columns or ()))
+        wanted |= set(map(str, expected.also))
+
+        def needs_reading(name: str, stored: Any) -> bool:
+            known = types[name].dtype if name in types else None
+            if str(stored.type).endswith("string"):
+                return stored.name in untyped or known not in (None, "text")
+            # A spreadsheet turns the code 00501 into a number, and TRUE into a boolean.
+            is_plain = str(stored.type) in ("int64", "bool")
+            return known == "text" and is_plain and not self._raw.is_typed
+
+        pairs = zip(self.names, self._raw.schema, strict=True)
+        return [name for name, stored in pairs if name in wanted and needs_reading(name, stored)]
+
+    def _scanned(self, names: list[str]) -> "dict[Name, Appearance]":
+        from sourceward._io.spelling import Appearance
+
+        looks: dict[Name, Appearance] = {name: Appearance() for name in names}
+        rows = 0
+        for batch in self._stored() if looks else ():
+            for name, look in looks.items():
+                look.observe(batch[name])
+            rows += len(batch)
+            progress(f"{Path(self.file.path).name}: scanned {rows:,} rows")
+        return looks
+
+    def _text_column(
+        self, name: str, column: ColumnType, looks: "Mapping[Name, Appearance]"
+    ) -> "TextColumn":
+        from sourceward._io import typing
+
+        file, expected = self.file, self._expected
+        known = expected.levels.get(column.name, ())
+        if typing.holds_levels(column, looks.get(name), known):
+            is_a_level = "" in known and not (
+                self._raw.marks_missing or column.name in expected.gappy
+            )
+            return typing.TextColumn(column, "", known, True, blank="" if is_a_level else None)
+        if column.dtype in ("date", "datetime"):
+            return typing.TextColumn(column, typing.date_order(name, looks, file.date_order))
+        if column.dtype in ("bool", "duration"):
+            return typing.TextColumn(column, "")
+        seen, were_whole = looks[name], column.name in expected.whole
+        mark = typing.decimal_mark(
+            name, looks, _MARKS[file.decimal], self._raw.separator, were_whole
+        )
+        percent = typing.percent_reading(column, seen, file.percent, expected.purpose)
+        is_whole = column.is_integer and seen.has_codes and not (seen.has_fractions or percent)
+        return typing.TextColumn(replace(column, percent=percent), mark, is_whole=is_whole)
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        import pyarrow as pa
+
+        try:
+            yield
+        except MissingExtraError:
+            raise
+        except UnicodeError as error:
+            raise InputError(
+                f"Cannot read {self.file.path}: {error}. Name its encoding with "
+                "`TableFile(path, encoding=...)`."
+            ) from error
+        except (InputError, pa.ArrowException, OSError, LookupError, ValueError) as error:
+            raise InputError(f"Cannot read {self.file.path}: {error}") from error
+
+
+def _open_raw(file: TableFile, known: Collection[object]) -> RawFile:
+    from sourceward._io import delimited, parquet, records, workbook
+
+    path = Path(file.path)
+    suffix = format_suffix(path)
+    if not path.exists():
+        raise InputError("there is no such file or folder.")
+    if path.is_dir() or suffix in (".parquet", ".pq"):
+        return parquet.open_parquet(path)
+    if suffix in (".xlsx", ".xlsm"):
+        return workbook.open_workbook(path, known, file.sheet, file.header_row)
+    if suffix in (".jsonl", ".ndjson"):
+        return records.open_json_lines(path)
+    if suffix in (".csv", ".tsv", ".txt", ".tab", ".dat", ""):
+        return delimited.open_delimited(path, known, file.encoding, file.header_row)
+    raise InputError(f"{suffix} is not a known format. Use CSV, TSV, Parquet, xlsx or JSON Lines.")
+
+
+def format_suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _is_positional(expected: Expected, headers: list[str]) -> bool:
+    """Whether the columns are those of an array, which a file can only match by position."""
+    columns, others = expected.columns or (), set(headers) - set(expected.also)
+    return all(isinstance(name, int) for name in columns) and len(columns) == len(others)
+
+
+def _matched_names(headers: list[str], known: list[Name]) -> list[str]:
+    """The headers, respelled as the known names where they differ in case or spacing alone."""
+    exact, present = {str(name) for name in known}, set(headers)
+    by_key = {header_key(name): name for name in exact - present}
+    names = [name if name in exact else by_key.get(header_key(name), name) for name in headers]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"two columns could be {twice!r}. Rename one.")
+    return names

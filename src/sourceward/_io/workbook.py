@@ -1,0 +1,127 @@
+"""One sheet of an xlsx workbook."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Collection
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from sourceward._errors import InputError, SourcewardError, import_extra, listed
+from sourceward._io.raw import (
+    HEADER_SEARCH_ROWS,
+    RawFile,
+    checked_names,
+    find_header,
+    header_key,
+)
+from sourceward._io.records import from_records
+
+MAX_UNPACKED_BYTES = 2**30
+MAX_CELLS = 50_000_000
+# openpyxl's streaming reader shows neither of these beside the cells' values.
+_FORMULA = re.compile(
+    rb"<(?:\w+:)?c\b([^>]*)>\s*<(?:\w+:)?f\b(?:[^>]*/>|[^>]*>[^<]*</[^>]*>)\s*(?:<(?:\w+:)?v>([^<]*))?"
+)
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+
+Row = dict[int, Any]
+
+
+def open_workbook(
+    path: Path, known: Collection[object], sheet: str | None, header_row: int | None
+) -> RawFile:
+    try:
+        rows, merged = _read_sheet(path, known, sheet)
+    except (SourcewardError, OSError):
+        raise
+    except Exception as error:  # A damaged archive fails in whichever parser meets it first.
+        raise InputError(f"it is damaged, or not a workbook ({error}). Save it again.") from error
+    width = max((max(row, default=0) for row in rows), default=0) + 1
+    opening = [[str(row.get(at, "")) for at in range(width)] for row in rows[:HEADER_SEARCH_ROWS]]
+    at = find_header(opening, known, header_row)
+    names = checked_names(opening[at])
+    for column, top, _, bottom in merged:
+        if (
+            top > at + 1
+            and top <= len(rows)
+            and (cell := rows[top - 1].get(column - 1)) is not None
+        ):
+            for row in filter(None, rows[top:bottom]):
+                row[column - 1] = cell
+    used = [names[column] for column in sorted(set().union(*rows[at:]))]
+    return from_records(
+        lambda: ({names[c]: cell for c, cell in row.items()} for row in rows[at + 1 :] if row),
+        used,
+        marks_missing=False,
+    )
+
+
+def _read_sheet(
+    path: Path, known: Collection[object], name: str | None
+) -> tuple[list[Row], list[Any]]:
+    """Each row's filled cells by column, and the bounds of the merged ranges."""
+    openpyxl = import_extra("openpyxl", "xlsx")
+    with zipfile.ZipFile(path) as archive, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # About styles and extensions.
+        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise InputError("it unpacks to over the limit of 1 GB. Save it as CSV or Parquet.")
+        with (
+            path.open("rb") as file,
+            closing(openpyxl.load_workbook(file, True, data_only=True)) as book,
+        ):
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # Some writers record a wrong size, which cuts rows off.
+            sheet = _chosen_sheet(book, known, name)
+            rows = _filled_cells(sheet)
+            markup = archive.read(sheet._worksheet_path)
+        settings = b"".join(
+            archive.read(n) for n in archive.namelist() if n.endswith("workbook.xml")
+        )
+    _refuse_uncomputed(markup, b'fullCalcOnLoad="1"' in settings)
+    return rows, [openpyxl.utils.range_boundaries(ref.decode()) for ref in _MERGED.findall(markup)]
+
+
+def _filled_cells(sheet: Any) -> list[Row]:
+    rows, cells = [], 0
+    for row in sheet.iter_rows(values_only=True):
+        rows.append({at: cell for at, cell in enumerate(row) if cell not in (None, "")})
+        if (cells := cells + len(row) + 1) > MAX_CELLS:
+            raise InputError(f"it has over {MAX_CELLS:,} cells. Save it as CSV or Parquet.")
+    return rows
+
+
+def _refuse_uncomputed(markup: bytes, wants_calculation: bool) -> None:
+    """A program that writes formulas stores no result for them, or a zero in its place."""
+    formulas = _FORMULA.findall(markup)
+    uncomputed = [tag for tag, value in formulas if not value and b't="str"' not in tag]
+    if wants_calculation and all(value == b"0" for _, value in formulas):
+        uncomputed = [tag for tag, _ in formulas]
+    if uncomputed:
+        place = re.search(rb'\br="(\w+)"', uncomputed[0])
+        raise InputError(
+            f"{f'cell {place[1].decode()}' if place else 'a cell'} holds a formula with no stored "
+            "result. Open the workbook in a spreadsheet program and save it, which computes them."
+        )
+
+
+def _chosen_sheet(book: Any, known: Collection[object], name: str | None) -> Any:
+    named = [sheet for sheet in book.worksheets if sheet.title.casefold() == str(name).casefold()]
+    if name is not None and named:
+        return named[0]
+    cells = {}
+    for sheet in book.worksheets:
+        opening = islice(sheet.iter_rows(values_only=True), HEADER_SEARCH_ROWS)
+        cells[sheet] = {header_key(cell) for row in opening for cell in row if cell is not None}
+    filled = [sheet for sheet in cells if cells[sheet]] or book.worksheets[:1]
+    if name is not None and len(filled) > 1:
+        raise InputError(f"it has no sheet {name!r}. Its sheets are {listed(book.sheetnames)}.")
+    fitting = [sheet for sheet in filled if {header_key(n) for n in known} <= cells[sheet]]
+    if len(fitting or filled) > 1:
+        raise InputError(
+            f"it has the sheets {listed(book.sheetnames)}. "
+            "Choose one with `TableFile(path, sheet=...)`."
+        )
+    return (fitting or filled)[0]

@@ -1,1 +1,0 @@
-"""Column maps: the mathematics of one-dimensional transport, as immutable values."""

@@ -1,0 +1,178 @@
+"""From two profiles to a map for each column that can have one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+import numpy as np
+
+from sourceward._errors import InputError, check_choice, listed, require_columns, warn
+from sourceward._profiles.table_profile import TableProfile, effective_rows, is_identifier
+from sourceward._saved import Floats
+from sourceward._steps.plan import BlockOutput, ColumnMap, TableMap
+from sourceward._tables.levels import block_vectors, level_name, level_value
+from sourceward._tables.schema import Name, Schema
+from sourceward._transport.levels import (
+    RESPELLED,
+    Unseen,
+    described_renaming,
+    fit_level_map,
+    renaming_map,
+)
+from sourceward._transport.numbers import Tails, fit_number_map
+from sourceward._transport.plans import MAX_SOLVED_LEVELS, CostMatrix, TooManyLevels
+from sourceward._transport.row_hash import fit_dice
+
+FEWEST_ROWS = 50
+
+Columns = str | Sequence[Name] | None
+Cost = Callable[[Any, Any], float] | Any
+
+
+@dataclass(frozen=True)
+class MapSettings:
+    columns: Columns = None
+    p: int = 1
+    tails: Tails = "clip"
+    costs: Mapping[Name, Cost] = field(default_factory=dict)
+    unseen: Unseen = "keep"
+    block_output: BlockOutput = "draw"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("p", self.p, (1, 2))
+        check_choice("tails", self.tails, get_args(Tails))
+        check_choice("unseen", self.unseen, get_args(Unseen))
+        check_choice("block_output", self.block_output, get_args(BlockOutput))
+        if isinstance(self.columns, str) and self.columns not in ("all", "numeric", "categorical"):
+            raise InputError(
+                "columns must be 'all', 'numeric', 'categorical' or a list of names; "
+                f"got {self.columns!r}. For one column, pass [{self.columns!r}]."
+            )
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    if not isinstance(random_state, int | np.integer) or not 0 <= random_state < 2**32:
+        raise InputError(
+            f"`random_state=` must be an integer from 0 to 2**32 - 1; got {random_state!r}."
+        )
+    return int(random_state)
+
+
+def fit_table_map(
+    source: TableProfile, target: TableProfile, settings: MapSettings
+) -> tuple[TableMap, dict[Name, str]]:
+    """The maps, and for each other feature the reason why it has none."""
+    schema = source.schema
+    _check_sizes(source, target)
+    require_columns(settings.costs, schema.features, "the source, for costs")
+    if numbers := [name for name in settings.costs if schema.features[name] != "category"]:
+        raise InputError(f"A cost is given for {listed(numbers)}. Declare it categorical first.")
+    asked = asked_for(schema, settings.columns)
+    maps: dict[Name, ColumnMap] = {}
+    reasons: dict[Name, str] = {}
+    for name, kind in schema.features.items():
+        if name not in asked:
+            unasked_time = kind == "time" and settings.columns in (None, "all")
+            reasons[name] = (
+                "a date or duration" if unasked_time else "not among the columns asked for"
+            )
+        elif obstacle := _obstacle(name, source, target):
+            reasons[name] = obstacle
+        elif kind != "category":
+            maps[name] = fit_number_map(source[name], target[name], settings.p, settings.tails)
+        else:
+            cost = (
+                _cost_matrix(settings.costs[name], name, schema) if name in settings.costs else None
+            )
+            try:
+                maps[name] = fit_level_map(source[name], target[name], cost, settings.unseen)
+            except TooManyLevels:
+                reasons[name] = f"over the solver's limit of {MAX_SOLVED_LEVELS:,} levels"
+                warn(f"Column {name!r} is left alone: {reasons[name]}. Group its rare levels.")
+    empty = TableMap(schema, (), fit_dice(target, settings.seed), settings.block_output)
+    return empty.with_maps(maps), reasons
+
+
+def with_respellings(
+    inputs: TableMap, source: TableProfile, unseen: Unseen
+) -> tuple[TableMap, dict[Name, str]]:
+    """Add a map, with its reason, for each column that has other spellings and no map yet."""
+    spellings = {
+        column.name: column.spellings
+        for column in inputs.schema.columns
+        if column.spellings and column.name not in inputs.maps
+    }
+    maps = {name: renaming_map(source[name], found, unseen) for name, found in spellings.items()}
+    reasons = {name: described_renaming(RESPELLED, found) for name, found in spellings.items()}
+    return inputs.with_maps(inputs.maps | maps), reasons
+
+
+def _check_sizes(source: TableProfile, target: TableProfile) -> None:
+    for role, profile in (("source", source), ("target", target)):
+        need = f"At least {FEWEST_ROWS} are needed for a map that means much, and 200 are better."
+        if profile.n_rows < 2:
+            raise InputError(f"The {role} has too few rows (n_samples={profile.n_rows}). {need}")
+        if (rows := round(effective_rows(profile))) < FEWEST_ROWS:
+            warn(f"The {role} has only {rows} rows. {need}")
+
+
+def asked_for(schema: Schema, columns: Columns) -> set[Name]:
+    if columns is not None and not isinstance(columns, str):
+        require_columns(columns, schema.features, "the features that can be mapped")
+        return set(columns)
+    kinds = {"numeric": ("number",), "categorical": ("category",)}
+    wanted = kinds.get(columns or "all", ("number", "category", "other"))
+    return {name for name, kind in schema.features.items() if kind in wanted}
+
+
+def _obstacle(name: Name, source: TableProfile, target: TableProfile) -> str | None:
+    if source[name] is None:
+        return "neither numbers nor categories"
+    if is_identifier(name, source, target):
+        counted = not (source[name].unlisted or target[name].unlisted)
+        levels = f"{source[name].n_distinct:,} levels" if counted else "its levels were not kept"
+        return f"looks like an identifier or free text ({levels})"
+    for role, profile in (("source", source), ("target", target)):
+        filled = effective_rows(profile, name)
+        if 0 < filled < min(FEWEST_ROWS / 5, effective_rows(profile) / 2):
+            return f"all but {round(filled)} cells are missing in the {role}"
+        if profile[name].n_distinct < 2:
+            return f"{'constant' if profile[name].n_distinct else 'empty'} in the {role}"
+    return None
+
+
+def _cost_matrix(cost: Cost, name: Name, schema: Schema) -> CostMatrix:
+    """A user's function of (target level, source level), or pandas table with target rows."""
+
+    def typed(names: tuple[str, ...]) -> list[Any]:
+        if name in schema.block_columns:
+            return list(block_vectors(names, len(schema.block_columns[name]))[:-1])
+        values = (level_value(level, schema.types[name].dtype) for level in names)
+        return [
+            level if value is None else value for level, value in zip(names, values, strict=True)
+        ]
+
+    def matrix(origins: tuple[str, ...], images: tuple[str, ...]) -> Floats:
+        if callable(cost):
+            columns = typed(images)
+            cells = [[cost(origin, image) for image in columns] for origin in typed(origins)]
+        elif hasattr(cost, "reindex"):
+            named = cost.rename(index=level_name, columns=level_name)
+            cells = named.reindex(index=list(origins), columns=list(images))
+        else:
+            raise InputError(
+                f"The cost of {name!r} must be a function of (target level, source level), or a "
+                "pandas table with a row for each target level and a column for each source level."
+            )
+        costs = np.array(cells, dtype=np.float64, order="C")
+        if len(gaps := np.argwhere(~np.isfinite(costs))):
+            pair = f"{origins[gaps[0, 0]]!r} to {images[gaps[0, 1]]!r}"
+            raise InputError(f"The cost of {name!r} needs a finite number for moving {pair}.")
+        return costs - costs.min()
+
+    return matrix

@@ -1,0 +1,1 @@
+"""What a fit gives: a plan, and the findings behind it."""

@@ -1,0 +1,1 @@
+"""Run a plan on a row, a table, a file or Spark."""

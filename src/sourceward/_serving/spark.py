@@ -1,0 +1,80 @@
+"""Map and score a Spark DataFrame on its executors, with the code that serves local rows."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pickle import PicklingError
+from typing import Any
+
+import pyarrow as pa
+
+from sourceward._errors import ModelError
+from sourceward._io.raw import rebatched
+from sourceward._models.black_box import BlackBox
+from sourceward._results.fitted import Scoring
+from sourceward._serving.batches import mapped_batch, prediction_columns, with_predictions
+from sourceward._serving.rows import matched_rows
+from sourceward._steps.plan import TableMap
+from sourceward._tables.schema import Name, Schema
+from sourceward._tables.spark import (
+    column_of,
+    instants_for_clocks,
+    no_rows,
+    on_the_sessions_clock,
+    over_partitions,
+)
+
+
+def transform_spark(inputs: TableMap, frame: Any) -> Any:
+    def transform(batch: Any) -> Any:
+        mapped = mapped_batch(inputs, batch)
+        plain = [
+            pa.field(field.name, field.type.value_type)
+            if pa.types.is_dictionary(field.type)
+            else field
+            for field in mapped.schema
+        ]
+        return mapped.cast(pa.schema(plain))
+
+    return _by_batch(frame, inputs.schema, transform, inputs.maps)
+
+
+def predict_spark(scoring: Scoring, box: BlackBox, frame: Any) -> Any:
+    """Spark keeps no row order, so the predictions come with all the rows' own columns."""
+
+    def predict(batch: Any) -> Any:
+        table = matched_rows(batch, scoring.inputs)
+        return with_predictions(batch, prediction_columns(scoring, box, table))
+
+    try:
+        return _by_batch(frame, scoring.inputs.schema, predict)
+    except PicklingError as error:
+        raise ModelError(
+            f"The model cannot be sent to Spark's executors: {error}. Wrap it in a function that "
+            "loads it there."
+        ) from error
+
+
+def _by_batch(
+    frame: Any, schema: Schema, change: Callable[[Any], Any], changed: Collection[Name] = ()
+) -> Any:
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    def change_partition(tables: Iterable[Any]) -> Iterator[Any]:
+        for table in rebatched(tables):
+            yield from change(table).to_batches()
+
+    no_rows(frame)  # Its errors come before Spark's own.
+    # A clock shows one hour twice a year, so the instants travel beside it and are put back.
+    copies = {
+        n: f"sourceward_instant_{at}" for at, n in enumerate(instants_for_clocks(frame, schema))
+    }
+    with_copies = frame.withColumns({copy: column_of(frame, n) for n, copy in copies.items()})
+    local = on_the_sessions_clock(with_copies if copies else frame, schema)
+    types = from_arrow_schema(change(no_rows(local)).schema, prefer_timestamp_ntz=True)
+    result = over_partitions(local, change_partition, types)
+
+    def restored(name: str) -> Any:
+        column = column_of(result, name if name in changed else copies.get(name, name))
+        return (column.cast("timestamp") if name in copies else column).alias(name)
+
+    shown = [name for name in result.columns if name not in copies.values()]
+    return result.select(list(map(restored, shown))) if copies else result

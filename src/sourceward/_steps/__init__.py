@@ -1,0 +1,1 @@
+"""Steps, and the plan that orders them."""

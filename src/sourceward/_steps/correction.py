@@ -1,0 +1,98 @@
+"""A correction of the model's scores, learned from labels. The model itself stays frozen.
+
+On the link scale, with z the score of the repaired row:
+
+    z + intercept + slope * z + sum over views of weight * (view's score - z) + sum of terms
+
+A view is the row with other maps applied, and costs one model call. A term is a look-up table of
+one column. Every coefficient has an entry for each score column.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from sourceward._models.black_box import BlackBox
+from sourceward._saved import Floats, Value, require
+from sourceward._steps.plan import FeatureMap, TableMap
+from sourceward._tables.levels import positions
+from sourceward._tables.schema import Name, Schema
+from sourceward._tables.table import Table
+
+
+class View(Value, frozen=True):
+    """The row with `mapped` columns transported. Other columns are repaired if `repaired`."""
+
+    mapped: tuple[Name, ...]
+    repaired: bool
+    weights: Floats
+
+    def table_map(self, repairs: TableMap, transports: TableMap) -> TableMap:
+        kept = repairs.maps if self.repaired else {}
+        return repairs.with_maps(kept | transports.only(self.mapped).maps)
+
+
+class Term(Value, frozen=True):
+    """A value at each knot, interpolated, or at each level; then one for anything else.
+
+    For levels, the last entry serves other levels and the one before it missing cells.
+    `values` holds the entries one after another.
+    """
+
+    name: Name
+    knots: Floats | None
+    levels: tuple[str, ...] | None
+    values: Floats
+
+    def __post_init__(self) -> None:
+        require((self.knots is None) != (self.levels is None), "a term needs knots or levels")
+        sorted_knots = self.knots is None or (len(self.knots) and (np.diff(self.knots) > 0).all())
+        require(sorted_knots and len(self.values) % self.n_entries == 0, "a term is malformed")
+
+    @property
+    def n_entries(self) -> int:
+        return len(self.levels or ()) + 2 if self.knots is None else len(self.knots) + 1
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        return positions(self.levels or ())
+
+    def look_up(self, table: Table, schema: Schema, entries: Floats | None = None) -> Floats:
+        """Each row's value, from this term's entries or from others of the same layout."""
+        entries = self.values.reshape(self.n_entries, -1) if entries is None else entries
+        if self.knots is None:
+            return entries[table.feature_levels(self.name, schema).places(self._position, -1, -2)]
+        cells = table.measured(schema.types[self.name])
+        found = np.column_stack([np.interp(cells, self.knots, column) for column in entries[:-1].T])
+        return np.where(np.isnan(cells)[:, None], entries[-1], found)
+
+
+class Correction(Value, frozen=True):
+    """`floor` keeps a regression of counts or prices from going negative."""
+
+    intercept: Floats
+    slope: Floats
+    views: tuple[View, ...] = ()
+    terms: tuple[Term, ...] = ()
+    transports: tuple[FeatureMap, ...] = ()
+    floor: float | None = None
+
+    def __post_init__(self) -> None:
+        widths = {len(self.intercept), len(self.slope), *(len(view.weights) for view in self.views)}
+        widths |= {len(term.values) // term.n_entries for term in self.terms}
+        require(len(widths) == 1, "lengths differ")
+        known = {feature.name for feature in self.transports}
+        require(all(known.issuperset(view.mapped) for view in self.views), "a view lacks a map")
+
+    def view_maps(self, repairs: TableMap) -> list[TableMap]:
+        transports = repairs.with_maps({feature.name: feature.map for feature in self.transports})
+        return [view.table_map(repairs, transports) for view in self.views]
+
+    def apply(self, box: BlackBox, repairs: TableMap, table: Table, scores: Floats) -> Floats:
+        links = box.output.links(scores)
+        total = links + self.intercept + self.slope * links
+        for view, maps in zip(self.views, self.view_maps(repairs), strict=True):
+            total += view.weights * (box.output.links(box.scores(maps.apply(table))) - links)
+        for term in self.terms:
+            total += term.look_up(table, repairs.schema)
+        return box.output.from_links(total if self.floor is None else np.maximum(total, self.floor))

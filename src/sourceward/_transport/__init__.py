@@ -1,0 +1,1 @@
+"""One-dimensional optimal transport (Zhang, Germain, Kessaci and Biernacki, ECML PKDD 2020)."""
