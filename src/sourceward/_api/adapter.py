@@ -21,7 +21,7 @@ from sourceward._profiles.domain import read_domain
 from sourceward._report.summary import summarise
 from sourceward._report.text import as_text
 from sourceward._results.findings import Evidence, Step
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 from sourceward._saved import Floats
 from sourceward._serving import batches
 from sourceward._serving.binding import bind
@@ -62,8 +62,8 @@ class Adapter:
     iterator of batches (and then return an iterator) or a Spark DataFrame (and then return one).
     """
 
-    def __init__(self, recipe: Recipe, model: Any, box: BlackBox | None) -> None:
-        self._recipe, self._model, self._box = recipe, model, box
+    def __init__(self, fitted: Fitted, model: Any, box: BlackBox | None) -> None:
+        self._fitted, self._model, self._box = fitted, model, box
 
     @property
     def model(self) -> Any:
@@ -73,45 +73,45 @@ class Adapter:
     @property
     def adapted_columns(self) -> list[Name]:
         """The columns, or blocks, that `transform` changes."""
-        return list(self._recipe.inputs.maps)
+        return list(self._fitted.inputs.maps)
 
     @property
     def reasons(self) -> dict[Name, str]:
         """Why each column was or was not adapted, in order of effect on the model."""
-        return {column.name: column.reason for column in self._recipe.findings.columns}
+        return {column.name: column.reason for column in self._fitted.findings.columns}
 
     @property
     def evidence(self) -> Evidence:
         """The estimated gain, or why there is no estimate."""
-        return self._recipe.findings.evidence
+        return self._fitted.findings.evidence
 
     @property
     def selection_path(self) -> tuple[Step, ...]:
         """The steps of greedy selection, including the one that stopped it."""
-        return self._recipe.findings.selection_path
+        return self._fitted.findings.selection_path
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Assumptions, suspicions and warnings, in plain words."""
-        return self._recipe.findings.notes
+        return self._fitted.findings.notes
 
     @property
     def changes_output(self) -> bool:
         """Whether the model's scores are changed too, so that `transform` is only a part."""
-        return self._recipe.scoring.changes_output
+        return self._fitted.scoring.changes_output
 
     @property
     def model_calls(self) -> int:
         """How many times the model scores each row."""
-        return self._recipe.scoring.calls
+        return self._fitted.scoring.calls
 
     def transform(self, X: Any) -> Any:
         """The rows as the model should see them, in the same container and order."""
-        return transform_rows(self._recipe.inputs, X)
+        return transform_rows(self._fitted.inputs, X)
 
     def predict(self, X: Any) -> Any:
         """What the model's own `predict`, or call, would give."""
-        box, scoring = self._bound(), self._recipe.scoring
+        box, scoring = self._bound(), self._fitted.scoring
 
         def answer(table: Table) -> Any:
             if box.output.predicts_labels:
@@ -138,25 +138,25 @@ class Adapter:
 
         refuse_overwriting(output, as_file(rows).path)
         as_text = format_suffix(Path(output)) in TEXT_SUFFIXES
-        return write_batches(output, batches.mapped_file(self._recipe, as_file(rows), as_text))
+        return write_batches(output, batches.mapped_file(self._fitted, as_file(rows), as_text))
 
     def predict_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
         """Stream predictions into `output`, after the columns that the model does not read."""
         from sourceward._io.writing import write_batches
 
         refuse_overwriting(output, as_file(rows).path)
-        recipe, box = self._recipe, self._bound()
+        fitted, box = self._fitted, self._bound()
         return write_batches(
-            output, batches.predicted_file(recipe.scoring, box, as_file(rows), recipe.expected)
+            output, batches.predicted_file(fitted.scoring, box, as_file(rows), fitted.expected)
         )
 
     def save(self, path: FilePath) -> None:
         """Write versioned JSON. It holds column values and level names, but no model or rows."""
-        _saved.save(path, "adapter", self._recipe)
+        _saved.save(path, "adapter", self._fitted)
 
     def summary(self) -> dict[str, Any]:
         """The report's content, as data that JSON can hold."""
-        return summarise(self._recipe)
+        return summarise(self._fitted)
 
     def report(self, path: FilePath | None = None) -> str:
         """The report as one HTML page. Also written to `path`; as JSON if that ends in .json."""
@@ -175,11 +175,11 @@ class Adapter:
         """
         from sourceward._monitoring import check_rows
 
-        recipe, seed = self._recipe, None if self._box is None else 0
-        request = Request("rows", recipe.expected, like=recipe.schema, sample_seed=seed)
+        fitted, seed = self._fitted, None if self._box is None else 0
+        request = Request("rows", fitted.expected, like=fitted.schema, sample_seed=seed)
         domain = read_domain(rows, request)
-        batches.warn_of_new_spellings(recipe.schema, domain.spellings)
-        return check_rows(recipe, self._box, domain)
+        batches.warn_of_new_spellings(fitted.schema, domain.spellings)
+        return check_rows(fitted, self._box, domain)
 
     def to_sql(
         self, table: str = "target", *, dialect: str = "duckdb", keep: Sequence[str] = ()
@@ -192,17 +192,17 @@ class Adapter:
         import_extra("sqlglot", "sql")
         from sourceward._export.sql import to_sql
 
-        return to_sql(self._recipe, table, dialect, names_in("keep", keep))
+        return to_sql(self._fitted, table, dialect, names_in("keep", keep))
 
     def to_onnx(self, model: Any = None) -> Any:
         """An ONNX graph that equals `transform`, and then runs `model`, a file or a proto."""
         import_extra("onnx", "onnx")
         from sourceward._export.onnx_graph import to_onnx
 
-        return to_onnx(self._recipe, model)
+        return to_onnx(self._fitted, model)
 
     def __repr__(self) -> str:
-        return as_text(self._recipe)
+        return as_text(self._fitted)
 
     def _repr_html_(self) -> str:
         from sourceward._report.page import as_card
@@ -217,7 +217,7 @@ class Adapter:
         return self._box
 
     def _scores(self, rows: Any, shape: Callable[[Output, Floats], Floats]) -> Any:
-        box, scoring = self._bound(), self._recipe.scoring
+        box, scoring = self._bound(), self._fitted.scoring
 
         def answer(table: Table) -> Floats:
             if scoring.is_one_call and box.output.own_width > 1 and table.n_rows:
@@ -230,10 +230,10 @@ class Adapter:
         if is_spark(rows):
             from sourceward._serving.spark import predict_spark
 
-            return predict_spark(self._recipe.scoring, self._bound(), rows)
+            return predict_spark(self._fitted.scoring, self._bound(), rows)
         if is_stream(rows):
-            return (answer(matched_rows(batch, self._recipe.inputs)) for batch in rows)
-        return answer(matched_rows(rows, self._recipe.inputs))
+            return (answer(matched_rows(batch, self._fitted.inputs)) for batch in rows)
+        return answer(matched_rows(rows, self._fitted.inputs))
 
     # The scikit-learn contract, met without importing scikit-learn.
 
@@ -252,7 +252,7 @@ class Adapter:
         from sklearn.metrics import accuracy_score, r2_score
 
         box = self._bound()
-        predicted = self._recipe.scoring.labels(box, matched_rows(X, self._recipe.inputs))
+        predicted = self._fitted.scoring.labels(box, matched_rows(X, self._fitted.inputs))
         metric = r2_score if box.output.task == "regression" else accuracy_score
         return float(metric(y, predicted, sample_weight=sample_weight))
 
@@ -270,8 +270,8 @@ class Adapter:
         return alike().__sklearn_tags__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._recipe, self._model)
+        return _unpickled, (self._fitted, self._model)
 
 
-def _unpickled(recipe: Recipe, model: Any) -> Adapter:
-    return Adapter(recipe, model, None if model is None else bind(recipe, model))
+def _unpickled(fitted: Fitted, model: Any) -> Adapter:
+    return Adapter(fitted, model, None if model is None else bind(fitted, model))

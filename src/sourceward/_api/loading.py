@@ -9,11 +9,11 @@ from sourceward._classifiers.stored import LinearModel
 from sourceward._errors import InputError
 from sourceward._io.profile import Profile
 from sourceward._profiles.table_profile import TableProfile
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 from sourceward._serving.binding import bind
 
 KINDS: dict[str, type[_saved.Value]] = {
-    "adapter": Recipe,
+    "adapter": Fitted,
     "profile": TableProfile,
     "classifier": LinearModel,
 }
@@ -30,7 +30,7 @@ def load(path: FilePath, model: Any = None) -> Any:
         Without it, the adapter can transform, report, check and export, but not predict.
     """
     value = _saved.load(path, KINDS)
-    if isinstance(value, Recipe):
+    if isinstance(value, Fitted):
         return Adapter(value, model, None if model is None else bind(value, model))
     if model is not None:
         raise InputError(f"{path} is not an adapter, so it takes no model. Leave the model out.")

@@ -24,7 +24,7 @@ from sourceward._steps.plan import BlockOutput, TableMap
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import Unseen
 from sourceward._transport.numbers import Tails
-from sourceward._transport.row_hash import Dice
+from sourceward._transport.row_hash import RowHash
 
 
 class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -105,7 +105,7 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
         if X_target is None:
             if getattr(y, "shape", ())[1:] == (len(source.schema.columns),) != (1,):
                 warn("Nothing is adapted: y looks like the target, which goes in X_target=.")
-            self._inputs = TableMap(source.schema, (), Dice(seed))
+            self._inputs = TableMap(source.schema, (), RowHash(seed))
             reasons = dict.fromkeys(source.schema.features, "there is no target")
         else:
             source, target = (d.profile for d in with_target(old, X_target, self.columns))

@@ -21,7 +21,7 @@ from sourceward._results.fitted import Scoring
 from sourceward._serving.batches import predicted_file
 from sourceward._steps.plan import TableMap
 from sourceward._tables.table import Table, concatenate
-from sourceward._transport.row_hash import Dice
+from sourceward._transport.row_hash import RowHash
 
 
 def read_source(
@@ -72,7 +72,7 @@ def predict_trained(saved: Path, file: TableFile, output: Path) -> int:
         predicts_labels=True,
         classes=classes,
     )
-    unadapted = Scoring(TableMap(encoding.schema, (), Dice(0)), draws=1)
+    unadapted = Scoring(TableMap(encoding.schema, (), RowHash(0)), draws=1)
     box = BlackBox(caller_of(model), encoding.schema, answers)
     expected = expecting(encoding.schema, encoding.known_levels, {})
     return write_batches(output, predicted_file(unadapted, box, file, expected))

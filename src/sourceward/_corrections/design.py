@@ -31,7 +31,7 @@ MAX_TERMS = 150
 KNOT_RANKS = np.array([0.01, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.99])
 MAX_TERM_LEVELS = 40
 # How the terms' prior variance is shared out: evenly, by part in the model's score, and by shift.
-ROOM = np.array([0.2, 0.6, 0.2])
+PRIOR_SHARES = np.array([0.2, 0.6, 0.2])
 
 
 @dataclass(frozen=True)
@@ -136,10 +136,10 @@ class Design:
         own = [plain @ part for plain, part in zip(shapes, fits, strict=True)]
         sizes = np.array([_size(e @ part) for e, part in zip(entries, own, strict=True)]) + 1e-12
         shifts = np.array([problem.shifts[t.name] for t in self._terms]) + 1e-3
-        room = ROOM @ [claim / claim.sum() for claim in (np.ones(len(sizes)), sizes, shifts)]
+        shares = PRIOR_SHARES @ [claim / claim.sum() for claim in (np.ones(len(sizes)), sizes, shifts)]
         return [
             np.hstack([plain, part[:, :8] / size]) * np.sqrt(share / 2)
-            for plain, part, size, share in zip(shapes, own, sizes, room, strict=True)
+            for plain, part, size, share in zip(shapes, own, sizes, shares, strict=True)
         ]
 
 

@@ -14,7 +14,7 @@ from sourceward._saved import Floats
 
 # Prior deviations of (each view's weight, all terms together), from no change to a rewrite.
 # The fits are averaged by their marginal likelihood, which is steadier than picking one.
-FREEDOMS = ((0, 0), (0.6, 0), (0.4, 0.35), (0.5, 0.7), (0.5, 1.4), (0.5, 2.8), (0.7, 5.6))
+PRIOR_DEVIATIONS = ((0, 0), (0.6, 0), (0.4, 0.35), (0.5, 0.7), (0.5, 1.4), (0.5, 2.8), (0.7, 5.6))
 INTERCEPT_DEVIATION, SLOPE_DEVIATION = 2.0, 0.5
 MAX_COMPONENTS = 250
 # The t statistics that left-out rows must reach: for a full correction, then for recalibration.
@@ -114,7 +114,7 @@ class Learner:
         # A value can be off by any amount; a logit cannot.
         intercept = INTERCEPT_DEVIATION + (0 if self._logistic else abs(np.mean(y - offset)))
         counts = [1, 1, len(self._features.changes), self._components.shape[1]]
-        for blend, terms in FREEDOMS:
+        for blend, terms in PRIOR_DEVIATIONS:
             deviations = np.repeat([intercept, SLOPE_DEVIATION, blend, terms], counts)
             start = fits[-1].coefficients if fits else np.zeros(len(deviations))
             fit = fit_ridge(design, deviations, offset, y, weights, groups, self._logistic, start)

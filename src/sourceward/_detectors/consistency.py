@@ -23,7 +23,7 @@ LEVELS_A_WITNESS = 12
 
 
 @dataclass(frozen=True)
-class Judge:
+class RankPrediction:
     """`explained` is the share of the column's variance that the others explain in the source."""
 
     source: NumberProfile
@@ -67,7 +67,7 @@ class Consistency:
                 encoded(rows, name, self._profile) - self._mean[span]
             )
 
-    def judge(self, name: Name) -> Judge:
+    def prediction(self, name: Name) -> RankPrediction:
         if name not in self._fits:
             self._fits[name] = self._fit(name)
         weights, explained = self._fits[name]
@@ -76,7 +76,7 @@ class Consistency:
         # Sorted values are ranked several times faster.
         filled = filled[np.argsort(values[filled])]
         expected = np.clip(0.5 + self._target @ weights, 0, 1)
-        return Judge(self._profile[name], values[filled], expected[filled], explained)
+        return RankPrediction(self._profile[name], values[filled], expected[filled], explained)
 
     def _fit(self, name: Name) -> tuple[Floats, float]:
         ranks = np.nan_to_num(encoded(self._source_rows, name, self._profile)[:, 0] - 0.5)

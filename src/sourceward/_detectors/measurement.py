@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sourceward._detectors.consistency import MAX_WITNESSES, Consistency, Judge
+from sourceward._detectors.consistency import MAX_WITNESSES, Consistency, RankPrediction
 from sourceward._detectors.renaming import renamed_levels
 from sourceward._detectors.units import UNCHANGED, ColumnPair, Conversion
 from sourceward._problem.problem import Problem
@@ -150,12 +150,12 @@ def _judge_suspects(
         if consistency:
             consistency.update(problem.candidates.with_maps(maps).apply(consistency.rows), maps)
 
-    def judge(name: Name) -> Judge | None:
-        found = consistency.judge(name) if consistency else None
+    def prediction(name: Name) -> RankPrediction | None:
+        found = consistency.prediction(name) if consistency else None
         return found if found and found.explained >= INFORMATIVE else None
 
     def urgency(name: Name) -> tuple[bool, float]:
-        found = judge(name) if len(suspects) <= MAX_WITNESSES else None
+        found = prediction(name) if len(suspects) <= MAX_WITNESSES else None
         gain = found.error(quantile_maps[name]) / found.error() if found else 1.0
         return suspects[name].outside < OUT_OF_RANGE, gain
 
@@ -163,7 +163,7 @@ def _judge_suspects(
     for _ in range(RETESTS):
         remaining = [name for name in suspects if name not in repairs.maps]
         for name in sorted(remaining, key=urgency):
-            verdict = _verdict(suspects[name], quantile_maps[name], judge(name))
+            verdict = _verdict(suspects[name], quantile_maps[name], prediction(name))
             if isinstance(verdict, Repair):
                 repairs.maps[name], verdict = verdict
                 admit({name: repairs.maps[name]})
@@ -176,14 +176,14 @@ def _judge_suspects(
             break
 
 
-def _verdict(pair: ColumnPair, quantile_map: NumberMap, judge: Judge | None) -> Repair | str:
+def _verdict(pair: ColumnPair, quantile_map: NumberMap, predicted: RankPrediction | None) -> Repair | str:
     """A repair, or the reason for leaving the column alone."""
     if pair.continues_the_source:
         return "goes on where the source stops, like a counter or a date"
-    left = judge.error(quantile_map) / judge.error() if judge else 1.0
+    left = predicted.error(quantile_map) / predicted.error() if predicted else 1.0
     if left < (RESTORED_ON_SAME_GRID if pair.same_grid else RESTORED):
         return _repair(
-            pair, quantile_map, judge, "it agrees with the other columns only once that is undone"
+            pair, quantile_map, predicted, "it agrees with the other columns only once that is undone"
         )
 
     closest = min([*pair.fitted, UNCHANGED], key=pair.mismatch)
@@ -193,12 +193,12 @@ def _verdict(pair: ColumnPair, quantile_map: NumberMap, judge: Judge | None) -> 
         extreme = closest.stretch > 5 or distance > 4 * pair.source.spread
         converted = _closest_conversion(pair) in pair.known
         if left <= 1 or (pair.outside > 0.99 and (extreme or converted)):
-            return _repair(pair, quantile_map, judge, "the two domains' ranges hardly overlap")
+            return _repair(pair, quantile_map, predicted, "the two domains' ranges hardly overlap")
     same_shape = pair.mismatch(closest) < min(CLOSE_MISMATCH, pair.mismatch(UNCHANGED) / 8)
     rescaled = closest.stretch >= 1.5 and (not closest.offset or pair.outside > 0.4)
     if same_shape and rescaled and left <= 1 and not pair.same_grid:
-        return _repair(pair, quantile_map, judge, "it has the source's shape at another scale")
-    if judge:
+        return _repair(pair, quantile_map, predicted, "it has the source's shape at another scale")
+    if predicted:
         agreement = "consistent" if left > 0.8 else "not clearly at odds"
         return f"shifted, but {agreement} with the other columns"
     return "shifted, with no sign of a change of measurement"
@@ -213,13 +213,13 @@ def _closest_conversion(pair: ColumnPair) -> Conversion | None:
     return next((conversion for conversion, gap in fits.items() if gap <= enough), None)
 
 
-def _repair(pair: ColumnPair, quantile_map: NumberMap, judge: Judge | None, why: str) -> Repair:
+def _repair(pair: ColumnPair, quantile_map: NumberMap, predicted: RankPrediction | None, why: str) -> Repair:
     conversion = _closest_conversion(pair)
-    if judge is not None and not pair.same_grid and pair.outside > 0.5:
+    if predicted is not None and not pair.same_grid and pair.outside > 0.5:
         # If the population moved too, the other columns know better than the source's distribution.
-        standard = judge.error(conversion.undo if conversion else quantile_map)
-        errors = {c: judge.error(c.undo) for c in sorted(pair.known, key=pair.mismatch)[:6]}
-        if standard > 2 * (1 - judge.explained) / 12:
+        standard = predicted.error(conversion.undo if conversion else quantile_map)
+        errors = {c: predicted.error(c.undo) for c in sorted(pair.known, key=pair.mismatch)[:6]}
+        if standard > 2 * (1 - predicted.explained) / 12:
             better = (c for c in errors if errors[c] < 0.8 * standard)
             conversion = min(better, key=errors.__getitem__, default=conversion)
     repair = conversion.as_map(pair.source.whole) if conversion else quantile_map

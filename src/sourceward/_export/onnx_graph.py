@@ -17,7 +17,7 @@ from sourceward._export.support import (
     read_features,
 )
 from sourceward._io.expected import unmangled
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 from sourceward._tables.schema import ColumnType, Name
 from sourceward._transport.numbers import NumberMap
 
@@ -25,15 +25,15 @@ OPSET, OLDEST_OPSET, ML_OPSET, IR_VERSION = 18, 13, 2, 9
 _TYPES = {"text": TensorProto.STRING, "bool": TensorProto.BOOL, "number": TensorProto.DOUBLE}
 
 
-def to_onnx(recipe: Recipe, model: Any) -> Any:
-    check_exportable(recipe, with_model=model is not None)
-    if long := [name for name in read_features(recipe) if has_long_codes(recipe, name)]:
+def to_onnx(fitted: Fitted, model: Any) -> Any:
+    check_exportable(fitted, with_model=model is not None)
+    if long := [name for name in read_features(fitted) if has_long_codes(fitted, name)]:
         raise InputError(
             f"Column {listed(long)} holds codes too long for the doubles that the graph computes "
             "in. Fit with them as text, or export SQL."
         )
-    exported = _alone(recipe) if model is None else _joined(recipe, _opened(model))
-    if recipe.inputs.stochastic:
+    exported = _alone(fitted) if model is None else _joined(fitted, _opened(model))
+    if fitted.inputs.stochastic:
         exported.doc_string += (
             " Stochastic levels are drawn from a hash of the row, as transform draws them."
         )
@@ -41,9 +41,9 @@ def to_onnx(recipe: Recipe, model: Any) -> Any:
     return exported
 
 
-def _alone(recipe: Recipe) -> Any:
+def _alone(fitted: Fitted) -> Any:
     """One matrix if the source was one, and otherwise a flat input and output for each column."""
-    schema = recipe.schema
+    schema = fitted.schema
     if schema.is_positional:
         ports = [
             (
@@ -62,7 +62,7 @@ def _alone(recipe: Recipe) -> Any:
             for c in schema.columns
             if c.kind in ("number", "category")
         ]
-    nodes, inputs = _mapping(recipe, ports, [f"adapted/{port.name}" for port, _ in ports])
+    nodes, inputs = _mapping(fitted, ports, [f"adapted/{port.name}" for port, _ in ports])
     outputs = [helper.make_value_info(f"adapted/{port.name}", port.type) for port, _ in ports]
     graph = helper.make_graph(nodes.nodes, "sourceward", inputs, outputs, nodes.constants)
     opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
@@ -71,9 +71,9 @@ def _alone(recipe: Recipe) -> Any:
     )
 
 
-def _joined(recipe: Recipe, model: Any) -> Any:
+def _joined(fitted: Fitted, model: Any) -> Any:
     """The model keeps its inputs' names and shapes, and its outputs."""
-    graph, names = model.graph, recipe.schema.names
+    graph, names = model.graph, fitted.schema.names
     weights = {tensor.name for tensor in graph.initializer}
     wanted = [port for port in graph.input if port.name not in weights]
     if len(wanted) == 1 and len(names) > 1:
@@ -92,7 +92,7 @@ def _joined(recipe: Recipe, model: Any) -> Any:
             )
         ports = [(port, [name]) for port, name in zip(wanted, columns, strict=True)]
     renamed = {port.name: f"{PREFIX}adapted/{port.name}" for port in wanted}
-    nodes, inputs = _mapping(recipe, ports, list(renamed.values()))
+    nodes, inputs = _mapping(fitted, ports, list(renamed.values()))
     _rename_uses(graph, renamed)
     stale = [info for info in graph.value_info if info.name not in renamed]
     inputs += [port for port in graph.input if port.name in weights]
@@ -111,12 +111,12 @@ def _joined(recipe: Recipe, model: Any) -> Any:
 
 
 def _mapping(
-    recipe: Recipe, ports: list[tuple[Any, list[Name]]], outputs: list[str]
+    fitted: Fitted, ports: list[tuple[Any, list[Name]]], outputs: list[str]
 ) -> tuple[Nodes, list[Any]]:
     """Nodes that give each port's tensor under its name in `outputs`, and their own inputs."""
     nodes, inputs, columns = Nodes(), [], {}
     for port, names in ports:
-        arriving = _arriving_port(recipe, port, names)
+        arriving = _arriving_port(fitted, port, names)
         inputs.append(arriving)
         is_text = arriving.type.tensor_type.elem_type == TensorProto.STRING
         whole = port.name if is_text else nodes.op("Cast", port.name, to=TensorProto.DOUBLE)
@@ -125,10 +125,10 @@ def _mapping(
             columns[name] = nodes.op("Reshape", one, np.array([-1]))
             if is_text:
                 nodes.texts.add(columns[name])
-                nodes.spellings[columns[name]] = recipe.schema.types[name].spellings
-    mapped = columns | _mapped_columns(recipe, nodes, columns)
+                nodes.spellings[columns[name]] = fitted.schema.types[name].spellings
+    mapped = columns | _mapped_columns(fitted, nodes, columns)
     for (port, names), output in zip(ports, outputs, strict=True):
-        if not set(names) & set(recipe.inputs.maps):
+        if not set(names) & set(fitted.inputs.maps):
             nodes.op("Identity", port.name, output=output)
             continue
         stacked = nodes.op(
@@ -143,42 +143,42 @@ def _mapping(
     return nodes, inputs
 
 
-def _mapped_columns(recipe: Recipe, nodes: Nodes, columns: dict[Name, str]) -> dict[Name, str]:
-    inputs, mapped = recipe.inputs, {}
-    keyed = [column.name for column in inputs.dice.columns] if inputs.stochastic else []
+def _mapped_columns(fitted: Fitted, nodes: Nodes, columns: dict[Name, str]) -> dict[Name, str]:
+    inputs, mapped = fitted.inputs, {}
+    keyed = [column.name for column in inputs.row_hash.columns] if inputs.stochastic else []
     if absent := [name for name in keyed if name not in columns]:
         raise InputError(
             f"The draws read column {listed(absent)}, which the model does not take. "
             "Fit again with the model."
         )
-    key = nodes.keys(inputs.dice, columns) if inputs.stochastic else ""
+    key = nodes.keys(inputs.row_hash, columns) if inputs.stochastic else ""
     for name, column_map in inputs.maps.items():
         if name in columns and isinstance(column_map, NumberMap):
             marker = inputs.schema.types[name].missing_marker
             mapped[name] = nodes.numbers(columns[name], column_map, marker)
         elif name in columns and not isinstance(column_map, NumberMap):
-            rolled = nodes.roll(key, *inputs.dice.throw(name)) if column_map.is_stochastic else None
+            rolled = nodes.roll(key, *inputs.row_hash.coefficients(name)) if column_map.is_stochastic else None
             mapped[name] = nodes.levels(
                 columns[name], column_map, rolled, inputs.schema.types[name].dtype == "text"
             )
     return mapped
 
 
-def _arriving_port(recipe: Recipe, port: Any, names: list[Name]) -> Any:
+def _arriving_port(fitted: Fitted, port: Any, names: list[Name]) -> Any:
     """The target may hold fractions where the source held integers, or text where it held codes."""
     kind = port.type.tensor_type.elem_type
-    texts = [name for name in names if arrives_as(recipe, name) == "text"]
+    texts = [name for name in names if arrives_as(fitted, name) == "text"]
     if len(names) > 1 and (texts or kind == TensorProto.STRING):
         raise InputError(
             f"Column {listed(texts or names)} holds text, which one matrix cannot. "
             "Use an input for each column."
         )
     arriving = helper.make_value_info(port.name, port.type)
-    if names[0] in recipe.inputs.maps or len(names) > 1:
+    if names[0] in fitted.inputs.maps or len(names) > 1:
         if texts:
             arriving.type.tensor_type.elem_type = TensorProto.STRING
         elif kind in (TensorProto.INT32, TensorProto.INT64) and any(
-            isinstance(recipe.inputs.maps.get(n), NumberMap) for n in names
+            isinstance(fitted.inputs.maps.get(n), NumberMap) for n in names
         ):
             arriving.type.tensor_type.elem_type = TensorProto.DOUBLE
     return arriving

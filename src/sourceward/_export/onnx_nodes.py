@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import LevelMap
 from sourceward._transport.numbers import NumberMap
-from sourceward._transport.row_hash import SCRAMBLE_ADDEND, SIDES, SPLITTER, Dice
+from sourceward._transport.row_hash import SCRAMBLE_ADDEND, MODULUS, SPLITTER, RowHash
 
 PREFIX = "sourceward/"
 
@@ -77,15 +77,15 @@ class Nodes:
             level_map.images[0] if level_map.unseen == "most_frequent" else None,
         ]
         owners = np.concatenate([level_map.owners, len(level_map.origins) + np.arange(len(sure))])
-        limits = np.concatenate([level_map.limits, np.full(len(sure), SIDES)])
-        wanted = self.op("Add", self.op("Mul", place, np.int64(SIDES)), rolled or np.int64(0))
+        limits = np.concatenate([level_map.limits, np.full(len(sure), MODULUS)])
+        wanted = self.op("Add", self.op("Mul", place, np.int64(MODULUS)), rolled or np.int64(0))
         outcomes = [*(level_map.images[at] for at in level_map.destinations), *sure]
         table = (
             np.array([name or "" for name in outcomes], object)
             if as_text
             else _as_numbers(outcomes)
         )
-        mapped = self.op("Gather", table, self.search(owners * SIDES + limits, wanted))
+        mapped = self.op("Gather", table, self.search(owners * MODULUS + limits, wanted))
         if level_map.unseen == "keep" and as_text == (values in self.texts):
             mapped = self.op(
                 "Where", self.op("Less", place, np.int64(len(known) + 1)), mapped, values
@@ -116,9 +116,9 @@ class Nodes:
         otherwise = self.op("Where", self.op("IsNaN", values), np.int64(missing), np.int64(unknown))
         return self.op("Where", found, self.op("Gather", order.astype(np.int64), at), otherwise)
 
-    def keys(self, dice: Dice, columns: dict[Name, str]) -> str:
-        total = self.constant(np.int64(dice.constant("start")))
-        for column, multiplier in zip(dice.columns, dice.multipliers, strict=True):
+    def keys(self, row_hash: RowHash, columns: dict[Name, str]) -> str:
+        total = self.constant(np.int64(row_hash.constant("start")))
+        for column, multiplier in zip(row_hash.columns, row_hash.multipliers, strict=True):
             values = columns[column.name]
             if column.levels is not None:
                 step = self.places(values, column.levels, -1, -1)
@@ -137,7 +137,7 @@ class Nodes:
                 total,
                 self.op("Mul", self.op("Add", step, np.int64(1)), np.int64(multiplier)),
             )
-        key = self.op("Mod", total, np.int64(SIDES))
+        key = self.op("Mod", total, np.int64(MODULUS))
         for _ in range(2):
             key = self.roll(key, key, SCRAMBLE_ADDEND)
         return key
@@ -146,7 +146,7 @@ class Nodes:
         product = self.op(
             "Mul", key, multiplier if isinstance(multiplier, str) else np.int64(multiplier)
         )
-        return self.op("Mod", self.op("Add", product, np.int64(offset)), np.int64(SIDES))
+        return self.op("Mod", self.op("Add", product, np.int64(offset)), np.int64(MODULUS))
 
     def _clipped(self, values: str, low: float, high: float) -> str:
         return self.op("Min", self.op("Max", values, float(low)), float(high))

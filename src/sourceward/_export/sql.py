@@ -10,11 +10,11 @@ from sqlglot import exp
 from sourceward._errors import InputError, check_choice, warn
 from sourceward._export.sql_cells import Cells, case, number, whole
 from sourceward._export.support import check_exportable
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import LevelMap
 from sourceward._transport.numbers import NumberMap
-from sourceward._transport.row_hash import SCRAMBLE_ADDEND, SIDES, SPLITTER
+from sourceward._transport.row_hash import SCRAMBLE_ADDEND, MODULUS, SPLITTER
 
 DIALECTS = ("duckdb", "postgres", "spark", "bigquery", "snowflake")
 MAX_BRANCHES = 100_000
@@ -27,25 +27,25 @@ _DRAWS_NOTE = (
 )
 
 
-def to_sql(recipe: Recipe, table: str, dialect: str, keep: Sequence[str]) -> str:
+def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str]) -> str:
     dialect = "postgres" if dialect == "postgresql" else dialect
     check_choice("dialect", dialect, DIALECTS)
-    check_exportable(recipe)
-    maps = recipe.inputs.maps.values()
+    check_exportable(fitted)
+    maps = fitted.inputs.maps.values()
     size = sum(len(m.knots if isinstance(m, NumberMap) else m.shares) for m in maps)
     if size > MAX_BRANCHES:
         raise InputError(
             f"The maps have {size:,} pieces; the limit for SQL is {MAX_BRANCHES:,}. "
             "Map fewer columns, or export ONNX."
         )
-    query = _Query(recipe, dialect).select(table, keep)
+    query = _Query(fitted, dialect).select(table, keep)
     text = query.sql(
         dialect,
         copy=False,
         pretty=size <= READABLE_BRANCHES,
         unsupported_level=sqlglot.ErrorLevel.RAISE,
     )
-    text = f"{_DRAWS_NOTE}{text}\n" if recipe.inputs.stochastic else f"{text}\n"
+    text = f"{_DRAWS_NOTE}{text}\n" if fitted.inputs.stochastic else f"{text}\n"
     if excess := _excess(text, len(query.expressions), dialect):
         warn(f"{excess} Map fewer columns, or export ONNX.")
     return text
@@ -66,8 +66,8 @@ def _excess(text: str, n_columns: int, dialect: str) -> str | None:
 
 
 class _Query:
-    def __init__(self, recipe: Recipe, dialect: str) -> None:
-        self._inputs, self._dialect, self._cells = recipe.inputs, dialect, Cells(recipe, dialect)
+    def __init__(self, fitted: Fitted, dialect: str) -> None:
+        self._inputs, self._dialect, self._cells = fitted.inputs, dialect, Cells(fitted, dialect)
 
     def select(self, table: str, keep: Sequence[str]) -> Any:
         parts = table.split(".") if isinstance(table, str) else [""]
@@ -171,8 +171,8 @@ class _Query:
         return case([(cells.is_missing(name), exp.Null())], mapped)
 
     def _hash_steps(self) -> list[dict[str, Any]]:
-        dice, total = self._inputs.dice, whole(self._inputs.dice.constant("start"))
-        for column, multiplier in zip(dice.columns, dice.multipliers, strict=True):
+        row_hash, total = self._inputs.row_hash, whole(self._inputs.row_hash.constant("start"))
+        for column, multiplier in zip(row_hash.columns, row_hash.multipliers, strict=True):
             if column.levels is not None:
                 step = self._cells.by_level(
                     column.name,
@@ -199,22 +199,22 @@ class _Query:
                 )
             total = total + exp.cast(step, "bigint", copy=False) * whole(multiplier)
         keys = [f"sourceward_key_{at}" for at in range(3)]
-        steps = [{keys[0]: total % SIDES}]
+        steps = [{keys[0]: total % MODULUS}]
         for before, after in itertools.pairwise(keys):
             steps.append(
                 {
                     after: (
                         self._cells.column(before) * self._cells.column(before) + SCRAMBLE_ADDEND
                     )
-                    % SIDES
+                    % MODULUS
                 }
             )
-        throws = {name: dice.throw(name) for name in self._inputs.stochastic}
+        by_column = {name: row_hash.coefficients(name) for name in self._inputs.stochastic}
         return [
             *steps,
             {
-                self._roll(n): (self._cells.column(keys[-1]) * m + o) % SIDES
-                for n, (m, o) in throws.items()
+                self._roll(n): (self._cells.column(keys[-1]) * m + o) % MODULUS
+                for n, (m, o) in by_column.items()
             },
         ]
 

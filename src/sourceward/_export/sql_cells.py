@@ -13,7 +13,7 @@ from sqlglot import exp
 from sourceward._errors import InputError
 from sourceward._export.support import Spelled, arrives_as, has_long_codes, leaves_as, read_features
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 from sourceward._tables.levels import TRUTH_WORDS
 from sourceward._tables.schema import Name
 
@@ -26,20 +26,20 @@ _EXACT_COLLATIONS = {
 
 
 class Cells:
-    def __init__(self, recipe: Recipe, dialect: str) -> None:
-        self._recipe, self._types, self._dialect = recipe, recipe.schema.types, dialect
-        read = read_features(recipe)
-        self._long = {name for name in read if has_long_codes(recipe, name)}
+    def __init__(self, fitted: Fitted, dialect: str) -> None:
+        self._fitted, self._types, self._dialect = fitted, fitted.schema.types, dialect
+        read = read_features(fitted)
+        self._long = {name for name in read if has_long_codes(fitted, name)}
         self._arrivals: dict[Name, Spelled] = {
-            name: "text" if name in self._long else arrives_as(recipe, name) for name in read
+            name: "text" if name in self._long else arrives_as(fitted, name) for name in read
         }
         self._spellings: dict[tuple[Name, str], list[str]] = {}
-        for column in recipe.schema.columns:
+        for column in fitted.schema.columns:
             for text, level in column.spellings.items():
                 self._spellings.setdefault((column.name, level), []).append(text)
         self._flags = {
             column.name
-            for column in recipe.findings.columns
+            for column in fitted.findings.columns
             if isinstance(column.target, NumberProfile) and set(column.target.values) <= {0, 1}
         }
 
@@ -105,7 +105,7 @@ class Cells:
             others += [level.rstrip(" ")] if self._dialect == "postgres" else []
         elif column.dtype == "float32":
             others.append(str(np.float32(level)).removesuffix(".0"))
-        return [text for text in others if text not in self._recipe.seen_levels[name]]
+        return [text for text in others if text not in self._fitted.seen_levels[name]]
 
     def leaving(self, name: Name, level: str) -> Any:
         """A level of the source, in the source's type."""

@@ -1,4 +1,4 @@
-"""From a choice to a finished recipe: the score map, the findings and the fingerprint."""
+"""From a choice to a finished fitted: the score map, the findings and the fingerprint."""
 
 import dataclasses
 
@@ -17,12 +17,12 @@ from sourceward._problem.problem import Choice, Problem, Supervision
 from sourceward._problem.settings import Wishes
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.sampling import SAMPLE_ROWS
-from sourceward._results.fitted import Recipe, Scoring
+from sourceward._results.fitted import Fitted, Scoring
 from sourceward._saved import Floats
 from sourceward._serving.binding import fingerprint_of
 from sourceward._tables.schema import Name
 from sourceward._transport.numbers import NumberMap
-from sourceward._transport.row_hash import Dice
+from sourceward._transport.row_hash import RowHash
 
 ROWS_TO_DESCRIBE = 3_000
 _HIGHEST_SCORE = (
@@ -36,18 +36,18 @@ def finish(
     choice: Choice,
     obstacles: dict[Name, str],
     wishes: Wishes,
-) -> Recipe:
+) -> Fitted:
     inputs, respelled = with_respellings(
         choice.inputs, problem.source.profile, problem.settings.unseen
     )
     choice = dataclasses.replace(choice, inputs=inputs, reasons=choice.reasons | respelled)
-    if not _rolls_dice(choice) and any(column.narrow for column in inputs.dice.columns):
+    if not _draws_levels(choice) and any(column.narrow for column in inputs.row_hash.columns):
         # Unused keys would make the file need a later version of the format.
-        choice = dataclasses.replace(choice, inputs=replace(inputs, dice=Dice(inputs.dice.seed)))
+        choice = dataclasses.replace(choice, inputs=replace(inputs, row_hash=RowHash(inputs.row_hash.seed)))
     draws = choice.draws if choice.inputs.stochastic else 1
     scoring, box = Scoring(choice.inputs, draws, choice.correction), problem.box
     if box is None:
-        return Recipe(scoring, describe(problem, choice, wishes.strategy, obstacles))
+        return Fitted(scoring, describe(problem, choice, wishes.strategy, obstacles))
 
     most = SAMPLE_ROWS if wishes.maps_scores else ROWS_TO_DESCRIBE
     source = None if problem.source.sample is None else box.scores(rows_of(problem.source, most))
@@ -78,11 +78,11 @@ def finish(
     final = dataclasses.replace(choice, notes=notes, evidence=evidence)
     charts = score_charts(box.output, (source, frozen, adapted), supervision, held_out)
     findings = replace(describe(problem, final, wishes.strategy, obstacles), charts=charts)
-    recipe = Recipe(scoring, findings, box.output)
-    return replace(recipe, fingerprint=fingerprint_of(recipe, box))
+    fitted = Fitted(scoring, findings, box.output)
+    return replace(fitted, fingerprint=fingerprint_of(fitted, box))
 
 
-def _rolls_dice(choice: Choice) -> bool:
+def _draws_levels(choice: Choice) -> bool:
     views = choice.correction.view_maps(choice.inputs) if choice.correction else []
     return any(maps.stochastic for maps in (choice.inputs, *views))
 

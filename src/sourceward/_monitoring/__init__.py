@@ -12,7 +12,7 @@ from sourceward._monitoring.scores import TESTS_OF_SCORES, check_scores
 from sourceward._problem.candidates import FEWEST_ROWS
 from sourceward._profiles.domain import Domain
 from sourceward._profiles.table_profile import effective_rows
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 
 __all__ = ["CheckResult", "check_rows"]
 
@@ -20,18 +20,18 @@ __all__ = ["CheckResult", "check_rows"]
 RISK = 0.002
 
 
-def check_rows(recipe: Recipe, box: BlackBox | None, rows: Domain) -> CheckResult:
+def check_rows(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResult:
     if not rows.profile.n_rows:
         raise InputError("There are no rows to check.")
-    watched = [column for column in recipe.findings.columns if column.target is not None]
+    watched = [column for column in fitted.findings.columns if column.target is not None]
     risk = RISK / (TESTS_A_COLUMN * len(watched) + TESTS_OF_SCORES)
-    checks = [ColumnCheck(recipe, column, rows.profile, risk) for column in watched]
+    checks = [ColumnCheck(fitted, column, rows.profile, risk) for column in watched]
     alerts = [alert for check in checks for alert in check.alerts()]
     scores = None
     if box is not None and rows.sample is not None:
-        scores, of_scores = check_scores(recipe, box, rows.sample, risk)
+        scores, of_scores = check_scores(fitted, box, rows.sample, risk)
         alerts += of_scores
-    counts = {"checked": effective_rows(rows.profile), "fitted": recipe.findings.target_rows}
+    counts = {"checked": effective_rows(rows.profile), "fitted": fitted.findings.target_rows}
     doubts = [
         f"at least {FEWEST_ROWS} rows must be {verb}, and {round(count)} were"
         for verb, count in counts.items()

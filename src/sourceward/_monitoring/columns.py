@@ -13,7 +13,7 @@ from sourceward._profiles.levels import MAX_LEVELS, LevelProfile
 from sourceward._profiles.numbers import LARGEST, NumberProfile, profile_numbers
 from sourceward._profiles.table_profile import TableProfile, effective_rows
 from sourceward._results.findings import ColumnFinding
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 from sourceward._saved import Floats
 from sourceward._transport.levels import LevelMap
 from sourceward._transport.numbers import NumberMap
@@ -37,13 +37,13 @@ class ColumnCheck:
     """`doubts` and `remarks` are the graver and the lesser things that need more rows."""
 
     def __init__(
-        self, recipe: Recipe, column: ColumnFinding, rows: TableProfile, risk: float
+        self, fitted: Fitted, column: ColumnFinding, rows: TableProfile, risk: float
     ) -> None:
-        self.name, self._recipe, self._n_rows = column.name, recipe, rows.n_rows
+        self.name, self._fitted, self._n_rows = column.name, fitted, rows.n_rows
         self._source: Any = column.source
         self._then = cast(Any, column.target)
         self._now: Any = rows[column.name]
-        self._of_rows = Chance(recipe.findings.target_rows, effective_rows(rows), risk)
+        self._of_rows = Chance(fitted.findings.target_rows, effective_rows(rows), risk)
         self._filled = 1 - self._then.missing_share, 1 - self._now.missing_share
         self._of_cells = self._of_rows.among(*self._filled)
         self.measured: dict[str, float] = {"missing_share": self._now.missing_share}
@@ -54,11 +54,11 @@ class ColumnCheck:
         yield from self._presence()
         if not (self._now.total and self._then.total):
             return
-        column = self._recipe.schema.types.get(self.name)
+        column = self._fitted.schema.types.get(self.name)
         if (
             column
             and column.dtype in ("date", "datetime")
-            and self.name not in self._recipe.inputs.maps
+            and self.name not in self._fitted.inputs.maps
         ):
             # A date moves on by nature, and a day's rows may share one. But none goes back for all.
             if (
@@ -124,7 +124,7 @@ class ColumnCheck:
         moved = self.measured["shift"] = _distance(self._then, self._now)
         if moved <= max(_chance_distance(self._then, self._of_cells), LEAST_MOVE_IF_ADAPTED):
             return
-        column_map = self._recipe.inputs.maps.get(self.name)
+        column_map = self._fitted.inputs.maps.get(self.name)
         if column_map is not None:
             as_is = _distance(self._source, self._now)
             mapped = _distance(self._source, _mapped(column_map, self._now))
@@ -192,7 +192,7 @@ class ColumnCheck:
             yield self._alert("out_of_range", share, message)
 
     def _new_levels(self) -> Iterator[Alert]:
-        known, fitted = self._recipe.seen_levels[self.name], self._of_cells.rows_then
+        known, fitted = self._fitted.seen_levels[self.name], self._of_cells.rows_then
         names, shares = self._now.names, self._now.shares
         new = [at for at in np.argsort(-shares, kind="stable") if names[at] not in known]
         share = float(shares[new].sum() + self._now.unlisted / self._now.total)

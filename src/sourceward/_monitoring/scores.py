@@ -12,7 +12,7 @@ from sourceward._profiles.distances import chance_distance
 from sourceward._profiles.numbers import NumberProfile, profile_numbers
 from sourceward._profiles.sampling import sample_size
 from sourceward._results.findings import Curve
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 from sourceward._tables.table import Table
 
 TESTS_OF_SCORES = 3
@@ -22,19 +22,19 @@ LEAST_RATIO_OF_RATES = 1.25
 
 
 def check_scores(
-    recipe: Recipe, box: BlackBox, rows: Table, risk: float
+    fitted: Fitted, box: BlackBox, rows: Table, risk: float
 ) -> tuple[dict[str, float] | None, list[Alert]]:
-    charts = recipe.findings.charts
+    charts = fitted.findings.charts
     then = next((c for c in charts if (c.chart, c.label) == ("scores", "adapted")), None)
     if then is None:  # The adapter was fitted with no model, or on a profile.
         return None, []
     try:
-        scores = recipe.scoring.scores(box, rows)
+        scores = fitted.scoring.scores(box, rows)
     except SourcewardError as error:
         cause = str(error).partition("\n")[0]
         return None, [Alert(None, "scores", 1.0, f"these rows cannot be scored. {cause}")]
     now = profile_numbers(headline_scores(box.output, scores))
-    fitted = min(recipe.findings.target_rows, ROWS_TO_DESCRIBE, sample_size(recipe.schema))
+    fitted = min(fitted.findings.target_rows, ROWS_TO_DESCRIBE, sample_size(fitted.schema))
     chance = Chance(fitted, rows.n_rows, risk)
 
     measured, alerts = {"shift": (moved := _distance(then, now))}, []

@@ -21,7 +21,7 @@ from sourceward._transport.levels import (
 )
 from sourceward._transport.numbers import Tails, fit_number_map
 from sourceward._transport.plans import MAX_SOLVED_LEVELS, CostMatrix, TooManyLevels
-from sourceward._transport.row_hash import fit_dice
+from sourceward._transport.row_hash import fit_row_hash
 
 FEWEST_ROWS = 50
 
@@ -94,7 +94,7 @@ def fit_table_map(
             except TooManyLevels:
                 reasons[name] = f"over the solver's limit of {MAX_SOLVED_LEVELS:,} levels"
                 warn(f"Column {name!r} is left alone: {reasons[name]}. Group its rare levels.")
-    empty = TableMap(schema, (), fit_dice(target, settings.seed), settings.block_output)
+    empty = TableMap(schema, (), fit_row_hash(target, settings.seed), settings.block_output)
     return empty.with_maps(maps), reasons
 
 

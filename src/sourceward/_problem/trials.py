@@ -25,7 +25,7 @@ class Trials:
         self._box, self._maps, self._n_rows = box, maps, rows.n_rows
         self._draws = draws if maps.stochastic else 1
         self._rows = rows
-        self._keys = maps.dice.keys(rows, maps.schema) if maps.stochastic else None
+        self._keys = maps.row_hash.keys(rows, maps.schema) if maps.stochastic else None
         self._images: dict[Name, dict[Name, tuple[Any, Any]]] = {}
         frozen = box.scores(rows)
         self._known: dict[Subset, Floats] = {frozenset(): np.tile(frozen, (self._draws, 1))}

@@ -8,7 +8,7 @@ from sourceward._errors import listed
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._results.findings import ColumnFinding
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import LevelMap
 from sourceward._transport.numbers import NumberMap
@@ -21,19 +21,19 @@ RANKS = np.linspace(0.005, 0.995, 67)
 ABSENT_RATIO = 0.2
 
 
-def summarise(recipe: Recipe) -> dict[str, Any]:
-    findings, evidence = recipe.findings, recipe.findings.evidence
-    detailed = _worth_detail(recipe)
+def summarise(fitted: Fitted) -> dict[str, Any]:
+    findings, evidence = fitted.findings, fitted.findings.evidence
+    detailed = _worth_detail(fitted)
     return {
         "format": "sourceward report",
         "version": REPORT_VERSION,
-        "verdict": verdict(recipe),
+        "verdict": verdict(fitted),
         "strategy": findings.strategy,
-        "task": recipe.output and recipe.output.task,
+        "task": fitted.output and fitted.output.task,
         "source_rows": round(findings.source_rows),
         "target_rows": round(findings.target_rows),
-        "model_calls": recipe.scoring.calls,
-        "changes_output": recipe.scoring.changes_output,
+        "model_calls": fitted.scoring.calls,
+        "changes_output": fitted.scoring.changes_output,
         "evidence": {
             "statement": evidence.statement,
             "metric": evidence.metric,
@@ -43,14 +43,14 @@ def summarise(recipe: Recipe) -> dict[str, Any]:
             "gain": evidence.gain,
             "interval": evidence.interval and list(evidence.interval),
         },
-        "notes": notes(recipe),
-        "absent_columns": absent_columns(recipe),
-        "columns": [_column(recipe, c, c.name in detailed) for c in findings.columns],
+        "notes": notes(fitted),
+        "absent_columns": absent_columns(fitted),
+        "columns": [_column(fitted, c, c.name in detailed) for c in findings.columns],
         "selection_path": [
             {"column": step.column, "score": step.score, "wins": step.wins, "kept": step.kept}
             for step in findings.selection_path
         ],
-        "correction": _correction(recipe),
+        "correction": _correction(fitted),
         "charts": {
             chart: {
                 c.label: {"x": c.x.tolist(), "y": c.y.tolist()}
@@ -62,14 +62,14 @@ def summarise(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def verdict(recipe: Recipe) -> str:
-    mapped, total = len(recipe.inputs.maps), len(recipe.findings.columns)
+def verdict(fitted: Fitted) -> str:
+    mapped, total = len(fitted.inputs.maps), len(fitted.findings.columns)
     changes = []
     if mapped:
         changes.append(f"{mapped:,} of {total:,} columns {'is' if mapped == 1 else 'are'} adapted")
-    if recipe.scoring.correction:
+    if fitted.scoring.correction:
         changes.append("the scores are corrected from the labels")
-    if recipe.scoring.score_map:
+    if fitted.scoring.score_map:
         changes.append("the scores are rescaled")
     if not changes:
         return "Nothing to adapt: the model is left as it is."
@@ -77,15 +77,15 @@ def verdict(recipe: Recipe) -> str:
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
-def notes(recipe: Recipe) -> list[str]:
-    found = list(recipe.findings.notes)
-    if absent := absent_columns(recipe):
+def notes(fitted: Fitted) -> list[str]:
+    found = list(fitted.findings.notes)
+    if absent := absent_columns(fitted):
         found.insert(
             0,
             f"Mostly missing or zero in the target, unlike the source: {listed(absent)}. "
             "No map restores lost values.",
         )
-    if recipe.findings.strategy == "all" and recipe.findings.evidence.gain is None:
+    if fitted.findings.strategy == "all" and fitted.findings.evidence.gain is None:
         found.append(
             "Mapping every column does harm where the population itself differs. "
             "Check it with labels."
@@ -93,7 +93,7 @@ def notes(recipe: Recipe) -> list[str]:
     return found
 
 
-def absent_columns(recipe: Recipe) -> list[Name]:
+def absent_columns(fitted: Fitted) -> list[Name]:
     def presence(summary: Any) -> float:
         zeros = (
             summary.weights[summary.values == 0].sum() if isinstance(summary, NumberProfile) else 0
@@ -102,16 +102,16 @@ def absent_columns(recipe: Recipe) -> list[Name]:
 
     return [
         column.name
-        for column in recipe.findings.columns
+        for column in fitted.findings.columns
         if column.source is not None
         and presence(column.target) < ABSENT_RATIO * presence(column.source)
-        and presence(column.source) * recipe.findings.target_rows >= 20
+        and presence(column.source) * fitted.findings.target_rows >= 20
         and presence(column.source) >= 0.05
     ]
 
 
-def _worth_detail(recipe: Recipe) -> set[Name]:
-    ranked = sorted(recipe.findings.columns, key=lambda column: not column.adapted)
+def _worth_detail(fitted: Fitted) -> set[Name]:
+    ranked = sorted(fitted.findings.columns, key=lambda column: not column.adapted)
     usable = [
         c.name
         for c in ranked
@@ -120,11 +120,11 @@ def _worth_detail(recipe: Recipe) -> set[Name]:
     return set(usable[:DETAILED_COLUMNS])
 
 
-def _column(recipe: Recipe, column: ColumnFinding, detailed: bool) -> dict[str, Any]:
-    source, target, column_map = column.source, column.target, recipe.inputs.maps.get(column.name)
+def _column(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[str, Any]:
+    source, target, column_map = column.source, column.target, fitted.inputs.maps.get(column.name)
     entry: dict[str, Any] = {
         "name": column.name,
-        "kind": recipe.schema.features[column.name],
+        "kind": fitted.schema.features[column.name],
         "adapted": column.adapted,
         "reason": column.reason,
         "effect": column.effect,
@@ -177,8 +177,8 @@ def _flows(level_map: LevelMap, target: LevelProfile) -> list[dict[str, Any]]:
     return flows
 
 
-def _correction(recipe: Recipe) -> dict[str, Any] | None:
-    correction = recipe.scoring.correction
+def _correction(fitted: Fitted) -> dict[str, Any] | None:
+    correction = fitted.scoring.correction
     if correction is None:
         return None
     terms = []

@@ -4,14 +4,14 @@ import textwrap
 
 from sourceward._errors import printable
 from sourceward._report.summary import notes, verdict
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 
 SHOWN_COLUMNS, SHOWN_UNTOUCHED = 15, 5
 WIDTH = 100
 
 
-def as_text(recipe: Recipe) -> str:
-    columns = recipe.findings.columns
+def as_text(fitted: Fitted) -> str:
+    columns = fitted.findings.columns
     adapted = [column for column in columns if column.adapted][:SHOWN_COLUMNS]
     others = [column for column in columns if not column.adapted]
     # Columns that could not be measured at all are the ones that a user most needs to hear of.
@@ -19,7 +19,7 @@ def as_text(recipe: Recipe) -> str:
     shown = adapted + others[: max(SHOWN_UNTOUCHED, SHOWN_COLUMNS - len(adapted))]
     names = [printable(str(c.name))[:30] for c in shown]
     width = max(map(len, names), default=0)
-    lines = [verdict(recipe), *_wrapped(recipe.findings.evidence.statement), ""]
+    lines = [verdict(fitted), *_wrapped(fitted.findings.evidence.statement), ""]
     for name, column in zip(names, shown, strict=True):
         ending = "" if column.adapted else ": left alone"
         lines.append(
@@ -27,7 +27,7 @@ def as_text(recipe: Recipe) -> str:
         )
     if len(columns) > len(shown):
         lines.append(f"    and {len(columns) - len(shown):,} more columns, in the report")
-    for note in notes(recipe):
+    for note in notes(fitted):
         lines += ["", *_wrapped(f"Note: {note}")]
     return "\n".join(lines)
 

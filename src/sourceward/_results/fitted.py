@@ -111,7 +111,7 @@ class Scoring(Value, frozen=True):
         return mapped_scores(self.score_map, box.output, scores) if self.score_map else scores
 
 
-class Recipe(Value, frozen=True):
+class Fitted(Value, frozen=True):
     """`fingerprint` is the model's scores for `probe_rows`, by which it is recognised."""
 
     scoring: Scoring

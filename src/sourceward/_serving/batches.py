@@ -10,7 +10,7 @@ from sourceward._io.expected import Expected
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
 from sourceward._models.black_box import BlackBox
-from sourceward._results.fitted import Recipe, Scoring
+from sourceward._results.fitted import Fitted, Scoring
 from sourceward._serving.rows import matched_rows
 from sourceward._steps.plan import TableMap
 from sourceward._tables import as_table
@@ -49,18 +49,18 @@ def mapped_batch(inputs: TableMap, batch: Any) -> Any:
     return mapped
 
 
-def mapped_file(recipe: Recipe, file: TableFile, as_text: bool) -> Iterator[Any]:
-    opened = OpenFile(file, recipe.expected)
-    changed = set(map(str, recipe.inputs.changed_columns))
+def mapped_file(fitted: Fitted, file: TableFile, as_text: bool) -> Iterator[Any]:
+    opened = OpenFile(file, fitted.expected)
+    changed = set(map(str, fitted.inputs.changed_columns))
     for stored, typed in opened.batches():
-        mapped = mapped_batch(recipe.inputs, typed)
+        mapped = mapped_batch(fitted.inputs, typed)
         for name, column in opened.text_columns.items():
             is_read = column.as_levels and column.type.dtype == "bool"
             if not (name in changed or is_read) and (as_text or column.type.dtype == "text"):
                 kept = column.as_written(stored[name], typed[name])
                 mapped = mapped.set_column(opened.names.index(name), name, kept)
         yield mapped
-    warn_of_new_spellings(recipe.schema, opened.spellings)
+    warn_of_new_spellings(fitted.schema, opened.spellings)
 
 
 def predicted_file(

@@ -17,7 +17,7 @@ from sourceward._models.callers.onnx import AmbiguousOutput
 from sourceward._models.inference import Hints
 from sourceward._models.outputs import Output
 from sourceward._profiles.levels import LevelProfile
-from sourceward._results.fitted import Recipe
+from sourceward._results.fitted import Fitted
 from sourceward._saved import Floats
 from sourceward._tables.levels import level_name
 from sourceward._tables.schema import Schema
@@ -60,21 +60,21 @@ def _levels_seen(summary: Any) -> Sequence[str]:
     return [str(level_name(value)) for value in summary.values]
 
 
-def fingerprint_of(recipe: Recipe, box: BlackBox) -> Floats | None:
+def fingerprint_of(fitted: Fitted, box: BlackBox) -> Floats | None:
     try:
         with _about_made_up_rows():
-            return box.scores(recipe.probe_rows()).ravel()
+            return box.scores(fitted.probe_rows()).ravel()
     except ModelError:  # Made-up rows can break a rule that the model enforces.
         return None
 
 
-def bind(recipe: Recipe, model: Any) -> BlackBox:
+def bind(fitted: Fitted, model: Any) -> BlackBox:
     """The model, ready to call; with a warning if it is not the one that was adapted."""
-    saved, probe = recipe.output, recipe.probe_rows()
+    saved, probe = fitted.output, fitted.probe_rows()
     caller = _caller_for(model, saved)
     if saved is None:
-        schema = Request("adapter", expected_by(caller)).schema_for(recipe.schema, from_file=True)
-        schema = with_settled_levels(schema, caller, recipe.source_summaries)
+        schema = Request("adapter", expected_by(caller)).schema_for(fitted.schema, from_file=True)
+        schema = with_settled_levels(schema, caller, fitted.source_summaries)
         return open_black_box(caller, schema, probe, Hints())
     output = saved
     if saved.form == "vote":
@@ -84,18 +84,18 @@ def bind(recipe: Recipe, model: Any) -> BlackBox:
         hints = Hints(saved.task, y=saved.classes if caller.labels else None)
         # An error is reported below, as a model that answers differently.
         with suppress(ValueError), _about_made_up_rows():
-            found = open_black_box(caller, recipe.schema, probe, hints).output
+            found = open_black_box(caller, fitted.schema, probe, hints).output
             has_classes = caller.classes is not None or caller.labels is not None
             output = _shaped_like(saved, found, found.classes if has_classes else saved.classes)
         if caller.rule != "unknown" and not saved.threshold_is_given:
             decides = saved.scores_decide or caller.rule == "approximate"
             output = replace(output, threshold=caller.threshold, scores_decide=decides)
-    box = BlackBox(caller, recipe.schema, output)
-    if recipe.fingerprint is None:
+    box = BlackBox(caller, fitted.schema, output)
+    if fitted.fingerprint is None:
         return box
-    answers = fingerprint_of(recipe, box)
-    same_size = answers is not None and answers.shape == recipe.fingerprint.shape
-    if not (same_size and np.allclose(answers, recipe.fingerprint, rtol=1e-4, atol=1e-5)):  # type: ignore[arg-type]
+    answers = fingerprint_of(fitted, box)
+    same_size = answers is not None and answers.shape == fitted.fingerprint.shape
+    if not (same_size and np.allclose(answers, fitted.fingerprint, rtol=1e-4, atol=1e-5)):  # type: ignore[arg-type]
         warn(
             "This is not the model that the adapter was fitted with, or is not read as it was "
             "then: it scores test rows differently. Use the original model, or fit a new adapter."

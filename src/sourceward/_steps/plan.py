@@ -17,7 +17,7 @@ from sourceward._tables.schema import ColumnType, Name, Schema
 from sourceward._tables.table import NumberFunction, Numbers, Table
 from sourceward._transport.levels import LevelMap
 from sourceward._transport.numbers import NumberMap
-from sourceward._transport.row_hash import Dice, roll
+from sourceward._transport.row_hash import RowHash, roll
 
 # Loading numba and its cache takes about as long as NumPy needs for this many cells.
 CELLS_TO_LOAD_KERNELS = 2_000_000
@@ -35,13 +35,13 @@ class FeatureMap(Value, frozen=True):
 class TableMap(Value, frozen=True):
     schema: Schema
     features: tuple[FeatureMap, ...]
-    dice: Dice
+    row_hash: RowHash
     block_output: BlockOutput = "draw"
 
     def __post_init__(self) -> None:
         kinds = self.schema.features
         uses = [(f.name, isinstance(f.map, LevelMap)) for f in self.features]
-        uses += [(column.name, column.levels is not None) for column in self.dice.columns]
+        uses += [(column.name, column.levels is not None) for column in self.row_hash.columns]
         for name, as_levels in uses:
             fits = ("category",) if as_levels else ("number", "time")
             require(kinds.get(name) in fits, f"the map of {name!r} does not fit its column")
@@ -70,7 +70,7 @@ class TableMap(Value, frozen=True):
     def apply(self, table: Table, draw: int = 0, draws: int = 1) -> Table:
         """The mapped rows of a table that is matched to the schema."""
         kernels = _kernels_for(table.n_rows, len(self.maps))
-        keys = self.dice.keys(table, self.schema, kernels) if self.stochastic else None
+        keys = self.row_hash.keys(table, self.schema, kernels) if self.stochastic else None
         functions = {
             name: self._sparing_marker(name, column_map.compiled if kernels else column_map.plain)
             for name, column_map in self.maps.items()
@@ -108,24 +108,24 @@ class TableMap(Value, frozen=True):
         self, table: Table, keys: Integers | None, draw: int, draws: int, kernels: Any
     ) -> dict[Name, Any]:
         def changes(name: Name) -> dict[Name, Any]:
-            return self._drawn(table, name, keys, self.dice.throw(name, draw, draws), kernels)
+            return self._drawn(table, name, keys, self.row_hash.coefficients(name, draw, draws), kernels)
 
         names = [name for name, column_map in self.maps.items() if isinstance(column_map, LevelMap)]
         parts = map_threaded(changes, names, table.n_rows * len(names))
         return {name: values for part in parts for name, values in part.items()}
 
     def _drawn(
-        self, table: Table, name: Name, keys: Any, throw: tuple[int, int], kernels: Any
+        self, table: Table, name: Name, keys: Any, coefficients: tuple[int, int], kernels: Any
     ) -> dict[Name, Any]:
         level_map, members = self.maps[name], self.schema.block_columns.get(name)
         assert isinstance(level_map, LevelMap)
         levels = table.feature_levels(name, self.schema)
         if members is None:
-            return {name: level_map.apply(levels, name, keys, throw, kernels)}
+            return {name: level_map.apply(levels, name, keys, coefficients, kernels)}
         if self.block_output == "mean":
             vectors = level_map.mean_vectors(levels, name, len(members))
         else:
-            drawn = level_map.apply(levels, name, keys, throw, kernels)
+            drawn = level_map.apply(levels, name, keys, coefficients, kernels)
             vectors = block_vectors(drawn.names, len(members))[drawn.codes]
         incomplete = levels.codes < 0
         for at, member in enumerate(members if incomplete.any() else ()):
@@ -146,13 +146,13 @@ class TableMap(Value, frozen=True):
         levels = {
             name: _level(record[name], self.schema.types[name]) for name in self._level_inputs
         }
-        key = self.dice.key_of(cells | levels) if self.stochastic else 0
+        key = self.row_hash.key_of(cells | levels) if self.stochastic else 0
         mapped = dict(record)
         for name, column_map in self.maps.items():
             column = self.schema.types[name]
             if isinstance(column_map, LevelMap):
                 level = levels[name]
-                image = column_map.one(level, name, roll(key, *self.dice.throw(name)))
+                image = column_map.one(level, name, roll(key, *self.row_hash.coefficients(name)))
                 if level is not None:
                     mapped[name] = None if image is None else level_value(image, column.dtype)
             elif not (math.isnan(cells[name]) or cells[name] == column.missing_marker):
@@ -168,7 +168,7 @@ class TableMap(Value, frozen=True):
         return self._inputs_of_kind("category")
 
     def _inputs_of_kind(self, kind: str) -> list[Name]:
-        read = [*self.maps, *(column.name for column in self.dice.columns)]
+        read = [*self.maps, *(column.name for column in self.row_hash.columns)]
         return [name for name in dict.fromkeys(read) if self.schema.features[name] == kind]
 
 

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba import uint64
 
-from sourceward._transport.row_hash import SIDES, scramble
+from sourceward._transport.row_hash import MODULUS, scramble
 
 _RUN = 512
 
@@ -100,7 +100,7 @@ def draw_levels(
 ) -> None:  # fmt: skip
     one = uint64(1)
     for row in range(len(codes)):
-        rolled = np.int64((uint64(keys[row]) * uint64(multiplier) + uint64(offset)) % uint64(SIDES))
+        rolled = np.int64((uint64(keys[row]) * uint64(multiplier) + uint64(offset)) % uint64(MODULUS))
         at = uint64(starts[codes[row]])
         # The likeliest options come first, so two steps without a branch settle most rows.
         at += uint64(rolled >= limits[at])

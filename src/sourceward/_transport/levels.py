@@ -13,7 +13,7 @@ from sourceward._saved import Floats, Integers, Value, require
 from sourceward._tables.levels import MISSING, Levels, block_vectors, positions
 from sourceward._tables.schema import Name
 from sourceward._transport.plans import NEGLIGIBLE, CostMatrix, Plan, optimal_plan
-from sourceward._transport.row_hash import SIDES, roll
+from sourceward._transport.row_hash import MODULUS, roll
 
 Unseen = Literal["keep", "missing", "most_frequent", "error"]
 RESPELLED = "levels are spelled differently"
@@ -55,10 +55,10 @@ class LevelMap(Value, frozen=True, tag="levels"):
     @cached_property
     def limits(self) -> Integers:
         """An option is taken by the rolls below its limit that no earlier option took."""
-        ticks = np.cumsum(np.floor(self.shares * SIDES).astype(np.int64))
+        ticks = np.cumsum(np.floor(self.shares * MODULUS).astype(np.int64))
         limits = ticks - np.concatenate([[0], ticks])[self.starts[:-1]][self.owners]
-        limits[self.starts[1:] - 1] = SIDES
-        return np.minimum(limits, SIDES)
+        limits[self.starts[1:] - 1] = MODULUS
+        return np.minimum(limits, MODULUS)
 
     @cached_property
     def origin_position(self) -> dict[str, int]:
@@ -69,7 +69,7 @@ class LevelMap(Value, frozen=True, tag="levels"):
         return positions(self.images)
 
     def apply(
-        self, levels: Levels, name: Name, keys: Any, throw: tuple[int, int], kernels: Any = None
+        self, levels: Levels, name: Name, keys: Any, coefficients: tuple[int, int], kernels: Any = None
     ) -> Levels:
         """Each row's image. `keys` are the rows' keys, which only a stochastic map needs."""
         origin = levels.lookup(self.origin_position, -1, -1)
@@ -82,19 +82,19 @@ class LevelMap(Value, frozen=True, tag="levels"):
         # Levels outside the plan get one sure option each, after the plan's own.
         starts = np.where(planned, self.starts[origin], len(self.shares) + np.arange(len(fixed)))
         stops = np.where(planned, self.starts[origin + 1], starts + 1)
-        limits = np.concatenate([self.limits, np.full(len(fixed), SIDES)])
+        limits = np.concatenate([self.limits, np.full(len(fixed), MODULUS)])
         destinations = np.concatenate([self.destinations, fixed]).astype(fixed.dtype)
         if kernels:
             codes = np.empty(len(levels.codes), fixed.dtype)
             kernels.draw_levels(
-                levels.codes, keys, codes, *throw, starts, stops, limits, destinations
+                levels.codes, keys, codes, *coefficients, starts, stops, limits, destinations
             )
             return Levels(codes, names)
         first_options = np.concatenate(
             [self.starts[self.owners], np.arange(len(self.shares), len(limits))]
         )
-        wanted = starts[levels.codes] * SIDES + roll(keys, *throw)
-        option = np.searchsorted(first_options * SIDES + limits, wanted, side="right")
+        wanted = starts[levels.codes] * MODULUS + roll(keys, *coefficients)
+        option = np.searchsorted(first_options * MODULUS + limits, wanted, side="right")
         return Levels(destinations[option], names)
 
     def one(self, level: str | None, name: Name, rolled: int) -> str | None:

@@ -21,7 +21,7 @@ from sourceward._tables.levels import positions
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
 
-SIDES = 2**31 - 1
+MODULUS = 2**31 - 1
 SCRAMBLE_ADDEND = 1_013_904_223
 KEY_STEPS = 2**24
 MAX_KEY_COLUMNS = 16
@@ -41,13 +41,13 @@ def to_24_bits(value: Any) -> Any:
 
 
 def scramble(total: Any) -> Any:
-    key = total % SIDES
-    key = (key * key + SCRAMBLE_ADDEND) % SIDES
-    return (key * key + SCRAMBLE_ADDEND) % SIDES
+    key = total % MODULUS
+    key = (key * key + SCRAMBLE_ADDEND) % MODULUS
+    return (key * key + SCRAMBLE_ADDEND) % MODULUS
 
 
 def roll(key: Any, multiplier: int, offset: int) -> Any:
-    return (key * multiplier + offset) % SIDES
+    return (key * multiplier + offset) % MODULUS
 
 
 class KeyColumn(Value, frozen=True):
@@ -78,7 +78,7 @@ class KeyColumn(Value, frozen=True):
         return positions(self.levels or ())
 
 
-class Dice(Value, frozen=True):
+class RowHash(Value, frozen=True):
     seed: int
     columns: tuple[KeyColumn, ...] = ()
 
@@ -86,25 +86,25 @@ class Dice(Value, frozen=True):
         require(len(self.columns) <= MAX_KEY_COLUMNS, "too many key columns")
 
     def constant(self, *purpose: object) -> int:
-        """A fixed number from 1 to SIDES - 1, the same on every machine and in every release."""
+        """A fixed number from 1 to MODULUS - 1, the same on every machine and in every release."""
         digest = hashlib.sha256(":".join(map(str, (self.seed, *purpose))).encode()).digest()
-        return 1 + int.from_bytes(digest[:8], "big") % (SIDES - 1)
+        return 1 + int.from_bytes(digest[:8], "big") % (MODULUS - 1)
 
     @cached_property
     def multipliers(self) -> list[int]:
         return [self.constant("key", at) for at in range(len(self.columns))]
 
     @cached_property
-    def _throws(self) -> dict[tuple[Name, int, int], tuple[int, int]]:
+    def _coefficients(self) -> dict[tuple[Name, int, int], tuple[int, int]]:
         return {}
 
-    def throw(self, feature: Name, draw: int = 0, draws: int = 1) -> tuple[int, int]:
+    def coefficients(self, feature: Name, draw: int = 0, draws: int = 1) -> tuple[int, int]:
         """The multiplier and offset of `roll`. A row's draws fall one in each of equal strata."""
-        if (feature, draw, draws) not in self._throws:
+        if (feature, draw, draws) not in self._coefficients:
             later = sorted(range(1, draws), key=lambda at: self.constant("order", feature, at))
-            offset = self.constant("offset", feature) + [0, *later][draw] * (SIDES // draws)
-            self._throws[feature, draw, draws] = self.constant("roll", feature), offset % SIDES
-        return self._throws[feature, draw, draws]
+            offset = self.constant("offset", feature) + [0, *later][draw] * (MODULUS // draws)
+            self._coefficients[feature, draw, draws] = self.constant("roll", feature), offset % MODULUS
+        return self._coefficients[feature, draw, draws]
 
     def keys(self, table: Table, schema: Schema, kernels: Any = None) -> Integers:
         total = np.full(table.n_rows, self.constant("start"), dtype=np.int64)
@@ -150,7 +150,7 @@ class Dice(Value, frozen=True):
         return self.constant("start")
 
 
-def fit_dice(target: TableProfile, seed: int) -> Dice:
+def fit_row_hash(target: TableProfile, seed: int) -> RowHash:
     """Key on the columns that best tell the target's rows apart, until they tell enough."""
     candidates: list[tuple[float, KeyColumn]] = []
     for name, kind in target.schema.features.items():
@@ -178,7 +178,7 @@ def fit_dice(target: TableProfile, seed: int) -> Dice:
     candidates.sort(key=lambda candidate: -candidate[0])
     bits = np.cumsum([variety for variety, _ in candidates])
     needed = min(int(np.searchsorted(bits, ENOUGH_BITS)) + 1, MAX_KEY_COLUMNS)
-    return Dice(seed, tuple(column for _, column in candidates[:needed]))
+    return RowHash(seed, tuple(column for _, column in candidates[:needed]))
 
 
 def _number_key(plain: KeyColumn, values: Floats, is_float32: bool) -> KeyColumn:
