@@ -23,6 +23,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import sourceward as sw
+from sourceward.repairs import Convert, Fill, From, Keep, Missing, Recode
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PLANS = ["basic", "plus", "pro"]
@@ -173,6 +174,25 @@ def in_float32(rows):
     return rows.assign(temp=(rows.temp / 1.07).astype("float32"))
 
 
+def at_another_site(rows):
+    site = rows.assign(temp=rows.temp.mask(rows.index % 4 == 0, -999), plan=rows.plan.str[:2])
+    return site.assign(plan=site.plan.mask(rows.index % 5 == 0)).rename(columns={"temp": "F"})
+
+
+def with_declared_repairs(model):
+    def tiered(rows):
+        return rows.assign(
+            plan=np.array(PLANS)[np.digitize(rows.load, [4.5, 5.5])], temp=rows.temp.round()
+        )
+
+    repairs = {
+        "temp": [From("F"), Missing(-999), Convert(1 / 1.8, -32 / 1.8, whole=True), Fill()],
+        "plan": [Recode({"ba": "basic", "pl": "plus", "pr": "pro"}), Fill()],
+        "load": Keep(),
+    }
+    return sw.adapt(model, tiered(SOURCE), at_another_site(TARGET), repairs=repairs)
+
+
 def marked(rows):
     return rows.assign(temp=rows.temp.mask(rows.plan == "plus", -999))
 
@@ -234,6 +254,7 @@ CASES = {
     "given_threshold": Case(mapping_all(threshold=0.6, columns="numeric"), Cautious()),
     "percentages": Case(fitted_on_percentages, chance),
     "float32": Case(mapping_all(in_float32), chance, in_float32(ROWS)),
+    "declared": Case(with_declared_repairs, chance, at_another_site(ROWS)),
     "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }

@@ -14,7 +14,7 @@ from zetasql.types import (
 )
 
 import sourceward as sw
-from tests import export_cases
+from tests import export_cases, step_cases
 from tests.export_cases import OTHER_TYPES, SETTINGS, assert_same_levels, in_other_types
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -84,3 +84,11 @@ def test_bigquerys_own_limits_are_named(n_rows, limit):
     source, target = np.random.default_rng(0).normal(size=(2, n_rows, 1))
     with pytest.warns(sw.SourcewardWarning, match=limit):
         sw.adapt(None, source, target, strategy="all").to_sql(dialect="bigquery")
+
+
+@pytest.mark.parametrize("name", step_cases.CASES)
+def test_every_kind_of_step_gives_the_frames_rows(name):
+    adapted, target = step_cases.fitted(name)
+    found = execute(adapted.to_sql(dialect="bigquery", keep=["id"]), target[:50])
+    rows = pd.DataFrame(found, columns=["id", *step_cases.SOURCE])
+    step_cases.assert_same_rows(rows, adapted.transform(target[:50]))

@@ -9,8 +9,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from sourceward import _saved
+from sourceward import _format
 from sourceward._api.loading import KINDS
+from sourceward._format import version1
+from sourceward._steps.step import RowStep, ScoreStep
+from sourceward._value import Value
 from tests.saved_cases import CASES, FIXTURES, answers
 
 SAVED = sorted([*FIXTURES.glob("format_*/saved_*.json"), *FIXTURES.glob("format_*/cases/*.json")])
@@ -35,22 +38,53 @@ def choices(hint):
     return [choice for part in typing.get_args(hint) for choice in choices(part)]
 
 
-def test_every_field_and_every_choice_is_in_some_fixture():
-    values = [value for path in SAVED for value in _saved.values_in(_saved.load(path, KINDS))]
-    uncovered = []
-    for kind in _saved.Value.__subclasses__():
+def structs_in(node):
+    if isinstance(node, msgspec.Struct):
+        yield node
+        node = msgspec.structs.astuple(node)
+    for child in node if isinstance(node, tuple) else ():
+        yield from structs_in(child)
+
+
+def kinds_of(base):
+    """Those that can be saved: a base of steps has no tag of its own."""
+    for kind in base.__subclasses__():
+        if kind.__module__.startswith("sourceward") and kind not in (RowStep, ScoreStep):
+            yield kind
+        yield from kinds_of(kind)
+
+
+def uncovered(base, structs):
+    for kind in kinds_of(base):
         for field in msgspec.structs.fields(kind):
-            held = [getattr(value, field.name) for value in values if type(value) is kind]
-            has_factory = callable(field.default_factory)
-            default = field.default_factory() if has_factory else field.default
+            held = [getattr(value, field.name) for value in structs if type(value) is kind]
+            default = field.default_factory() if callable(field.default_factory) else field.default
             if all(np.array_equal(cell, default) for cell in held):
-                uncovered.append(f"{kind.__name__}.{field.name}")
+                yield f"{kind.__name__}.{field.name}"
             absent = [choice for choice in choices(field.type) if choice not in held]
-            uncovered += [f"{kind.__name__}.{field.name} = {choice!r}" for choice in absent]
-    assert uncovered == []
+            yield from (f"{kind.__name__}.{field.name} = {choice!r}" for choice in absent)
+
+
+def test_every_field_and_choice_of_version_1_is_in_one_of_its_fixtures():
+    envelopes = [json.loads(path.read_text()) for path in SAVED]
+    contents = [
+        msgspec.convert(envelope["content"], version1.KINDS[envelope["kind"]])
+        for envelope in envelopes
+        if envelope["version"] == 1
+    ]
+    assert [*uncovered(version1.Frozen, [*structs_in(tuple(contents))])] == []
+
+
+def test_every_field_and_choice_of_the_latest_version_is_in_some_fixture():
+    contents = tuple(_format.load(path, KINDS) for path in SAVED)
+    assert [*uncovered(Value, [*structs_in(contents)])] == []
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_file_is_saved_again_whole_and_in_its_own_version(path, tmp_path):
-    sw.load(path).save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(path.read_text())
+    sw.load(path).save(again := tmp_path / "again.json")
+    versions = [json.loads(file.read_text())["version"] for file in (again, path)]
+    assert versions[0] == versions[1]
+    contents = [_format.load(file, KINDS) for file in (again, path)]
+    found, expected = (msgspec.json.encode(c, enc_hook=np.ndarray.tolist) for c in contents)
+    assert found == expected

@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
+from tests import step_cases
 from tests.export_cases import (
     OTHER_TYPES,
     SETTINGS,
@@ -168,3 +169,14 @@ def test_an_adapter_that_changes_nothing_gives_the_models_own_answers(spark, tmp
         frame = distributed(spark, model.rows.assign(id=model.rows.index), 0)
         adapted = sw.adapt(model.live, model.rows, model.rows)
         grid.assert_own_columns(local_rows(adapted.predict(frame)), model, model.rows)
+
+
+@pytest.mark.parametrize("name", step_cases.CASES)
+def test_every_kind_of_step_gives_the_frames_rows(spark, name):
+    adapted, target = step_cases.fitted(name)
+    (frame := distributed(spark, target, 0)).createOrReplaceTempView("target")
+    for found in (
+        adapted.transform(frame),
+        spark.sql(adapted.to_sql(dialect="spark", keep=["id"])),
+    ):
+        step_cases.assert_same_rows(local_rows(found), adapted.transform(target))

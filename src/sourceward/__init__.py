@@ -49,8 +49,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "baselines":
-        return importlib.import_module("sourceward.baselines")
+    if name in ("baselines", "repairs"):
+        return importlib.import_module(f"sourceward.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'sourceward' has no attribute {name!r}")
     return getattr(importlib.import_module(f"sourceward.{_HOMES[name]}"), name)

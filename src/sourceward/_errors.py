@@ -80,7 +80,12 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def require_columns(wanted: Iterable[object], present: Collection[object], where: str) -> None:
+def require_columns(
+    wanted: Iterable[object],
+    present: Collection[object],
+    where: str,
+    fix: str = "Add or rename it.",
+) -> None:
     """Refuse absent columns by name, with near matches."""
     available = set(present)
     absent = [name for name in wanted if name not in available]
@@ -93,4 +98,4 @@ def require_columns(wanted: Iterable[object], present: Collection[object], where
         for match in difflib.get_close_matches(str(name).casefold(), by_spelling, n=2)
     ]
     hint = f"Did you mean {listed(near)}?" if near else f"Found {listed(present, 8)}."
-    raise AbsentColumnError(f"No column {listed(absent)} in {where}. {hint} Add or rename it.")
+    raise AbsentColumnError(f"No column {listed(absent)} in {where}. {hint} {fix}")

@@ -12,10 +12,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sourceward._errors import InputError, InputTypeError, check_choice
 from sourceward._estimators import record_columns, require_fitted
 from sourceward._io.profile import Profile
-from sourceward._saved import Floats
 from sourceward._tables import as_table
 from sourceward._tables.table import Table
 from sourceward._transport.pot import load_pot
+from sourceward._value import Floats
 
 __all__ = ["CORAL", "JointTransport"]
 

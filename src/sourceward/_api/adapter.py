@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sourceward import _saved
+from sourceward import _format
 from sourceward._atomic import FilePath, refuse_overwriting, report_suffix, write_text
 from sourceward._errors import InputError, import_extra, names_in
+from sourceward._io.domains import read_domain
 from sourceward._io.inputs import as_file, is_spark, is_stream
-from sourceward._io.request import Request
 from sourceward._io.table_file import TableFile, format_suffix
 from sourceward._models.black_box import BlackBox
-from sourceward._models.outputs import Form, Output
-from sourceward._profiles.domain import read_domain
+from sourceward._models.links import Form
 from sourceward._report.summary import summarise
 from sourceward._report.text import as_text
 from sourceward._results.findings import Evidence, Step
 from sourceward._results.fitted import Fitted
-from sourceward._saved import Floats
 from sourceward._serving import batches
 from sourceward._serving.binding import bind
+from sourceward._serving.predictor import Predictor
 from sourceward._serving.rows import matched_rows, transform_rows
+from sourceward._steps.step import Repair
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 
@@ -73,7 +73,16 @@ class Adapter:
     @property
     def adapted_columns(self) -> list[Name]:
         """The columns, or blocks, that `transform` changes."""
-        return list(self._fitted.inputs.maps)
+        return list(self._fitted.plan.adapted)
+
+    @property
+    def repairs(self) -> dict[Name, list[Repair]]:
+        """The repairs in force, declared or found. Passed to a later fit, they are made again."""
+        plan = self._fitted.plan
+        return {
+            name: [step.as_repair(plan.schema) for step in steps]
+            for name, steps in plan.by_column.items()
+        }
 
     @property
     def reasons(self) -> dict[Name, str]:
@@ -98,39 +107,30 @@ class Adapter:
     @property
     def changes_output(self) -> bool:
         """Whether the model's scores are changed too, so that `transform` is only a part."""
-        return self._fitted.scoring.changes_output
+        return bool(self._fitted.plan.score_steps)
 
     @property
     def model_calls(self) -> int:
         """How many times the model scores each row."""
-        return self._fitted.scoring.calls
+        return self._fitted.plan.calls
 
     def transform(self, X: Any) -> Any:
         """The rows as the model should see them, in the same container and order."""
-        return transform_rows(self._fitted.inputs, X)
+        return transform_rows(self._fitted.plan, X)
 
     def predict(self, X: Any) -> Any:
         """What the model's own `predict`, or call, would give."""
-        box, scoring = self._bound(), self._fitted.scoring
-
-        def answer(table: Table) -> Any:
-            if box.output.predicts_labels:
-                return scoring.labels(box, table)
-            if scoring.is_one_call and table.n_rows:
-                return box.own_predictions(scoring.inputs.apply(table))
-            return box.as_own_predictions(scoring.scores(box, table))
-
-        return self._answer(X, answer)
+        return self._answer(X, Predictor.predictions)
 
     @_if_model_gives("probability")
     def predict_proba(self, X: Any) -> Any:
         """Class probabilities. Absent if the model gives none."""
-        return self._scores(X, Output.class_probabilities)
+        return self._answer(X, Predictor.shaped_scores)
 
     @_if_model_gives("margin")
     def decision_function(self, X: Any) -> Any:
         """Margins. Absent unless they are all that the model gives."""
-        return self._scores(X, Output.own_form)
+        return self._answer(X, Predictor.shaped_scores)
 
     def transform_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
         """Stream a file or folder through `transform` into `output`. Returns the number of rows."""
@@ -145,14 +145,14 @@ class Adapter:
         from sourceward._io.writing import write_batches
 
         refuse_overwriting(output, as_file(rows).path)
-        fitted, box = self._fitted, self._bound()
+        request = batches.serving_request(self._fitted)
         return write_batches(
-            output, batches.predicted_file(fitted.scoring, box, as_file(rows), fitted.expected)
+            output, batches.predicted_file(self._predictor(), as_file(rows), request)
         )
 
     def save(self, path: FilePath) -> None:
         """Write versioned JSON. It holds column values and level names, but no model or rows."""
-        _saved.save(path, "adapter", self._fitted)
+        _format.save(path, "adapter", self._fitted)
 
     def summary(self) -> dict[str, Any]:
         """The report's content, as data that JSON can hold."""
@@ -175,11 +175,10 @@ class Adapter:
         """
         from sourceward._monitoring import check_rows
 
-        fitted, seed = self._fitted, None if self._box is None else 0
-        request = Request("rows", fitted.expected, like=fitted.schema, sample_seed=seed)
-        domain = read_domain(rows, request)
-        batches.warn_of_new_spellings(fitted.schema, domain.spellings)
-        return check_rows(fitted, self._box, domain)
+        request = batches.serving_request(self._fitted)
+        domain = read_domain(rows, request.but(sample_seed=None if self._box is None else 0))
+        batches.warn_of_new_spellings(self._fitted.plan, domain.spellings)
+        return check_rows(self._fitted, self._box, domain)
 
     def to_sql(
         self, table: str = "target", *, dialect: str = "duckdb", keep: Sequence[str] = ()
@@ -209,37 +208,28 @@ class Adapter:
 
         return as_card(self.summary())
 
-    def _bound(self) -> BlackBox:
+    def _predictor(self) -> Predictor:
         if self._box is None:
             raise InputError(
                 "This adapter has no model. Load it with sourceward.load(path, model=...)."
             )
-        return self._box
+        return Predictor(self._fitted.plan, self._box)
 
-    def _scores(self, rows: Any, shape: Callable[[Output, Floats], Floats]) -> Any:
-        box, scoring = self._bound(), self._fitted.scoring
-
-        def answer(table: Table) -> Floats:
-            if scoring.is_one_call and box.output.own_width > 1 and table.n_rows:
-                return box.own_scores(scoring.inputs.apply(table))
-            return shape(box.output, scoring.scores(box, table))
-
-        return self._answer(rows, answer)
-
-    def _answer(self, rows: Any, answer: Callable[[Table], Any]) -> Any:
+    def _answer(self, rows: Any, answer: Callable[[Predictor, Table], Any]) -> Any:
+        predictor = self._predictor()
         if is_spark(rows):
             from sourceward._serving.spark import predict_spark
 
-            return predict_spark(self._fitted.scoring, self._bound(), rows)
+            return predict_spark(predictor, rows)
         if is_stream(rows):
-            return (answer(matched_rows(batch, self._fitted.inputs)) for batch in rows)
-        return answer(matched_rows(rows, self._fitted.inputs))
+            return (answer(predictor, matched_rows(batch, predictor.plan)) for batch in rows)
+        return answer(predictor, matched_rows(rows, predictor.plan))
 
     # The scikit-learn contract, met without importing scikit-learn.
 
     @property
     def classes_(self) -> Any:
-        if self._box is None or self._box.output.task == "regression":
+        if self._box is None or not self._box.output.link.classifies:
             raise _NoSuchOutput("Only an adapted classifier has classes_.")
         return np.asarray(self._box.output.classes or range(self._box.output.width))
 
@@ -251,9 +241,9 @@ class Adapter:
         """Accuracy, or R² for regression."""
         from sklearn.metrics import accuracy_score, r2_score
 
-        box = self._bound()
-        predicted = self._fitted.scoring.labels(box, matched_rows(X, self._fitted.inputs))
-        metric = r2_score if box.output.task == "regression" else accuracy_score
+        predictor = self._predictor()
+        predicted = predictor.labels(matched_rows(X, predictor.plan))
+        metric = accuracy_score if predictor.model.output.link.classifies else r2_score
         return float(metric(y, predicted, sample_weight=sample_weight))
 
     def __sklearn_clone__(self) -> Self:

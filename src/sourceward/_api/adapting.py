@@ -1,41 +1,28 @@
 """`adapt`: from a model and two domains to an adapter."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from sourceward._api.adapter import Adapter
-from sourceward._api.domains import with_target
-from sourceward._api.labels import GivenLabels, LabelArguments
-from sourceward._errors import AbsentColumnError, InputError, names_in, warn
-from sourceward._evaluation.evidence import NO_LABELS
-from sourceward._evaluation.labelled import unusable_because
-from sourceward._evaluation.metrics import resolve_metric
-from sourceward._fitting.auto import choose_automatically
-from sourceward._fitting.class_notes import with_class_order_checked
-from sourceward._fitting.finishing import finish
-from sourceward._fitting.greedy import choose_all, choose_greedily
+from sourceward._api.domains import read_target, target_request
+from sourceward._api.labels import LabelArguments
+from sourceward._errors import InputError, names_in
+from sourceward._fitting.declared import Declared
+from sourceward._fitting.pipeline import fit
+from sourceward._io.domains import read_domain
+from sourceward._io.repairs_file import read_repairs
 from sourceward._io.request import Request
-from sourceward._models.black_box import BlackBox, open_black_box, warn_unless_faithful
+from sourceward._models.black_box import open_black_box, warn_unless_faithful
 from sourceward._models.callers import Caller, caller_of
 from sourceward._models.inference import Hints
-from sourceward._problem.candidates import (
-    Columns,
-    Cost,
-    MapSettings,
-    asked_for,
-    fit_table_map,
-    seed_of,
-)
-from sourceward._problem.problem import Choice, Problem, Supervision
-from sourceward._problem.settings import Wishes
-from sourceward._profiles.domain import Domain, read_domain, rows_of
-from sourceward._results.findings import Evidence
-from sourceward._running import progress
-from sourceward._serving.binding import expected_by, with_settled_levels
-from sourceward._steps.plan import BlockOutput
+from sourceward._problem.candidates import asked_for, check_not_empty
+from sourceward._problem.settings import BlockOutput, Columns, Cost, Settings, seed_of
+from sourceward._profiles.domain import Domain, rows_of
+from sourceward._serving.binding import request_for, with_settled_levels
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import Unseen
 from sourceward._transport.numbers import Tails
@@ -48,6 +35,7 @@ def adapt(
     source: Any,
     target: Any,
     *,
+    repairs: Any = None,
     labeled: tuple[Any, Any] | None = None,
     groups: Any = None,
     sample_weight: Any = None,
@@ -81,6 +69,9 @@ def adapt(
         It is only ever called, on copies of rows. With None, only maps are fitted.
     source, target : table, path, iterator of batches, Spark DataFrame or Profile
         Rows like those that the model was trained on, and rows of the new domain.
+    repairs : dict or path, optional
+        For some of the model's columns, one of `sourceward.repairs` or a list of them, to apply
+        in that order; or a TOML file of them. The strategy decides only the other columns.
     labeled : (rows, y), optional
         Target rows and their outcomes. `y` may be the name of a column of `rows`.
     groups, sample_weight : array or column name, optional
@@ -135,43 +126,46 @@ def adapt(
     >>> adapted.predict([[68.0], [86.0]])
     array([False,  True])
     """
-    wishes = Wishes(strategy, max_calls, inputs_only, align_scores, positive_share)
+    seed = seed_of(random_state)
+    settings = Settings(
+        strategy, max_calls, inputs_only, align_scores, positive_share,
+        columns, p, tails, costs or {}, unseen, block_output, seed,
+    )  # fmt: skip
     labels = LabelArguments.of(labeled, groups, sample_weight)
     if labels is None and strategy == "greedy":
         raise InputError("`strategy='greedy'` needs labels. Give them with `labeled=(rows, y)`.")
     if labels is not None and model is None:
         raise InputError("Labels can only be used with a model. Give one, or leave the labels out.")
-    seed = seed_of(random_state)
-    settings = MapSettings(columns, p, tails, costs or {}, unseen, block_output, seed)
+    repairs = read_repairs(repairs) if isinstance(repairs, str | os.PathLike) else repairs
     caller = None if model is None else caller_of(model, output_name)
 
-    ignored = names_in("ignore", ignore)
-    if labels and isinstance(labels.y, str):
-        ignored.append(labels.y)
-    codes = names_in("categorical", categorical)
-    expected = expected_by(caller, categorical=codes, ignored=ignored)
-    request = Request("source", expected, blocks or {}, sample_seed=seed)
-    old, new = _domains(_source(source, request, caller), target, request, settings)
-    given = labels.read(old.profile) if labels else None
+    outcome = [labels.y] if labels and isinstance(labels.y, str) else []
+    request = request_for(caller, "source").but(
+        categorical=names_in("categorical", categorical),
+        ignored=[*names_in("ignore", ignore), *outcome],
+        blocks=blocks or {},
+        sample_seed=seed,
+    )
+    old = _source(source, request, caller)
+    schema = old.profile.schema
+    asked_for(schema, columns)  # Its errors come before the target is read.
+    declared = Declared.of(repairs, schema)
+    like = target_request("target", old.profile, declared)
+    new = read_target(target, like.but(sample_seed=seed), may_be_ignored=request.columns is None)
+    given = labels and labels.read(like.but(role="labelled rows"), new.profile.schema)
+    if caller is None:
+        return Adapter(fit(old, new, settings, declared), None, None)
 
-    progress("Fitting the maps")
-    candidates, obstacles = fit_table_map(old.profile, new.profile, settings)
-    box = None
-    if caller is not None:
-        hints = Hints(task, classes, given and given.y)
-        box = open_black_box(caller, candidates.schema, rows_of(old, TRIAL_ROWS), hints)
-        output = box.output.with_positive(pos_label).with_threshold(threshold)
-        box = dataclasses.replace(box, output=replace(output, name=output_name))
-        warn_unless_faithful(box, source)
-    wishes.check_fits(box.output if box else None)
-    problem = Problem(old, new, settings, candidates, wishes.calls, inputs_only, box)
-    supervision, unused = _supervision(box, metric, given, seed)
-    choice = _choose(strategy, problem, supervision)
-    if unused:
-        choice = dataclasses.replace(choice, evidence=Evidence(f"{unused} No gain is claimed."))
-    if supervision:
-        choice = with_class_order_checked(choice, supervision, is_named=classes is not None)
-    return Adapter(finish(problem, supervision, choice, obstacles, wishes), model, box)
+    check_not_empty(old.profile, "source")
+    box = open_black_box(
+        caller, schema, rows_of(old, TRIAL_ROWS), Hints(task, classes, given and given.y)
+    )
+    output = box.output.with_positive(pos_label).with_threshold(threshold)
+    box = dataclasses.replace(box, output=replace(output, name=output_name))
+    warn_unless_faithful(box, source)
+    labelled = given.encoded(box.output, seed) if given else None
+    fitted = fit(old, new, settings, declared, box, labelled, metric, classes is not None)
+    return Adapter(fitted, model, box)
 
 
 def _source(data: Any, request: Request, caller: Caller | None) -> Domain:
@@ -180,38 +174,3 @@ def _source(data: Any, request: Request, caller: Caller | None) -> Domain:
         return source
     schema = with_settled_levels(source.profile.schema, caller, source.profile)
     return dataclasses.replace(source, profile=replace(source.profile, schema=schema))
-
-
-def _domains(old: Domain, target: Any, request: Request, settings: MapSettings) -> list[Domain]:
-    asked_for(old.profile.schema, settings.columns)  # Its errors need no hint to ignore a column.
-    try:
-        return with_target(old, target, settings.columns, settings.seed)
-    except AbsentColumnError as error:
-        if request.expected.columns is not None:
-            raise
-        raise InputError(f"{error} If it is no feature, name it in `ignore=`.") from None
-
-
-def _supervision(
-    box: BlackBox | None, metric: Any, given: GivenLabels | None, seed: int
-) -> tuple[Supervision | None, str | None]:
-    """What the labels can teach, or else the reason why those that were given cannot."""
-    scorer = resolve_metric(metric, box.output) if box else None
-    if not (box and scorer and given):
-        return None, None
-    labelled = given.encoded(box.output, seed)
-    if obstacle := unusable_because(labelled.outcomes, box.output):
-        warn(reason := f"{obstacle} The labels were not used.")
-        return None, reason
-    return Supervision(box, labelled, scorer), None
-
-
-def _choose(strategy: str, problem: Problem, supervision: Supervision | None) -> Choice:
-    if strategy == "auto":
-        return choose_automatically(problem, supervision)
-    if strategy == "all":
-        return choose_all(problem, supervision)
-    if supervision is not None:
-        return choose_greedily(problem, supervision)
-    reasons = dict.fromkeys(problem.candidates.maps, "there are no usable labels to choose by")
-    return Choice(problem.candidates.only([]), 1, reasons, NO_LABELS)

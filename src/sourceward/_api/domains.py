@@ -2,31 +2,37 @@
 
 from typing import Any
 
-from msgspec.structs import replace
+from sourceward._errors import AbsentColumnError
+from sourceward._fitting.declared import Declared
+from sourceward._io.domains import read_domain
+from sourceward._io.request import Request, request_like
+from sourceward._profiles.domain import Domain
+from sourceward._profiles.table_profile import TableProfile
+from sourceward._tables.schema import Name
 
-from sourceward._io.request import request_like
-from sourceward._problem.candidates import Columns, asked_for
-from sourceward._profiles.domain import Domain, read_domain
-from sourceward._profiles.table_profile import is_identifier
+
+def target_request(role: str, source: TableProfile, declared: Declared) -> Request:
+    """For rows like the source's, but as the declared repairs say that they arrive."""
+    if not declared.chains:
+        return request_like(role, "fit", source.schema, source.by_name)
+    summaries = {n: s for n, s in source.by_name.items() if n not in declared.chains}
+    levels: dict[Name, list[str]] = {}
+    for name, column in declared.arriving_types().items():
+        if name in declared.chains and column.kind == "category":
+            expected = (
+                level for repair in declared.chains[name] for level in repair._expected_levels
+            )
+            levels[column.name] = [*expected, *getattr(source[name], "names", ())]
+    request = request_like(role, "fit", declared.arriving_schema(), summaries, levels)
+    return request.but(optional=declared.optional)
 
 
-def with_target(
-    source: Domain, data: Any, columns: Columns, sample_seed: int | None = None
-) -> list[Domain]:
-    """Both domains, under one schema that remembers how the target's file spelled known levels.
-
-    Reading a file forgives another letter case or lost zeros. An adapter fitted on that file must
-    forgive them in frames, single rows and exports too.
-    """
-    schema = source.profile.schema
-    asked = asked_for(schema, columns)
-    target = read_domain(data, request_like(source.profile, "target", sample_seed=sample_seed))
-    schema = target.profile.schema  # The source's, and how the target's percentages were read.
-    spellings = {
-        name: found
-        for name, found in target.spellings.items()
-        if name in asked and not is_identifier(name, source.profile, target.profile)
-    }
-    types = tuple(replace(c, spellings=spellings.get(c.name, {})) for c in schema.columns)
-    schema = replace(schema, columns=types) if spellings else schema
-    return [Domain(replace(d.profile, schema=schema), d.sample) for d in (source, target)]
+def read_target(data: Any, request: Request, may_be_ignored: bool) -> Domain:
+    """`may_be_ignored` says that the source's columns are not known to be the model's."""
+    try:
+        return read_domain(data, request)
+    except AbsentColumnError as error:
+        advice = "If it has another name, or is not collected, say so in `repairs=`."
+        if may_be_ignored:
+            advice += " If it is no feature, name it in `ignore=`."
+        raise AbsentColumnError(f"{error} {advice}") from None

@@ -8,12 +8,13 @@ import numpy as np
 from sourceward._errors import InputError, InputTypeError, require_columns
 from sourceward._evaluation.labelled import Labelled, Outcomes, encode_outcomes
 from sourceward._io.inputs import Batches, checked_weights, is_spark
-from sourceward._io.request import request_like
+from sourceward._io.request import Request
 from sourceward._models.outputs import Output
-from sourceward._profiles.table_profile import TableProfile
 from sourceward._tables.building import numpy_column
+from sourceward._tables.joining import concatenate
 from sourceward._tables.levels import factorize
-from sourceward._tables.table import Table, concatenate
+from sourceward._tables.schema import Schema
+from sourceward._tables.table import Table
 
 MAX_LABELS = 1_000_000
 MAX_USED_LABELS = 20_000
@@ -67,8 +68,9 @@ class LabelArguments:
     def column_names(self) -> list[str]:
         return [given for given in (self.y, self.groups, self.weights) if isinstance(given, str)]
 
-    def read(self, source: TableProfile) -> GivenLabels:
-        schema, tables = source.schema, self._tables(source)
+    def read(self, request: Request, schema: Schema) -> GivenLabels:
+        """`schema` is that of the rows as they arrive."""
+        tables = self._tables(request.but(columns=schema.names, types=schema.types), schema)
         rows = concatenate([t.matched(schema, _WHERE).compact(schema) for t in tables], schema)
 
         def values(role: str, given: Any) -> Any:
@@ -85,15 +87,14 @@ class LabelArguments:
         weights = None if self.weights is None else values("weights", self.weights)
         return GivenLabels(rows, values("labels", self.y), groups, weights)
 
-    def _tables(self, source: TableProfile) -> list[Table]:
+    def _tables(self, request: Request, schema: Schema) -> list[Table]:
         data = self.rows
         if is_spark(data):
             from sourceward._tables.spark import collected, on_the_sessions_clock
 
-            data = collected(on_the_sessions_clock(data.limit(MAX_LABELS + 1), source.schema))
-        known = request_like(source, "labelled rows").expected
+            data = collected(on_the_sessions_clock(data.limit(MAX_LABELS + 1), schema))
         tables, n_rows = [], 0
-        for table in Batches(data, dataclasses.replace(known, also=self.column_names)):
+        for table in Batches(data, request.but(also=self.column_names)):
             require_columns(self.column_names, table.names, _WHERE)
             tables.append(table)
             if (n_rows := n_rows + table.n_rows) > MAX_LABELS:

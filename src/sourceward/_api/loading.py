@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sourceward import _saved
+from sourceward import _format
 from sourceward._api.adapter import Adapter
 from sourceward._atomic import FilePath
 from sourceward._classifiers.stored import LinearModel
@@ -11,8 +11,9 @@ from sourceward._io.profile import Profile
 from sourceward._profiles.table_profile import TableProfile
 from sourceward._results.fitted import Fitted
 from sourceward._serving.binding import bind
+from sourceward._value import Value
 
-KINDS: dict[str, type[_saved.Value]] = {
+KINDS: dict[str, type[Value]] = {
     "adapter": Fitted,
     "profile": TableProfile,
     "classifier": LinearModel,
@@ -29,7 +30,7 @@ def load(path: FilePath, model: Any = None) -> Any:
         For an adapter, the model that it was fitted with; another one gives a warning.
         Without it, the adapter can transform, report, check and export, but not predict.
     """
-    value = _saved.load(path, KINDS)
+    value = _format.load(path, KINDS)
     if isinstance(value, Fitted):
         return Adapter(value, model, None if model is None else bind(value, model))
     if model is not None:

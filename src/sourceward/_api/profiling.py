@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sourceward._errors import names_in
-from sourceward._io.expected import Expected
+from sourceward._io.domains import read_domain
 from sourceward._io.profile import Profile
 from sourceward._io.request import Request
-from sourceward._profiles.domain import read_domain
 from sourceward._tables.schema import Name
 
 
@@ -51,6 +50,13 @@ def profile(
     wanted = None
     if columns is not None:
         wanted = [name for name in names_in("columns", columns) if name not in ignored]
-    expected = Expected(wanted, categorical=names_in("categorical", categorical), ignored=ignored)
-    request = Request("table", expected, blocks or {}, weights=sample_weight, must_hold=must_hold)
-    return Profile(read_domain(table, request).profile, {*expected.categorical, *request.blocks})
+    request = Request(
+        "table",
+        columns=wanted,
+        ignored=ignored,
+        must_hold=must_hold,
+        categorical=names_in("categorical", categorical),
+        blocks=blocks or {},
+        weights=sample_weight,
+    )
+    return Profile(read_domain(table, request).profile, {*request.categorical, *request.blocks})

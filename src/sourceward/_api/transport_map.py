@@ -5,22 +5,19 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
-from sourceward._api.domains import with_target
+from sourceward._api.domains import target_request
 from sourceward._errors import InputError, names_in, warn
 from sourceward._estimators import record_columns, require_fitted
-from sourceward._io.expected import Expected
+from sourceward._fitting.declared import Declared
+from sourceward._fitting.finishing import whole_plan
+from sourceward._fitting.greedy import choose_all
+from sourceward._fitting.pipeline import find_repairs
+from sourceward._io.domains import read_domain
 from sourceward._io.request import Request
-from sourceward._problem.candidates import (
-    Columns,
-    Cost,
-    MapSettings,
-    fit_table_map,
-    seed_of,
-    with_respellings,
-)
-from sourceward._profiles.domain import read_domain
+from sourceward._problem.candidates import asked_for
+from sourceward._problem.settings import BlockOutput, Columns, Cost, Settings, seed_of
 from sourceward._serving.rows import transform_rows
-from sourceward._steps.plan import BlockOutput, TableMap
+from sourceward._steps.plan import Plan
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import Unseen
 from sourceward._transport.numbers import Tails
@@ -93,40 +90,48 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
     def fit(self, X: Any, y: Any = None, *, X_target: Any = None) -> Self:
         """Fit the maps from `X_target` onto `X`, the source. Either may be a `Profile`."""
         seed = seed_of(self.random_state)
-        settings = MapSettings(
-            self.columns, self.p, self.tails, self.costs or {}, self.unseen, self.block_output, seed
+        settings = Settings(
+            columns=self.columns,
+            p=self.p,
+            tails=self.tails,
+            costs=self.costs or {},
+            unseen=self.unseen,
+            block_output=self.block_output,
+            seed=seed,
         )
-        expected = Expected(categorical=names_in("categorical", self.categorical))
-        request = Request("source", expected, self.blocks or {})
-        old = read_domain(X, request)
+        codes = names_in("categorical", self.categorical)
+        old = read_domain(X, Request("source", categorical=codes, blocks=self.blocks or {}))
         source = old.profile
         if not source.n_rows:
             raise InputError("The source has no rows.")
         if X_target is None:
             if getattr(y, "shape", ())[1:] == (len(source.schema.columns),) != (1,):
                 warn("Nothing is adapted: y looks like the target, which goes in X_target=.")
-            self._inputs = TableMap(source.schema, (), RowHash(seed))
+            self._plan = Plan(source.schema, RowHash(seed))
             reasons = dict.fromkeys(source.schema.features, "there is no target")
         else:
-            source, target = (d.profile for d in with_target(old, X_target, self.columns))
-            maps, reasons = fit_table_map(source, target, settings)
-            self._inputs = with_respellings(maps, source, self.unseen)[0]
-        self.reasons_ = {
-            name: why for name, why in reasons.items() if name not in self._inputs.maps
-        }
-        self.adapted_columns_ = list(self._inputs.maps)
+            asked_for(source.schema, self.columns)  # Its errors come before the target is read.
+            declared = Declared(source.schema, {})
+            new = read_domain(X_target, target_request("target", source, declared))
+            problem = find_repairs(old, new, settings, declared).problem
+            self._plan, reasons = (
+                whole_plan(problem, choose_all(problem, {}, None), ()),
+                problem.obstacles,
+            )
+        self.adapted_columns_ = list(self._plan.adapted)
+        self.reasons_ = {n: why for n, why in reasons.items() if n not in self._plan.by_column}
         record_columns(self, source.schema)
         return self
 
     def transform(self, X: Any) -> Any:
         """Map target rows. The container, the index and the order of columns are kept."""
         require_fitted(self)
-        return transform_rows(self._inputs, X)
+        return transform_rows(self._plan, X)
 
     def fit_transform(self, X: Any, y: Any = None, *, X_target: Any = None) -> Any:
         """Fit, and return the source rows unchanged: they are already what the model should see."""
         self.fit(X, y, X_target=X_target)
-        return transform_rows(self._inputs.only([]), X)
+        return transform_rows(Plan(self._plan.schema, self._plan.row_hash), X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

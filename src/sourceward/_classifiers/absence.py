@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
-from sourceward import _saved
+from sourceward import _format
 from sourceward._atomic import FilePath
 from sourceward._classifiers import rates as absence
 from sourceward._classifiers.encoding import fit_encoding
@@ -24,9 +24,9 @@ from sourceward._errors import InputError, check_choice, names_in
 from sourceward._estimators import record_columns, require_fitted
 from sourceward._io.profile import Profile
 from sourceward._profiles.table_profile import effective_rows
-from sourceward._saved import Floats
 from sourceward._tables import as_table
 from sourceward._tables.schema import Name
+from sourceward._value import Floats
 
 
 class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -196,7 +196,7 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             {name: value for name, value in given.items() if name not in mappings},
             mappings,
         )
-        _saved.save(path, "classifier", stored)
+        _format.save(path, "classifier", stored)
 
     @classmethod
     def _restored(cls, stored: LinearModel) -> Self:

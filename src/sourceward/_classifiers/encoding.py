@@ -8,11 +8,11 @@ import scipy.sparse
 from sourceward._errors import AbsentColumnError, InputError, listed, warn
 from sourceward._profiles.levels import LevelProfile, profile_levels
 from sourceward._profiles.table_profile import TableProfile, conform
-from sourceward._saved import Floats, Value, require
 from sourceward._tables.levels import by_key, level_key, positions
 from sourceward._tables.matrices import MatrixTable
 from sourceward._tables.schema import ColumnType, Name, Schema
 from sourceward._tables.table import Table
+from sourceward._value import Floats, Value, require
 
 MAX_ENCODED_LEVELS = 1_000
 

@@ -20,8 +20,8 @@ from sourceward._errors import InputError, InputTypeError, warn
 from sourceward._estimators import require_fitted
 from sourceward._io.inputs import checked_weights
 from sourceward._io.profile import Profile
-from sourceward._saved import Floats
 from sourceward._tables import as_table
+from sourceward._value import Floats
 
 COLLAPSED_SHARE = 0.1
 DOMAIN_PENALTIES = (1e-4, 1e-3, 1e-2, 1.0)

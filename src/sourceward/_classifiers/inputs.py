@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from sourceward._errors import InputError
 from sourceward._io.inputs import checked_weights
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 
 def checked_classes(y: Any, n_rows: int) -> tuple[Any, Any]:

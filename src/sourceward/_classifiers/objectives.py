@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from sourceward._classifiers.encoding import magnitudes
 from sourceward._classifiers.transfers import Transfer
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 Result = tuple[float, Floats, Floats]
 PAIRS_AT_ONCE = 16

@@ -9,8 +9,8 @@ from scipy.special import gammaln
 
 from sourceward._classifiers.encoding import magnitudes
 from sourceward._errors import InputError, require_columns
-from sourceward._saved import Floats
 from sourceward._tables.schema import Name
+from sourceward._value import Floats
 
 # Labelled target rows choose one of these factors on every feature's odds of absence.
 STRENGTHS = (0.0, 0.25, 1.0, 4.0, 16.0)

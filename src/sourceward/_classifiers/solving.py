@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from sourceward._classifiers.objectives import Objective, Training
 from sourceward._classifiers.transfers import Transfer
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 
 class Solution(NamedTuple):

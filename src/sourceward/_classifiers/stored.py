@@ -1,9 +1,7 @@
 """A trained `FeatureAbsenceClassifier` as a value that can be saved."""
 
 from sourceward._classifiers.encoding import Encoding
-from sourceward._saved import Floats, Value, require
-
-Scalar = str | int | float | bool
+from sourceward._value import Floats, Scalar, Value, require
 
 
 class LinearModel(Value, frozen=True):

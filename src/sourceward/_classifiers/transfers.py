@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 RATIO_RANKS = (np.arange(8) + 0.5) / 8
 # Laplace's cumulant is infinite past a point. From this far towards it, it goes on as a parabola.

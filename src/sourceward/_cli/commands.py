@@ -105,6 +105,10 @@ def fit(
     target: Annotated[Path, Option(help="Rows of the new domain, or their profile.")],
     output: Output,
     report: Annotated[Path | None, Option(help="Also write the report: .html or .json.")] = None,
+    repairs: Annotated[Path | None, Option(help="A TOML file of repairs that you know of.")] = None,
+    suggest: Annotated[
+        Path | None, Option(help="Also write the repairs in force, as a TOML file to edit.")
+    ] = None,
     model: Annotated[str | None, Option(help=options.MODEL_HELP)] = None,
     trust_model: TrustModel = False,
     strategy: Annotated[
@@ -175,11 +179,12 @@ def fit(
         report_suffix(report)
     chosen = options.names(columns)
     by_kind = chosen in (["all"], ["numeric"], ["categorical"])
-    with working(output, report, inputs=(source, target, labeled, model)):
+    with working(output, report, suggest, inputs=(source, target, labeled, model, repairs)):
         adapter = sw.adapt(
             None if model is None else options.model_from(model, trust_model),
             table(source),
             table(target),
+            repairs=repairs,
             labeled=None if labeled is None else (table(labeled), label),
             groups=groups,
             sample_weight=sample_weight,
@@ -207,6 +212,10 @@ def fit(
         adapter.save(output)
         if report:
             adapter.report(report)
+        if suggest:
+            from sourceward._io.repairs_file import write_repairs
+
+            write_repairs(suggest, adapter.repairs, adapter.reasons)
     print(in_flags(str(adapter)), f"Saved the adapter to {output}", sep="\n\n")
 
 

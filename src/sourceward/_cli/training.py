@@ -3,24 +3,24 @@
 from pathlib import Path
 from typing import Any
 
-from sourceward import _saved
+from sourceward import _format
 from sourceward._api.labels import column_values
 from sourceward._api.loading import load
 from sourceward._classifiers.absence import FeatureAbsenceClassifier
 from sourceward._errors import InputError, require_columns
-from sourceward._io.expected import Expected
 from sourceward._io.inputs import Batches
-from sourceward._io.request import Request, expecting
+from sourceward._io.request import Request, request_like
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import TableFile
 from sourceward._io.writing import write_batches
 from sourceward._models.black_box import BlackBox
 from sourceward._models.callers import caller_of
 from sourceward._models.outputs import Output
-from sourceward._results.fitted import Scoring
 from sourceward._serving.batches import predicted_file
-from sourceward._steps.plan import TableMap
-from sourceward._tables.table import Table, concatenate
+from sourceward._serving.predictor import Predictor
+from sourceward._steps.plan import Plan
+from sourceward._tables.joining import concatenate
+from sourceward._tables.table import Table
 from sourceward._transport.row_hash import RowHash
 
 
@@ -38,23 +38,23 @@ def read_source(
     if label is None:
         raise InputError("Name the source's outcome with --label COLUMN.")
     named = [label, weight] if weight else [label]
-    expected = Expected(categorical=codes, ignored=[*ignored, *named], also=named)
-    tables = list(batches := Batches(file, expected))
+    request = Request("source", categorical=codes, ignored=[*ignored, *named], also=named)
+    tables = list(batches := Batches(file, request))
     require_columns([*named, *ignored], tables[0].names, str(file.path))
-    schema = Request("source", expected).schema_for(tables[0].schema(), from_file=True)
+    schema = request.schema_for(tables[0].schema(), from_file=True)
     schema = schema.with_percentages(batches.percentages)
     rows = concatenate([table.compact(schema) for table in tables], schema)
     return rows, column_values(tables, label), column_values(tables, weight) if weight else None
 
 
 def read_target(file: TableFile, source: Any) -> Any:
-    if _saved.is_saved(file.path):
+    if _format.is_saved(file.path):
         return load(file.path)
     if not isinstance(source, Table):
         return read_svmlight(file.path, source.shape[1])[0]
     schema = source.schema()
     levels = {c.name: source.levels(c.name).names for c in schema.columns if c.kind == "category"}
-    batches = Batches(file, expecting(schema, levels, {}, "fit"))
+    batches = Batches(file, request_like("target", "fit", schema, {}, levels))
     return concatenate([table.compact(schema) for table in batches], schema)
 
 
@@ -72,7 +72,7 @@ def predict_trained(saved: Path, file: TableFile, output: Path) -> int:
         predicts_labels=True,
         classes=classes,
     )
-    unadapted = Scoring(TableMap(encoding.schema, (), RowHash(0)), draws=1)
     box = BlackBox(caller_of(model), encoding.schema, answers)
-    expected = expecting(encoding.schema, encoding.known_levels, {})
-    return write_batches(output, predicted_file(unadapted, box, file, expected))
+    unadapted = Predictor(Plan(encoding.schema, RowHash(0)), box)
+    request = request_like("rows", "serve", encoding.schema, {}, encoding.known_levels)
+    return write_batches(output, predicted_file(unadapted, file, request))

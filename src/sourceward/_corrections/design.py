@@ -3,26 +3,26 @@
 All of it is chosen from unlabelled target rows, so the labels stay fresh for judging the result.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._detectors.measurement import Repairs
-from sourceward._models.black_box import BlackBox
-from sourceward._problem.candidates import asked_for
 from sourceward._problem.problem import Problem
+from sourceward._problem.scorer import Scorer
 from sourceward._problem.trials import Trials
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import LARGEST, NumberProfile
 from sourceward._profiles.table_profile import is_identifier
-from sourceward._saved import Floats
 from sourceward._steps.correction import Correction, Term, View
-from sourceward._steps.plan import TableMap
+from sourceward._steps.plan import Plan
+from sourceward._steps.transport import MapNumbers
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
-from sourceward._transport.numbers import NumberMap
+from sourceward._value import Floats
 
 UNLABELLED_ROWS = 2_000
 VIEW_TRIAL_ROWS = 300
@@ -44,24 +44,34 @@ class Features:
 
 
 class Design:
-    def __init__(self, problem: Problem, box: BlackBox, repairs: Repairs, fallback: Table) -> None:
-        self._box, self._transports = box, problem.candidates
-        self.repairs: TableMap = problem.candidates.with_maps(repairs.maps)
+    """`repairs` are the maps in force. `fallback` stands in for a target given as a profile."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        scorer: Scorer,
+        repairs: Plan,
+        shifted: Collection[Name],
+        fallback: Table,
+    ) -> None:
+        self._scorer, self._transports, self.repairs = scorer, problem.candidates, repairs
         rows = (
             fallback if problem.target.sample is None else rows_of(problem.target, UNLABELLED_ROWS)
         )
-        self._views, effects = self._choose_views(problem, repairs, rows)
+        self._views, effects = self._choose_views(problem, shifted, rows)
         self._terms = _empty_terms(problem, effects)
-        links = box.output.links(box.scores(self.repairs.apply(rows)))
+        links = scorer.output.links(scorer.scores(self.repairs.finish(rows)))
         self._shapes = self._prior_shapes(problem, rows, links)
 
     def features(self, rows: Table) -> Features:
-        def links(maps: TableMap) -> Floats:
-            return self._box.output.links(self._box.scores(maps.apply(rows)))
+        def links(maps: Plan) -> Floats:
+            return self._scorer.output.links(self._scorer.scores(maps.finish(rows)))
 
         base = links(self.repairs)
         changes = [
-            links(view.table_map(self.repairs, self._transports)) - base for view in self._views
+            links(self.repairs.viewed(self._transports.only(view.mapped).maps, view.repaired))
+            - base
+            for view in self._views
         ]
         terms = [
             term.look_up(rows, self.repairs.schema, shapes)
@@ -85,21 +95,22 @@ class Design:
             if part.any()
         )
         used = self._transports.only(dict.fromkeys(name for view in views for name in view.mapped))
-        return Correction(intercept, slope, views, tables, used.features, floor)
+        return Correction(intercept, slope, views, tables, cast(Any, used.row_steps), floor)
 
     def _choose_views(
-        self, problem: Problem, repairs: Repairs, rows: Table
+        self, problem: Problem, moved: Collection[Name], rows: Table
     ) -> tuple[list[View], dict[Name, float]]:
         """No repairs, every shifted column mapped, and then the columns whose maps matter most."""
         # Renaming some levels can leave a column's shares far off, so it stays a candidate.
-        numbers = self.repairs.only(n for n, m in repairs.maps.items() if isinstance(m, NumberMap))
-        shifted = [
-            n for n in problem.most_shifted if n in repairs.shifted and n not in numbers.maps
-        ]
+        maps, declared = self.repairs.maps, self.repairs.declared
+        numbers = self.repairs.only(
+            n for n in maps if isinstance(maps[n], MapNumbers) or n in declared
+        )
+        shifted = [n for n in problem.most_shifted if n in moved and n not in numbers.maps]
         n_rows = min(VIEW_TRIAL_ROWS * 50 // max(len(shifted), 50), rows.n_rows)
-        some = numbers.apply(rows.take(np.linspace(0, rows.n_rows - 1, n_rows).astype(np.intp)))
-        trials = Trials(self._box, self._transports.only(shifted), some, 1)
-        links = self._box.output.links
+        some = numbers.finish(rows.take(np.linspace(0, rows.n_rows - 1, n_rows).astype(np.intp)))
+        trials = Trials(self._scorer, self._transports.only(shifted), some, 1)
+        links = self._scorer.output.links
         base = links(trials.scores(frozenset()))
         effects = {
             name: float((links(scores) - base).std(axis=0).mean())
@@ -111,10 +122,10 @@ class Design:
             (name for name in shifted if effects[name] > 1e-9), key=lambda n: -effects[n]
         )
         unset = np.zeros(0)
-        views = [View((), False, unset)] if repairs.maps else []
+        views = [View((), False, unset)] if maps.keys() - set(declared) else []
         views += [View(tuple(ranked), True, unset)] if len(ranked) > 1 else []
         views += [View((name,), True, unset) for name in ranked]
-        return views[: min(problem.max_calls - 1, MAX_VIEWS)], effects
+        return views[: min(problem.settings.calls - 1, MAX_VIEWS)], effects
 
     def _prior_shapes(self, problem: Problem, rows: Table, links: Floats) -> list[Floats]:
         """For each term, a matrix whose columns are shapes that its table may take, as likely as
@@ -136,7 +147,9 @@ class Design:
         own = [plain @ part for plain, part in zip(shapes, fits, strict=True)]
         sizes = np.array([_size(e @ part) for e, part in zip(entries, own, strict=True)]) + 1e-12
         shifts = np.array([problem.shifts[t.name] for t in self._terms]) + 1e-3
-        shares = PRIOR_SHARES @ [claim / claim.sum() for claim in (np.ones(len(sizes)), sizes, shifts)]
+        shares = PRIOR_SHARES @ [
+            claim / claim.sum() for claim in (np.ones(len(sizes)), sizes, shifts)
+        ]
         return [
             np.hstack([plain, part[:, :8] / size]) * np.sqrt(share / 2)
             for plain, part, size, share in zip(shapes, own, sizes, shares, strict=True)
@@ -145,11 +158,10 @@ class Design:
 
 def _empty_terms(problem: Problem, effects: dict[Name, float]) -> list[Term]:
     source, target = problem.source.profile, problem.target.profile
-    asked = asked_for(source.schema, problem.settings.columns)
     usable = [
         name
         for name, kind in source.schema.features.items()
-        if name in asked and kind in ("number", "category")
+        if name in problem.asked and kind in ("number", "category")
         and target[name].n_distinct + bool(target[name].missing) > 1
         and not is_identifier(name, source, target)
     ]  # fmt: skip

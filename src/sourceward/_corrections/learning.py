@@ -10,7 +10,7 @@ from sourceward._corrections.design import Features
 from sourceward._corrections.ridge import Fit, fit_ridge, losses
 from sourceward._evaluation.labelled import Index, Outcomes
 from sourceward._models.outputs import Output
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 # Prior deviations of (each view's weight, all terms together), from no change to a rewrite.
 # The fits are averaged by their marginal likelihood, which is steadier than picking one.
@@ -53,7 +53,7 @@ class Learner:
     ) -> None:
         self._features, self._outcomes = features, outcomes
         self._bars = BARS_AFTER_A_SHIFT if shifted else BARS_WITHOUT_A_SHIFT
-        self._logistic = output.task != "regression"
+        self._logistic = output.link.classifies
         y = (
             np.eye(len(output.classes))[outcomes.y][:, -output.width :]
             if output.classes

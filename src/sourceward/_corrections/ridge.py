@@ -7,7 +7,7 @@ import scipy.linalg
 from scipy.special import expit
 
 from sourceward._evaluation.labelled import Index
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 MAX_STEPS = 25
 

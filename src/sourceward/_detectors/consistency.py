@@ -12,10 +12,10 @@ from sourceward._profiles.domain import Domain, rows_of
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._profiles.table_profile import TableProfile
-from sourceward._saved import Floats
 from sourceward._tables.levels import positions
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
+from sourceward._value import Floats
 
 ROWS = 5_000
 MAX_WITNESSES = 200

@@ -1,21 +1,21 @@
 """Find the source level behind each level that arrives under a new name."""
 
-import re
-import unicodedata
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from sourceward._detectors.consistency import LEVELS_A_WITNESS, column_means, encoded
+from sourceward._detectors.detector import Detector, Finding, Inspection
 from sourceward._problem.problem import Problem
 from sourceward._profiles.domain import Domain
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.table_profile import effective_rows
-from sourceward._saved import Floats
-from sourceward._tables.levels import by_key, level_key, positions
+from sourceward._steps.transport import MapLevels
+from sourceward._tables.levels import positions
 from sourceward._tables.schema import Name
-from sourceward._transport.levels import RESPELLED
+from sourceward._transport.levels import renaming_map
+from sourceward._value import Floats
 
 MAX_MATCHED_LEVELS = 300
 MAX_WITNESSES = 60
@@ -27,55 +27,27 @@ FEWEST_ROWS = 30
 TRAIT_DRIFT, SHARE_DRIFT = 0.1, 0.5
 # Heavy tails, so that one trait that truly moved cannot outvote the rest.
 _DEGREES = 4
-_ANSWERS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 
 
-class Renaming(NamedTuple):
-    levels: dict[str, str]
-    how: str
-    is_guess: bool = False
+class Renaming(Detector):
+    order = 40
+
+    def find(self, inspection: Inspection) -> Iterator[Finding]:
+        problem, traits = inspection.problem, _Traits(inspection.problem)
+        source = problem.source.profile
+        for name in inspection.unmapped:
+            if source.schema.features[name] != "category" or name in source.schema.block_columns:
+                continue
+            levels, is_guess = _matched(problem, name, traits)
+            if levels:
+                step = MapLevels(name, renaming_map(source[name], levels, problem.settings.unseen))
+                code = "renamed" if traits.available else "renamed_by_shares"
+                yield Finding(name, code, {"levels": levels}, step)
+            if levels and is_guess:
+                yield Finding(None, "guessed_pairing", {"column": name})
 
 
-def renamed_levels(problem: Problem) -> dict[Name, Renaming]:
-    source, target, traits = problem.source.profile, problem.target.profile, _Traits(problem)
-    found = {}
-    for name in problem.candidates.maps:
-        if source.schema.features[name] != "category" or name in source.schema.block_columns:
-            continue
-        respelled = _respelled(source[name], target[name])
-        matched, is_guess = _matched(problem, name, respelled, traits)
-        if matched:
-            basis = (
-                "their shares and the other columns" if traits.available else "their shares alone"
-            )
-            found[name] = Renaming(
-                matched | respelled, f"levels look renamed, matched by {basis}", is_guess
-            )
-        elif respelled:
-            found[name] = Renaming(respelled, RESPELLED)
-    return found
-
-
-def spelling_key(level: str) -> str:
-    """`level_key`, and also the same across accents, punctuation and ways of saying yes or no.
-
-    Signs such as A+ and A- count.
-    """
-    letters = unicodedata.normalize("NFKD", level_key(level))
-    plain = "".join(char for char in letters if not unicodedata.combining(char))
-    plain = _ANSWERS.get(plain, plain)
-    return re.sub(r"[\s_]+|(?<=[^\W\d])[-.'’](?=[^\W\d])|(?<=[^\W\d])\.$", "", plain)
-
-
-def _respelled(source: LevelProfile, target: LevelProfile) -> dict[str, str]:
-    new = [level for level in target.names if level not in source.position]
-    known = by_key(source.names, spelling_key) if new else {}
-    return {level: known[key] for level in new if (key := spelling_key(level)) in known}
-
-
-def _matched(
-    problem: Problem, name: Name, respelled: dict[str, str], traits: "_Traits"
-) -> tuple[dict[str, str], bool]:
+def _matched(problem: Problem, name: Name, traits: "_Traits") -> tuple[dict[str, str], bool]:
     """Pair the levels that appeared with those that vanished, and say whether that is a guess."""
     from scipy.optimize import linear_sum_assignment
 
@@ -84,11 +56,8 @@ def _matched(
         effective_rows(problem.source.profile, name),
         effective_rows(problem.target.profile, name),
     )
-    claimed = {*target.names, *respelled.values()}
-    new = _commonest(
-        target, [n for n in target.names if n not in source.position and n not in respelled]
-    )
-    gone = _commonest(source, [level for level in source.names if level not in claimed])
+    new = _commonest(target, [n for n in target.names if n not in source.position])
+    gone = _commonest(source, [level for level in source.names if level not in target.position])
     wholly = target.shares_of(new).sum() >= WHOLLY_RENAMED
     if not wholly:
         new = [

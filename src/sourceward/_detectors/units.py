@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._saved import Floats
 from sourceward._transport.numbers import NumberMap
+from sourceward._value import Floats
 
 # Length, mass, volume, speed, time, storage, pressure, energy, and common laboratory units.
 _FACTORS = (
@@ -21,6 +21,8 @@ _KNOWN = (
     *((scale, 0.0) for factor in _FACTORS for scale in (factor, 1 / factor)),
     *((1.8, 32.0), (1 / 1.8, -32 / 1.8), (1.0, 273.15), (1.0, -273.15)),
 )
+# Mean gaps in rank: below the first a shift is too small to judge; below the second a fit is close.
+SMALL_MISMATCH, CLOSE_MISMATCH = 0.08, 0.02
 _RANKS = (np.arange(200) + 0.5) / 200
 _HEAVY_TIE = 0.05
 _ENOUGH_ON_GRID = 0.9

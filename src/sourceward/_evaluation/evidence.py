@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from sourceward._evaluation.labelled import Index
-from sourceward._problem.problem import Supervision
+from sourceward._evaluation.supervision import Supervision
 from sourceward._results.findings import Evidence
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 CONFIDENCE = 0.9
 # Resampling rows leaves out how much the choice itself varies with the labels.
@@ -24,8 +24,8 @@ def cross_fitted(
     """Each row's scores under a choice made without it. `choose` scores all the rows."""
     splits = supervision.labelled.outcomes.folds(folds, seed)
     scores = [choose(training) for training, _ in splits]
-    output = supervision.box.output
-    if output.task == "binary" and output.form != "vote":
+    output = supervision.scorer.output
+    if output.link.has_positive and output.form != "vote":
         scores = _on_one_scale(scores)
     held_out = np.empty_like(scores[0])
     for (_, held), found in zip(splits, scores, strict=True):
@@ -40,8 +40,8 @@ def _on_one_scale(scores: list[Floats]) -> list[Floats]:
     return [common[np.searchsorted(own, found)] for own, found in zip(ordered, scores, strict=True)]
 
 
-def estimate_gain(supervision: Supervision, frozen: Floats, adapted: Floats, seed: int) -> Evidence:
-    outcomes, metric = supervision.labelled.outcomes, supervision.metric
+def estimate_gain(supervision: Supervision, adapted: Floats, seed: int) -> Evidence:
+    outcomes, metric, frozen = supervision.labelled.outcomes, supervision.metric, supervision.frozen
     if shortage := _shortage(supervision):
         return Evidence(f"Too few labels to tell: {shortage}.", metric.name, len(outcomes))
     before, after = metric(frozen, outcomes), metric(adapted, outcomes)
@@ -75,11 +75,11 @@ def estimate_gain(supervision: Supervision, frozen: Floats, adapted: Floats, see
 
 
 def _shortage(supervision: Supervision) -> str | None:
-    outcomes, output = supervision.labelled.outcomes, supervision.box.output
+    outcomes, output = supervision.labelled.outcomes, supervision.scorer.output
     if outcomes.n_groups < FEWEST_LABELS:
         unit = "rows" if outcomes.n_groups == len(outcomes) else "groups"
         return f"there are {outcomes.n_groups} {unit}, and an estimate needs {FEWEST_LABELS}"
-    for code, label in enumerate(output.classes if output.task == "binary" else ()):
+    for code, label in enumerate(output.classes if output.link.has_positive else ()):
         if (count := len(np.unique(outcomes.groups[outcomes.y == code]))) < FEWEST_OF_A_CLASS:
             return (
                 f"only {count} are {label!r}, "

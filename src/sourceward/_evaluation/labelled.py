@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from sourceward._errors import InputError
 from sourceward._models.outputs import Output
-from sourceward._saved import Floats
 from sourceward._tables.table import Table
+from sourceward._value import Floats
 
 Index = NDArray[np.intp]
 
@@ -74,7 +74,7 @@ def encode_outcomes(labels: Any, output: Output) -> NDArray[Any]:
         )
     if not np.isfinite(values).all():
         raise InputError("Some labels are missing or infinite. Drop those rows.")
-    if output.task == "multilabel" and not np.isin(values, (0, 1)).all():
+    if output.link.classifies and not np.isin(values, (0, 1)).all():
         raise InputError("The task is multilabel, so each label must be 0 or 1. Or pass `task=`.")
     return values
 
@@ -85,7 +85,7 @@ def unusable_because(outcomes: Outcomes, output: Output) -> str | None:
         return f"There are only {outcomes.n_groups} {unit}, and at least 10 are needed."
     if (outcomes.y != outcomes.y[0]).any():
         return None
-    if output.task != "binary":
+    if not output.link.has_positive:
         return f"All {len(outcomes):,} labels are the same."
     absent = output.classes[1 - outcomes.y[0]]
     return (

@@ -14,7 +14,7 @@ from sourceward._errors import InputError, InputTypeError
 from sourceward._evaluation.labelled import Outcomes
 from sourceward._evaluation.quick_metrics import Weighted, quick_metric
 from sourceward._models.outputs import Output
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 _LOSS = re.compile("(loss|error|deviance)$")
 
@@ -31,10 +31,7 @@ class Metric:
 
 def resolve_metric(metric: Any, output: Output) -> Metric:
     if metric is None:
-        ranks = output.task in ("binary", "multilabel") and output.form != "vote"
-        metric = (
-            "r2" if output.task == "regression" else "average_precision" if ranks else "accuracy"
-        )
+        metric = output.link.default_metric(output.form)
     if isinstance(metric, str) and (quick := quick_metric(metric, output)):
         return Metric(metric, quick)
     if isinstance(metric, str):
@@ -63,7 +60,7 @@ def _scorer(metric: Any, output: Output) -> Callable[..., float]:
     except ValueError as error:
         raise InputError(f"Unknown metric: {error}") from error
     named = not isinstance(metric, str) and bool(output.classes)
-    flipped = output.task == "binary" and output.positive == 0 and not named
+    flipped = output.link.has_positive and output.positive == 0 and not named
     classes = (
         np.asarray(output.classes) if named else np.arange(len(output.classes) or output.width)
     )
@@ -80,7 +77,7 @@ def _scorer(metric: Any, output: Output) -> Callable[..., float]:
 
     methods: dict[str, Any] = {"predict": predict}
     mixin = RegressorMixin
-    if output.task != "regression":
+    if output.link.classifies:
         mixin = ClassifierMixin
         methods |= {"predict_proba": predict_proba, "classes_": classes}
     echo = type("AdaptedModel", (mixin, BaseEstimator), methods)()
@@ -97,10 +94,10 @@ def _function(metric: Callable[..., float], output: Output) -> Callable[..., flo
     def score(scores: Floats, y: Any, **weights: Any) -> float:
         if weights and "sample_weight" not in inspect.signature(metric).parameters:
             raise InputError("The labelled rows have weights, so metric must take sample_weight.")
-        if output.task == "binary":
+        if output.link.has_positive:
             chance = output.class_probabilities(scores)[:, output.positive]
             return float(metric((y == output.positive).astype(int), chance, **weights))
-        if output.task == "multiclass":
+        if output.classes:
             return float(metric(np.asarray(output.classes)[y], output.labels(scores), **weights))
         return float(metric(np.squeeze(y), np.squeeze(scores), **weights))
 

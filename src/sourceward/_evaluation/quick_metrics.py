@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from sourceward._models.outputs import Output
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 # From (scores, y, weights with a row for each weighting) to a score for each weighting.
 Weighted = Callable[[Floats, Any, Floats], Floats]
 
 
 def quick_metric(name: str, output: Output) -> Weighted | None:
-    if output.task == "regression":
+    if not output.link.classifies:
         return _OF_VALUES.get(name)
     positive = output.positive
 
@@ -36,13 +36,13 @@ def quick_metric(name: str, output: Output) -> Weighted | None:
         return _OF_COUNTS[name](weights @ (flagged & hits), weights @ flagged, weights @ hits)
 
     def brier(scores: Floats, y: Any, weights: Floats) -> Floats:
-        return -_mean((output.probabilities(scores)[:, 0] - y) ** 2, weights)
+        return -_mean((output.class_probabilities(scores)[:, 1] - y) ** 2, weights)
 
     known: dict[str, Weighted] = {"accuracy": accuracy}
-    if output.task == "multilabel":
+    if not output.classes:
         return (known | {"average_precision": mean_precision}).get(name)
     known["neg_log_loss"] = log_likelihood
-    if output.task == "binary":
+    if output.link.has_positive:
         known |= dict.fromkeys(_OF_RANKS, of_ranks) | dict.fromkeys(_OF_COUNTS, of_decisions)
         known["neg_brier_score"] = brier
     return known.get(name)

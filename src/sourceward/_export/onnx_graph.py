@@ -1,4 +1,4 @@
-"""The maps as an ONNX model, alone or joined in front of the user's."""
+"""A plan's row steps as an ONNX model, alone or joined in front of the user's."""
 
 import os
 from typing import Any
@@ -8,32 +8,31 @@ import onnx
 from onnx import TensorProto, helper
 
 from sourceward._errors import InputError, listed
-from sourceward._export.onnx_nodes import PREFIX, Nodes
-from sourceward._export.support import (
-    arrives_as,
-    check_exportable,
-    has_long_codes,
-    leaves_as,
-    read_features,
-)
-from sourceward._io.expected import unmangled
+from sourceward._export.lowering import arriving_cell, has_long_codes, lowered, nodes_in
+from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer
 from sourceward._results.fitted import Fitted
+from sourceward._steps.expressions import Arriving, Expression
+from sourceward._tables.names import unmangled
 from sourceward._tables.schema import ColumnType, Name
-from sourceward._transport.numbers import NumberMap
 
 OPSET, OLDEST_OPSET, ML_OPSET, IR_VERSION = 18, 13, 2, 9
-_TYPES = {"text": TensorProto.STRING, "bool": TensorProto.BOOL, "number": TensorProto.DOUBLE}
+_TYPES = {"text": TensorProto.STRING, "bool": TensorProto.BOOL, "float32": TensorProto.FLOAT}
+_INTEGERS = TensorProto.INT32, TensorProto.INT64
+
+# A tensor, and the columns that it holds.
+Port = tuple[Any, list[Name]]
 
 
 def to_onnx(fitted: Fitted, model: Any) -> Any:
-    check_exportable(fitted, with_model=model is not None)
-    if long := [name for name in read_features(fitted) if has_long_codes(fitted, name)]:
+    cells = lowered(fitted, with_model=model is not None)
+    read = [node for node in nodes_in(cells.values()) if isinstance(node, Arriving)]
+    if long := [cell.column.name for cell in read if has_long_codes(cell.column, cell.levels)]:
         raise InputError(
             f"Column {listed(long)} holds codes too long for the doubles that the graph computes "
             "in. Fit with them as text, or export SQL."
         )
-    exported = _alone(fitted) if model is None else _joined(fitted, _opened(model))
-    if fitted.inputs.stochastic:
+    exported = _alone(fitted, cells) if model is None else _joined(fitted, cells, _opened(model))
+    if fitted.plan.stochastic:
         exported.doc_string += (
             " Stochastic levels are drawn from a hash of the row, as transform draws them."
         )
@@ -41,29 +40,25 @@ def to_onnx(fitted: Fitted, model: Any) -> Any:
     return exported
 
 
-def _alone(fitted: Fitted) -> Any:
+def _alone(fitted: Fitted, cells: dict[Name, Expression]) -> Any:
     """One matrix if the source was one, and otherwise a flat input and output for each column."""
     schema = fitted.schema
+    ports = [
+        (helper.make_tensor_value_info(str(c.name), _type_of(c), [None]), [c.name])
+        for c in schema.columns
+        if c.kind in ("number", "category")
+    ]
     if schema.is_positional:
+        kind = TensorProto.FLOAT if schema.columns[0].dtype == "float32" else TensorProto.DOUBLE
         ports = [
-            (
-                helper.make_tensor_value_info(
-                    "X", _type_of(schema.columns[0], "number"), [None, len(schema.names)]
-                ),
-                schema.names,
-            )
+            (helper.make_tensor_value_info("X", kind, [None, len(schema.names)]), schema.names)
         ]
-    else:
-        ports = [
-            (
-                helper.make_tensor_value_info(str(c.name), _type_of(c, leaves_as(c)), [None]),
-                [c.name],
-            )
-            for c in schema.columns
-            if c.kind in ("number", "category")
-        ]
-    nodes, inputs = _mapping(fitted, ports, [f"adapted/{port.name}" for port, _ in ports])
-    outputs = [helper.make_value_info(f"adapted/{port.name}", port.type) for port, _ in ports]
+    names = [f"adapted/{port.name}" for port, _ in ports]
+    nodes, inputs = _mapping(fitted, cells, ports, names)
+    outputs = [
+        helper.make_value_info(name, port.type)
+        for name, (port, _) in zip(names, ports, strict=True)
+    ]
     graph = helper.make_graph(nodes.nodes, "sourceward", inputs, outputs, nodes.constants)
     opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
     return helper.make_model(
@@ -71,7 +66,7 @@ def _alone(fitted: Fitted) -> Any:
     )
 
 
-def _joined(fitted: Fitted, model: Any) -> Any:
+def _joined(fitted: Fitted, cells: dict[Name, Expression], model: Any) -> Any:
     """The model keeps its inputs' names and shapes, and its outputs."""
     graph, names = model.graph, fitted.schema.names
     weights = {tensor.name for tensor in graph.initializer}
@@ -92,7 +87,7 @@ def _joined(fitted: Fitted, model: Any) -> Any:
             )
         ports = [(port, [name]) for port, name in zip(wanted, columns, strict=True)]
     renamed = {port.name: f"{PREFIX}adapted/{port.name}" for port in wanted}
-    nodes, inputs = _mapping(fitted, ports, list(renamed.values()))
+    nodes, inputs = _mapping(fitted, cells, ports, list(renamed.values()))
     _rename_uses(graph, renamed)
     stale = [info for info in graph.value_info if info.name not in renamed]
     inputs += [port for port in graph.input if port.name in weights]
@@ -111,81 +106,107 @@ def _joined(fitted: Fitted, model: Any) -> Any:
 
 
 def _mapping(
-    fitted: Fitted, ports: list[tuple[Any, list[Name]]], outputs: list[str]
-) -> tuple[Nodes, list[Any]]:
+    fitted: Fitted, cells: dict[Name, Expression], ports: list[Port], outputs: list[str]
+) -> tuple[OnnxRenderer, list[Any]]:
     """Nodes that give each port's tensor under its name in `outputs`, and their own inputs."""
-    nodes, inputs, columns = Nodes(), [], {}
-    for port, names in ports:
-        arriving = _arriving_port(fitted, port, names)
-        inputs.append(arriving)
-        is_text = arriving.type.tensor_type.elem_type == TensorProto.STRING
-        whole = port.name if is_text else nodes.op("Cast", port.name, to=TensorProto.DOUBLE)
-        for at, name in enumerate(names):
-            one = nodes.op("Gather", whole, np.int64(at), axis=1) if len(names) > 1 else whole
-            columns[name] = nodes.op("Reshape", one, np.array([-1]))
-            if is_text:
-                nodes.texts.add(columns[name])
-                nodes.spellings[columns[name]] = fitted.schema.types[name].spellings
-    mapped = columns | _mapped_columns(fitted, nodes, columns)
+    nodes, inputs = OnnxRenderer(), _arriving_ports(fitted, cells, ports)
+    places = {
+        name: (port, at, len(names)) for port, names in inputs for at, name in enumerate(names)
+    }
+
+    def flat(name: Name) -> str:
+        if name not in places:
+            raise InputError(
+                f"The repairs read column {name!r}, which the model does not take. Fit again with "
+                "the model."
+            )
+        port, at, width = places[name]
+        one = nodes.op("Gather", port.name, np.int64(at), axis=1) if width > 1 else port.name
+        is_text = _kind(port) == TensorProto.STRING
+        return nodes.op(
+            "Reshape",
+            one if is_text else nodes.op("Cast", one, to=TensorProto.DOUBLE),
+            np.array([-1]),
+        )
+
+    taken = [name for _, names in ports for name in names if name in cells]
+    nodes.render((cells[name] for name in taken), lambda cell: flat(cell.column.name))
+    n_rows = nodes.op("Gather", nodes.op("Shape", inputs[0][0].name), np.array([0]))
     for (port, names), output in zip(ports, outputs, strict=True):
-        if not set(names) & set(fitted.inputs.maps):
+        if cells.keys().isdisjoint(names):
             nodes.op("Identity", port.name, output=output)
             continue
-        stacked = nodes.op(
-            "Concat", *(nodes.op("Reshape", mapped[n], np.array([-1, 1])) for n in names), axis=1
+        # A typical value that fills an absent column has no rows of its own.
+        columns = (
+            nodes.op("Expand", nodes.tensors[cells[n]], n_rows) if n in cells else flat(n)
+            for n in names
         )
-        shaped = nodes.op("Reshape", stacked, nodes.op("Shape", port.name))
-        kind = port.type.tensor_type.elem_type
-        if kind == TensorProto.STRING:
+        stacked = nodes.op(
+            "Concat", *(nodes.op("Reshape", c, np.array([-1, 1])) for c in columns), axis=1
+        )
+        is_flat = len(port.type.tensor_type.shape.dim) == 1
+        shaped = nodes.op("Reshape", stacked, np.array([-1])) if is_flat else stacked
+        if _kind(port) == TensorProto.STRING:
             nodes.op("Identity", shaped, output=output)
         else:
-            nodes.op("Cast", shaped, output=output, to=kind)
-    return nodes, inputs
+            nodes.op("Cast", shaped, output=output, to=_kind(port))
+    return nodes, [port for port, _ in inputs]
 
 
-def _mapped_columns(fitted: Fitted, nodes: Nodes, columns: dict[Name, str]) -> dict[Name, str]:
-    inputs, mapped = fitted.inputs, {}
-    keyed = [column.name for column in inputs.row_hash.columns] if inputs.stochastic else []
-    if absent := [name for name in keyed if name not in columns]:
-        raise InputError(
-            f"The draws read column {listed(absent)}, which the model does not take. "
-            "Fit again with the model."
+def _arriving_ports(fitted: Fitted, cells: dict[Name, Expression], ports: list[Port]) -> list[Port]:
+    """The target may have other names, fractions for the source's integers, or text for codes."""
+    plan, found = fitted.plan, []
+    own_names = {names[0]: port.name for port, names in ports}
+    for port, names in ports:
+        origins = (
+            plan.arriving.names
+            if len(names) > 1
+            else [n for n in [plan.origins[names[0]]] if n is not None]
         )
-    key = nodes.keys(inputs.row_hash, columns) if inputs.stochastic else ""
-    for name, column_map in inputs.maps.items():
-        if name in columns and isinstance(column_map, NumberMap):
-            marker = inputs.schema.types[name].missing_marker
-            mapped[name] = nodes.numbers(columns[name], column_map, marker)
-        elif name in columns and not isinstance(column_map, NumberMap):
-            rolled = nodes.roll(key, *inputs.row_hash.coefficients(name)) if column_map.is_stochastic else None
-            mapped[name] = nodes.levels(
-                columns[name], column_map, rolled, inputs.schema.types[name].dtype == "text"
+        texts = [name for name in origins if arriving_cell(fitted, name).type == "text"]
+        if len(names) > 1 and (texts or _kind(port) == TensorProto.STRING):
+            raise InputError(
+                f"Column {listed(texts or names)} holds text, which one matrix cannot. "
+                "Use an input for each column."
             )
-    return mapped
+        amounts = [n for n in names if n in cells and plan.schema.types[n].kind == "number"]
+        unsure = [
+            n
+            for n in amounts
+            if n in plan.declared
+            and not isinstance(cells[n], Arriving)
+            and not plan.by_column[n][-1].gives_whole_numbers
+        ]
+        if _kind(port) in _INTEGERS and unsure:
+            raise InputError(
+                f"The model takes {listed(unsure)} as integers, which cannot hold the fractions or "
+                "missing cells that its repair may give. Convert the model with a float input."
+            )
+        if not origins:
+            continue
+        name = port.name if len(names) > 1 else own_names.get(origins[0], str(origins[0]))
+        arriving = helper.make_value_info(name, port.type)
+        if len(names) > 1:
+            arriving.type.tensor_type.shape.dim[1].dim_value = len(origins)
+        if not cells.keys().isdisjoint(names):
+            is_retyped = (
+                _kind(port) == TensorProto.STRING
+                or plan.arriving.types[origins[0]].dtype != plan.schema.types[names[0]].dtype
+            )
+            if texts:
+                arriving.type.tensor_type.elem_type = TensorProto.STRING
+            elif (amounts and _kind(port) in _INTEGERS) or (is_retyped and len(names) == 1):
+                arriving.type.tensor_type.elem_type = TensorProto.DOUBLE
+        found.append((arriving, origins))
+    return found
 
 
-def _arriving_port(fitted: Fitted, port: Any, names: list[Name]) -> Any:
-    """The target may hold fractions where the source held integers, or text where it held codes."""
-    kind = port.type.tensor_type.elem_type
-    texts = [name for name in names if arrives_as(fitted, name) == "text"]
-    if len(names) > 1 and (texts or kind == TensorProto.STRING):
-        raise InputError(
-            f"Column {listed(texts or names)} holds text, which one matrix cannot. "
-            "Use an input for each column."
-        )
-    arriving = helper.make_value_info(port.name, port.type)
-    if names[0] in fitted.inputs.maps or len(names) > 1:
-        if texts:
-            arriving.type.tensor_type.elem_type = TensorProto.STRING
-        elif kind in (TensorProto.INT32, TensorProto.INT64) and any(
-            isinstance(fitted.inputs.maps.get(n), NumberMap) for n in names
-        ):
-            arriving.type.tensor_type.elem_type = TensorProto.DOUBLE
-    return arriving
+def _kind(port: Any) -> int:
+    return port.type.tensor_type.elem_type
 
 
-def _type_of(column: ColumnType, spelled: str) -> int:
-    return TensorProto.FLOAT if column.dtype == "float32" else _TYPES[spelled]
+def _type_of(column: ColumnType) -> int:
+    return _TYPES.get(column.dtype, TensorProto.DOUBLE)
 
 
 def _opened(model: Any) -> Any:

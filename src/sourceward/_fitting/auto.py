@@ -1,19 +1,23 @@
-"""The default strategy: repair changes of measurement, then learn what any labels can teach."""
+"""The default strategy: on top of the repairs, learn what any labels can teach."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from sourceward._corrections.design import Design
 from sourceward._corrections.learning import Learner
-from sourceward._detectors.measurement import Repairs, repair_measurement
 from sourceward._evaluation.evidence import NO_LABELS, cross_fitted, estimate_gain
 from sourceward._evaluation.labelled import Index
+from sourceward._evaluation.supervision import Supervision
+from sourceward._fitting.choice import Choice
 from sourceward._fitting.class_notes import unlabelled_classes
 from sourceward._fitting.greedy import greedy_selection
-from sourceward._problem.problem import Choice, Problem, Supervision
+from sourceward._problem.problem import Problem
 from sourceward._running import progress
-from sourceward._saved import Floats
+from sourceward._steps.step import RowStep
+from sourceward._tables.schema import Name
+from sourceward._value import Floats
 
 EVIDENCE_FOLDS, EVIDENCE_FOLDS_FOR_MANY, MANY_LABELS = 5, 2, 4_000
 MAX_CORRECTED_SCORES = 50
@@ -26,42 +30,49 @@ _EXTENTS = {
 }
 
 
-def choose_automatically(problem: Problem, supervision: Supervision | None) -> Choice:
-    repairs = repair_measurement(problem)
-    inputs = problem.candidates.with_maps(repairs.maps)
-    label_free = Choice(inputs, 1, repairs.reasons, NO_LABELS, notes=repairs.notes)
+def choose_automatically(
+    problem: Problem, repairs: Mapping[Name, RowStep], supervision: Supervision | None
+) -> Choice:
+    """`repairs` are the maps that were declared, or that the detectors found."""
+    label_free = Choice(problem.candidates.with_maps(repairs), 1, {}, NO_LABELS)
     if supervision is None:
         return label_free
-    if problem.inputs_only or supervision.box.output.width > MAX_CORRECTED_SCORES:
-        shifted = [name for name in problem.most_shifted if name in repairs.shifted]
-        more = greedy_selection(problem, supervision, repairs.maps, shifted, 1, SURE_WINS)
-        return replace(more, reasons=repairs.reasons | more.reasons, notes=repairs.notes)
-    return _corrected(problem, supervision, repairs, label_free)
+    shifted = {*filter(problem.is_shifted, problem.candidates.maps), *repairs}
+    if problem.settings.inputs_only or supervision.scorer.output.width > MAX_CORRECTED_SCORES:
+        candidates = [name for name in problem.most_shifted if name in shifted]
+        return greedy_selection(problem, supervision, repairs, candidates, 1, SURE_WINS)
+    return _corrected(problem, supervision, shifted, label_free)
 
 
 def _corrected(
-    problem: Problem, supervision: Supervision, repairs: Repairs, label_free: Choice
+    problem: Problem, supervision: Supervision, shifted: Collection[Name], label_free: Choice
 ) -> Choice:
     progress("Learning from the labels")
-    box, rows, outcomes = supervision.box, supervision.labelled.rows, supervision.labelled.outcomes
-    design = Design(problem, box, repairs, fallback=rows)
+    scorer, rows, outcomes = (
+        supervision.scorer,
+        supervision.labelled.rows,
+        supervision.labelled.outcomes,
+    )
+    design = Design(problem, scorer, label_free.maps, shifted, fallback=rows)
     features = design.features(rows)
-    learner = Learner(features, outcomes, box.output, shifted=bool(repairs.shifted))
+    # A feed that needed a declared repair is from elsewhere, even if no shift is left in it.
+    is_elsewhere = bool(shifted) or not set(problem.plan.declared).isdisjoint(problem.plan.adapted)
+    learner = Learner(features, outcomes, scorer.output, shifted=is_elsewhere)
     learned = learner.learn(np.arange(len(outcomes)))
-    frozen, repaired = box.scores(rows), box.scores(label_free.inputs.apply(rows))
+    repaired = scorer.scores(label_free.maps.finish(rows))
 
-    is_amount = box.output.task == "regression" and min(repaired.min(), outcomes.y.min()) >= 0
+    is_amount = not scorer.output.link.classifies and min(repaired.min(), outcomes.y.min()) >= 0
     floor = float(min(repaired.min(), outcomes.y[outcomes.y > 0].min()) / 10) if is_amount else None
 
     def scores_learned_from(training: Index) -> Floats:
         links = learner.learn(training, learned.extent).links(features)
-        return box.output.from_links(links if floor is None else np.maximum(links, floor))
+        return scorer.output.from_links(links if floor is None else np.maximum(links, floor))
 
     held_out, correction = repaired, None
     if learned.extent != "none":
         progress("Estimating the gain")
         folds = EVIDENCE_FOLDS if len(outcomes) < MANY_LABELS else EVIDENCE_FOLDS_FOR_MANY
-        held_out = cross_fitted(supervision, scores_learned_from, folds, problem.settings.seed)
+        held_out = cross_fitted(supervision, scores_learned_from, folds, problem.seed)
         correction = design.correction(
             learned.intercept, learned.slope, learned.blend, learned.terms, floor
         )
@@ -72,7 +83,7 @@ def _corrected(
     return replace(
         label_free,
         correction=correction,
-        evidence=estimate_gain(supervision, frozen, held_out, problem.settings.seed),
-        notes=[*repairs.notes, *filter(None, remarks)],
-        held_out=(frozen, held_out),
+        evidence=estimate_gain(supervision, held_out, problem.seed),
+        notes=list(filter(None, remarks)),
+        held_out=held_out,
     )

@@ -1,34 +1,27 @@
 """Curves of the model's scores, small enough to be saved with the adapter for its report."""
 
-from functools import partial
-
 import numpy as np
 
 from sourceward._evaluation.quick_metrics import ranked_counts
+from sourceward._evaluation.supervision import Supervision
 from sourceward._models.outputs import Output
-from sourceward._problem.problem import Supervision
 from sourceward._profiles.numbers import rank_grid
 from sourceward._results.findings import Curve
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 POINTS, SCORE_POINTS = 50, 101
 CALIBRATION_BINS = 10
 ROWS_A_BIN = 25
 
 
-def headline_scores(output: Output, scores: Floats) -> Floats:
-    """The positive's score, the first value, or the highest of the classes' scores."""
-    return scores[:, 0] if output.task == "regression" else output.of_positive(scores).max(axis=1)
-
-
 def score_charts(
     output: Output,
     samples: tuple[Floats | None, Floats | None, Floats | None],
     supervision: Supervision | None,
-    held_out: tuple[Floats, Floats] | None,
+    held_out: Floats | None,
 ) -> tuple[Curve, ...]:
     """`samples` are the scores of source rows, and of target rows before and after adapting."""
-    headline = partial(headline_scores, output)
+    headline = output.headline
     # Closer together in the tails, where `check` reads the alert rate from them.
     ranks = rank_grid(SCORE_POINTS)[2:-2]
     curves = [
@@ -40,17 +33,17 @@ def score_charts(
         supervision is None
         or held_out is None
         or output.form == "vote"
-        or output.task == "multilabel"
+        or output.link.classifies != output.link.picks_one_class
     ):
         return tuple(curves)
     outcomes = supervision.labelled.outcomes
-    for label, scores in zip(("target", "adapted"), held_out, strict=True):
-        if output.task == "regression":
+    for label, scores in zip(("target", "adapted"), (supervision.frozen, held_out), strict=True):
+        if not output.link.classifies:
             truth = outcomes.y[:, 0]
         else:
-            shown = output.positive if output.task == "binary" else scores.argmax(axis=1)
+            shown = output.positive if output.link.has_positive else scores.argmax(axis=1)
             truth = outcomes.y == shown
-        if output.task == "binary":
+        if output.link.has_positive:
             curves.append(_precision_recall(label, headline(scores), truth, outcomes.weights))
         if output.form != "margin":
             curves.append(_calibration(label, headline(scores), truth, outcomes.weights))

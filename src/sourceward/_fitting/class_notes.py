@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from sourceward._errors import listed, warn
+from sourceward._evaluation.supervision import Supervision
+from sourceward._fitting.choice import Choice
 from sourceward._models.classes import NAME_THEM
-from sourceward._problem.problem import Choice, Supervision
 from sourceward._results.findings import Evidence
 
 # Another order of the classes must get this much more of the rows right.
@@ -20,7 +21,7 @@ def with_class_order_checked(choice: Choice, supervision: Supervision, is_named:
     if is_assumed:
         notes.append(
             "The model does not name its classes, so its scores were taken to be for "
-            f"{listed(supervision.box.output.classes, 10)}. Is that order wrong? {NAME_THEM}"
+            f"{listed(supervision.scorer.output.classes, 10)}. Is that order wrong? {NAME_THEM}"
         )
     if not _order_is_contradicted(supervision):
         return replace(choice, notes=notes)
@@ -36,7 +37,7 @@ def with_class_order_checked(choice: Choice, supervision: Supervision, is_named:
 
 def _order_is_assumed(supervision: Supervision) -> bool:
     """Labels that count from 0 need no assumption, nor does a model that gives classes."""
-    caller, output = supervision.box.caller, supervision.box.output
+    caller, output = supervision.scorer.model.caller, supervision.scorer.output
     if not output.classes or output.predicts_labels or caller.classes is not None:
         return False
     are_places = list(output.classes) == list(range(len(output.classes)))
@@ -47,10 +48,10 @@ def _order_is_contradicted(supervision: Supervision) -> bool:
     """Whether the frozen model is useless with its classes in this order, and good in another."""
     from scipy.optimize import linear_sum_assignment
 
-    output, y = supervision.box.output, supervision.labelled.outcomes.y
+    output, y = supervision.scorer.output, supervision.labelled.outcomes.y
     if not output.classes:
         return False
-    chances = output.class_probabilities(supervision.box.scores(supervision.labelled.rows))
+    chances = output.class_probabilities(supervision.frozen)
     # Against its own mean, a rare class is chosen as readily as a common one.
     chosen = (chances / np.maximum(chances.mean(axis=0), 1e-12)).argmax(axis=1)
     counts = np.zeros((len(output.classes),) * 2)
@@ -64,7 +65,7 @@ def _order_is_contradicted(supervision: Supervision) -> bool:
 
 
 def unlabelled_classes(supervision: Supervision) -> str | None:
-    classes, met = supervision.box.output.classes, set(supervision.labelled.outcomes.y.flat)
+    classes, met = supervision.scorer.output.classes, set(supervision.labelled.outcomes.y.flat)
     if not (absent := [label for code, label in enumerate(classes) if code not in met]):
         return None
     return (

@@ -10,8 +10,8 @@ from sourceward._problem.problem import Problem
 from sourceward._profiles.distances import chance_distance, distance
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.numbers import profile_numbers
-from sourceward._saved import Floats
-from sourceward._steps.plan import TableMap
+from sourceward._steps.plan import Plan
+from sourceward._value import Floats
 
 # A change in the odds of a positive that is worth a note.
 NOTABLE_ODDS = 1.5
@@ -19,10 +19,10 @@ NOTABLE_ODDS = 1.5
 
 @dataclass(frozen=True)
 class ClassShare:
-    """`source` and `target` are the probabilities for `rows_of` each domain, after `inputs`."""
+    """`source` and `target` are the probabilities for `rows_of` each domain, after `maps`."""
 
     problem: Problem
-    inputs: TableMap
+    maps: Plan
     source: Floats
     target: Floats
 
@@ -76,9 +76,9 @@ class ClassShare:
     def _columns(self) -> tuple[Floats, Floats]:
         """The source's and the target's, encoded and centred on the source."""
         problem, profile = self.problem, self.problem.source.profile
-        names = problem.most_shifted[:MAX_WITNESSES]
+        names = (problem.most_shifted or list(problem.candidates.maps))[:MAX_WITNESSES]
         old = rows_of(problem.source, len(self.source))
-        new = self.inputs.apply(rows_of(problem.target, len(self.target)))
+        new = self.maps.finish(rows_of(problem.target, len(self.target)))
         before, after = (
             np.hstack([np.zeros((rows.n_rows, 0)), *(encoded(rows, n, profile) for n in names)])
             for rows in (old, new)

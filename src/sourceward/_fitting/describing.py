@@ -4,55 +4,90 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._problem.problem import MAX_TRIED_COLUMNS, Choice, Problem
+from sourceward._errors import SourcewardError
+from sourceward._fitting.choice import Choice
+from sourceward._problem.problem import MAX_TRIED_COLUMNS, Problem
+from sourceward._problem.scorer import Scorer
 from sourceward._problem.trials import Trials
-from sourceward._profiles.distances import wasserstein
+from sourceward._profiles.distances import distance, wasserstein
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._profiles.table_profile import effective_rows, is_identifier
 from sourceward._results.findings import ColumnFinding, Findings
 from sourceward._running import progress
+from sourceward._steps.plan import Plan
+from sourceward._steps.step import Stage
 from sourceward._tables.schema import Name
+from sourceward._tables.table import Table
+from sourceward._value import Floats
 
 KEPT_KNOTS = 65
 KEPT_LEVELS = 2_000
-NOTABLY_MISSING = 0.2
+NOTABLY_MISSING, NOTABLY_FARTHER = 0.2, 0.1
 FEW_ADAPTED = 50
 EFFECT_ROWS = 500
 EFFECT_CELLS = 30_000_000
 
 
-def describe(
-    problem: Problem, choice: Choice, strategy: str, obstacles: dict[Name, str]
-) -> Findings:
+def describe(problem: Problem, scorer: Scorer | None, choice: Choice, plan: Plan) -> Findings:
     source, target = problem.source.profile, problem.target.profile
-    effects, reasons = _effects(problem, choice), obstacles | choice.reasons
-    columns = []
+    effects = {} if scorer is None else _effects(problem, scorer, choice.maps, plan)
+    reasons, notes, columns = problem.obstacles | choice.reasons, list(choice.notes), []
+    adapted, declared = set(plan.adapted), set(plan.declared)
     for name in source.schema.features:
         private = is_identifier(name, source, target)
-        kept = [
-            _small(profile[name], private and is_identifier(name, profile))
-            for profile in (source, target)
-        ]
+        kept = [_small(p[name], private and is_identifier(name, p)) for p in (source, target)]
         measurable = all(isinstance(summary, NumberProfile) and summary.total for summary in kept)
+        arriving = _as_it_came(problem, name) if name in declared else None
+        if name in declared:
+            reasons[name] = _declared_reason(plan, name, arriving, target[name])
+        elif not any(step.stage == Stage.COMPLETE for step in plan.by_column.get(name, ())):
+            reasons[name] += _missing_remark(source[name], target[name])
+        if type(arriving) is type(source[name]) and arriving and name not in plan.maps:
+            notes += _harm_notes(name, distance(source[name], arriving), problem.shifts[name])
         columns.append(
             ColumnFinding(
                 name,
-                name in choice.inputs.maps,
-                reasons[name] + _missing_remark(source[name], target[name]),
+                name in adapted,
+                reasons[name],
                 problem.shifts[name],
                 effects.get(name),
                 kept[0],
                 kept[1],
                 wasserstein(source[name], target[name]) if measurable else None,
+                _small(arriving, private),
             )
         )
     columns.sort(key=lambda column: (-(column.effect or 0), not column.adapted, -column.shift))
     rows = effective_rows(source), effective_rows(target)
     return Findings(
-        strategy, *rows, tuple(columns), choice.evidence, choice.path, tuple(choice.notes)
+        problem.settings.strategy, *rows, tuple(columns), choice.evidence, choice.path, tuple(notes)
     )
+
+
+def _as_it_came(problem: Problem, name: Name) -> Any:
+    """A column's summary before it was prepared, if anything prepared it."""
+    steps = problem.plan.by_column.get(name, ())
+    origin = problem.plan.origins[name] if any(s.stage == Stage.PREPARE for s in steps) else None
+    return None if origin is None else problem.arriving.profile[origin]
+
+
+def _declared_reason(plan: Plan, name: Name, arriving: Any, prepared: Any) -> str:
+    reason = "declared: " + "; ".join(step.describe() for step in plan.by_column[name])
+    is_alike = (
+        type(arriving) is type(prepared) and arriving and arriving.missing == prepared.missing
+    )
+    is_idle = is_alike and distance(arriving, prepared) < 1e-12
+    return reason + " (which leaves the fitted target's distribution as it was)" * bool(is_idle)
+
+
+def _harm_notes(name: Name, before: float, after: float) -> list[str]:
+    note = (
+        f"The declared repair of {name!r} moves it away from the source: its shift grows from "
+        f"{before:.2f} to {after:.2f}. Check that it goes from the target's values to the source's."
+    )
+    return [note] * (after > before + NOTABLY_FARTHER)
 
 
 def _missing_remark(source: Any, target: Any) -> str:
@@ -73,25 +108,50 @@ def _small(summary: Any, private: bool) -> Any:
     return summary and summary.compressed(KEPT_KNOTS, refinements=0)
 
 
-def _effects(problem: Problem, choice: Choice) -> dict[Name, float]:
-    """How far switching each column's map on or off moves some target rows' scores, on average.
+def _effects(problem: Problem, scorer: Scorer, chosen: Plan, plan: Plan) -> dict[Name, float]:
+    """How far switching each column's repair or map on or off moves the scores, on average."""
+    progress("Measuring each column's effect on the model")
+    early = [n for n in plan.adapted if n in plan.declared or n not in plan.maps][
+        :MAX_TRIED_COLUMNS
+    ]
+    effects = _of_maps(problem, scorer, chosen, set(early).difference(plan.maps))
+    rows = rows_of(problem.arriving, EFFECT_ROWS) if early else None
+    for name in early:
+        if rows is not None and (effect := _of_steps(scorer, plan, rows, name)) is not None:
+            effects[name] = effect
+    return effects
 
-    The other chosen maps stay on, since one broken column can saturate the model and hide the
+
+def _of_maps(
+    problem: Problem, scorer: Scorer, chosen: Plan, others: set[Name]
+) -> dict[Name, float]:
+    """The other chosen maps stay on, since one broken column can saturate the model and hide the
     rest. If there are many, that costs too much, and each column is mapped alone.
     """
-    maps = problem.candidates.with_maps(problem.candidates.maps | choice.inputs.maps)
-    ranked = sorted(
-        maps.maps, key=lambda name: (name not in choice.inputs.maps, -problem.shifts[name])
-    )
-    # Other spellings are read as the source's whether or not their map is on.
-    respelled = {column.name for column in maps.schema.columns if column.spellings}
-    names = [name for name in ranked if name not in respelled][:MAX_TRIED_COLUMNS]
-    if problem.box is None or not names:
+    maps = problem.candidates.with_maps(problem.candidates.maps | chosen.maps)
+    ranked = sorted(maps.maps, key=lambda name: (name not in chosen.maps, -problem.shifts[name]))
+    names = [name for name in ranked if name not in others][:MAX_TRIED_COLUMNS]
+    if not names:
         return {}
-    progress("Measuring each column's effect on the model")
     n_rows = min(EFFECT_ROWS, max(EFFECT_CELLS // (len(names) * len(maps.schema.columns)), 20))
-    trials = Trials(problem.box, maps.only(names), rows_of(problem.target, n_rows), draws=1)
-    few = len(choice.inputs.maps) <= FEW_ADAPTED
-    adapted = frozenset(choice.inputs.maps if few else ()) - respelled
-    chosen, toggled = trials.scores(adapted), trials.scores_of([adapted ^ {name} for name in names])
-    return {n: float(np.abs(s - chosen).mean()) for n, s in zip(names, toggled, strict=True)}
+    trials = Trials(scorer, maps.only(names), rows_of(problem.target, n_rows), draws=1)
+    adapted = frozenset(chosen.maps if len(chosen.maps) <= FEW_ADAPTED else ())
+    base, toggled = trials.scores(adapted), trials.scores_of([adapted ^ {name} for name in names])
+    return {n: _moved(base, scores) for n, scores in zip(names, toggled, strict=True)}
+
+
+def _of_steps(scorer: Scorer, plan: Plan, arriving: Table, name: Name) -> float | None:
+    """None where the model cannot take the column as it arrives."""
+    column = plan.schema.types.get(name)
+    if column is None or all(step.stage == Stage.NAME for step in plan.by_column[name]):
+        return None
+    try:
+        repaired = plan.apply(arriving)
+        unrepaired = repaired.with_columns({name: plan.named(arriving).column(column)})
+        return _moved(scorer.model.scores(repaired), scorer.model.scores(unrepaired))
+    except SourcewardError:
+        return None
+
+
+def _moved(scores: Floats, others: Floats) -> float:
+    return float(np.abs(scores - others).mean())

@@ -8,31 +8,42 @@ import numpy as np
 
 from sourceward._evaluation.evidence import NO_LABELS, cross_fitted, estimate_gain
 from sourceward._evaluation.labelled import Index
-from sourceward._problem.problem import MAX_TRIED_COLUMNS, Choice, Problem, Supervision
+from sourceward._evaluation.supervision import Supervision
+from sourceward._fitting.choice import Choice
+from sourceward._problem.problem import MAX_TRIED_COLUMNS, Problem
 from sourceward._problem.trials import Subset, Trials
 from sourceward._results.findings import Step
 from sourceward._running import progress
-from sourceward._steps.plan import ColumnMap
+from sourceward._steps.step import RowStep
 from sourceward._tables.schema import Name
 
 RESAMPLES = 200
 EVIDENCE_FOLDS = 3
 
 
-def choose_all(problem: Problem, supervision: Supervision | None) -> Choice:
-    inputs = problem.candidates
-    reasons = dict.fromkeys(inputs.maps, "mapped onto the source's distribution, as asked")
+def choose_all(
+    problem: Problem, settled: Mapping[Name, RowStep], supervision: Supervision | None
+) -> Choice:
+    draws, names = problem.settings.calls, {*problem.undeclared, *settled}
+    maps = problem.candidates.only(name for name in problem.candidates.maps if name in names)
+    reasons = dict.fromkeys(maps.maps, "mapped onto the source's distribution, as asked")
     if supervision is None:
-        return Choice(inputs, problem.max_calls, reasons, NO_LABELS)
-    trials = Trials(supervision.box, inputs, supervision.labelled.rows, problem.max_calls)
-    scores = trials.scores(frozenset()), trials.scores(frozenset(inputs.maps))
-    evidence = estimate_gain(supervision, *scores, problem.settings.seed)
-    return Choice(inputs, problem.max_calls, reasons, evidence, held_out=scores)
+        return Choice(maps, draws, reasons, NO_LABELS)
+    trials = Trials(supervision.scorer, maps, supervision.labelled.rows, draws)
+    scores = trials.scores(frozenset(maps.maps))
+    return Choice(
+        maps, draws, reasons, estimate_gain(supervision, scores, problem.seed), held_out=scores
+    )
 
 
-def choose_greedily(problem: Problem, supervision: Supervision) -> Choice:
+def choose_greedily(
+    problem: Problem, settled: Mapping[Name, RowStep], supervision: Supervision | None
+) -> Choice:
+    if supervision is None:
+        reasons = dict.fromkeys(problem.candidates.maps, "there are no usable labels to choose by")
+        return Choice(problem.candidates.with_maps(settled), 1, reasons, NO_LABELS)
     choice = greedy_selection(
-        problem, supervision, {}, problem.most_shifted, problem.max_calls, 0.5
+        problem, supervision, settled, problem.most_shifted, problem.settings.calls, 0.5
     )
     reasons = dict.fromkeys(
         problem.candidates.maps, f"not among the {MAX_TRIED_COLUMNS} most shifted"
@@ -44,15 +55,15 @@ def choose_greedily(problem: Problem, supervision: Supervision) -> Choice:
 def greedy_selection(
     problem: Problem,
     supervision: Supervision,
-    settled: Mapping[Name, ColumnMap],
+    settled: Mapping[Name, RowStep],
     candidates: Sequence[Name],
     draws: int,
     least_wins: float,
 ) -> Choice:
     """Select from `candidates`, on top of the `settled` maps."""
-    outcomes, seed = supervision.labelled.outcomes, problem.settings.seed
+    outcomes, seed = supervision.labelled.outcomes, problem.seed
     maps = problem.candidates.with_maps({**problem.candidates.only(candidates).maps, **settled})
-    trials = Trials(supervision.box, maps, supervision.labelled.rows, draws)
+    trials = Trials(supervision.scorer, maps, supervision.labelled.rows, draws)
     start = frozenset(settled)
 
     def select(rows: Index) -> tuple[Subset, list[Step]]:
@@ -64,10 +75,9 @@ def greedy_selection(
         held_out = cross_fitted(
             supervision, lambda rows: trials.scores(select(rows)[0]), EVIDENCE_FOLDS, seed
         )
-    scores = trials.scores(frozenset()), held_out
-    evidence = estimate_gain(supervision, *scores, seed)
+    evidence = estimate_gain(supervision, held_out, seed)
     return Choice(
-        maps.only([*settled, *picks]), draws, picks, evidence, tuple(path), held_out=scores
+        maps.only([*settled, *picks]), draws, picks, evidence, tuple(path), held_out=held_out
     )
 
 

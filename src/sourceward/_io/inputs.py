@@ -7,31 +7,33 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import InputError
-from sourceward._io.expected import Expected
+from sourceward._io.request import Request
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
-from sourceward._saved import Floats
 from sourceward._tables import as_table
 from sourceward._tables.schema import Name, Percent
 from sourceward._tables.table import Table
+from sourceward._value import Floats
 
 
 class Batches:
     """A table, a file or an iterator of tables, to be read once."""
 
-    def __init__(self, data: Any, expected: Expected) -> None:
+    def __init__(self, data: Any, request: Request) -> None:
         self._file: OpenFile | None = None
+        self._request = request
         if not is_path(data):
             self._batches = data if is_stream(data) else [data]
         elif is_svmlight(path := as_file(data).path):
-            width = None if expected.columns is None else len(expected.columns)
+            width = None if request.columns is None else len(request.columns)
             self._batches = [read_svmlight(path, width)[0]]
         else:
-            self._file = OpenFile(as_file(data), expected)
+            self._file = OpenFile(as_file(data), request)
             self._batches = (typed for _, typed in self._file.batches())
 
     def __iter__(self) -> Iterator[Table]:
-        return map(as_table, self._batches)
+        tables = map(as_table, self._batches)
+        return (table.with_headers(self._request.headers_for(table.names)) for table in tables)
 
     @property
     def spellings(self) -> dict[Name, dict[str, str]]:

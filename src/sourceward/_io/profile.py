@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sourceward import _saved
+from sourceward import _format
 from sourceward._atomic import FilePath
 from sourceward._errors import InputTypeError
 from sourceward._profiles.identifiers import without_identifiers
@@ -41,7 +41,7 @@ class Profile:
 
     def save(self, path: FilePath) -> None:
         """Write versioned JSON, which `sourceward.load` reads."""
-        _saved.save(path, "profile", without_identifiers(self._content, self._declared))
+        _format.save(path, "profile", without_identifiers(self._content, self._declared))
 
     def __repr__(self) -> str:
         return f"Profile({self.n_rows:,} rows, {len(self.columns):,} columns)"

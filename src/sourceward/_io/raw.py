@@ -1,7 +1,6 @@
 """What the readers of each format have in common."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sourceward._errors import InputError, listed
+from sourceward._tables.names import header_key
 from sourceward._tables.schema import MAX_COLUMNS
 
 BATCH_CELLS = 4_000_000
@@ -59,11 +59,6 @@ def rebatched(tables: Iterable[Any]) -> Iterator[Any]:
             held, rows = [], 0
     if held:
         yield pa.concat_tables(held)
-
-
-def header_key(name: object) -> str:
-    """Headers are the same if they differ only in case, spaces, underscores and Unicode form."""
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
 
 
 def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: int | None) -> int:

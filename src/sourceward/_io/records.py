@@ -15,9 +15,9 @@ from sourceward._io.raw import (
     RawFile,
     batch_rows,
     checked_names,
-    header_key,
     opened,
 )
+from sourceward._tables.names import header_key
 from sourceward._tables.schema import check_width
 
 Record = dict[str, Any]

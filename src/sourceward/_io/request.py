@@ -1,63 +1,121 @@
 """Which columns of a table to read, and as what types."""
 
+import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from sourceward._errors import InputError, require_columns
-from sourceward._io.expected import Expected, Purpose
 from sourceward._io.raw import is_unnamed
 from sourceward._profiles.distances import Summary
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._profiles.table_profile import TableProfile
+from sourceward._tables.names import unmangled
 from sourceward._tables.schema import ColumnType, Name, Schema
+
+Purpose = Literal["describe", "fit", "serve"]
 
 
 @dataclass(frozen=True)
 class Request:
-    """What to read. With `like`, the columns and types are those of that profile."""
+    """What to read, and what is known of it beforehand.
+
+    Attributes
+    ----------
+    columns
+        Those to read, or None for all but `ignored`. `also` are read besides, such as labels.
+        `optional` ones may be absent; `must_hold` ones are not read, but must be there.
+    like
+        The schema that the rows are to have, where that is settled.
+    codes, markers, mangled
+        What a model says of its columns; see its `Inputs`.
+    whole, gappy
+        The columns that held only whole numbers, and those with missing cells, in earlier rows.
+    """
 
     role: str
-    expected: Expected = field(default_factory=Expected)
-    blocks: Mapping[str, Sequence[Name]] = field(default_factory=dict)
+    purpose: Purpose = "describe"
+    columns: Collection[Name] | None = None
+    ignored: Collection[Name] = ()
+    also: Collection[Name] = ()
+    optional: Collection[Name] = ()
+    must_hold: Collection[Name] = ()
     like: Schema | None = None
+    types: Mapping[Name, ColumnType] = field(default_factory=dict)
+    levels: Mapping[Name, Collection[str]] = field(default_factory=dict)
+    categorical: Collection[Name] = ()
+    blocks: Mapping[str, Sequence[Name]] = field(default_factory=dict)
+    codes: Collection[int] = ()
+    markers: Mapping[Name | None, float] = field(default_factory=dict)
+    mangled: bool = False
+    whole: Collection[Name] = ()
+    gappy: Collection[Name] = ()
     weights: Any = None
     sample_seed: int | None = None
-    must_hold: Collection[Name] = ()
 
     @property
     def where(self) -> str:
         return f"the {self.role}"
 
+    @property
+    def known_names(self) -> list[Name]:
+        return [*(self.columns or ()), *self.types, *self.categorical, *self.ignored, *self.also]
+
+    def headers_for(self, present: Sequence[Name]) -> list[Name]:
+        """The names whose case and spacing a frame is forgiven. An ignored y is not a column Y."""
+        return self.for_columns(present).but(ignored=()).known_names
+
+    def but(self, **changes: Any) -> "Request":
+        return dataclasses.replace(self, **changes)
+
+    def for_columns(self, present: Sequence[Name]) -> "Request":
+        """With the table's own names in place of mangled ones."""
+        if not self.mangled or self.columns is None:
+            return self
+        own = dict(zip(self.columns, unmangled(self.columns, present), strict=True))
+        return self.but(
+            columns=list(own.values()),
+            types={own[n]: replace(column, name=own[n]) for n, column in self.types.items()},
+            levels={own[name]: levels for name, levels in self.levels.items()},
+        )
+
+    def like_with(self, present: Collection[Name]) -> Schema | None:
+        """The settled schema, without the optional columns that are absent."""
+        absent = set(self.optional).difference(present)
+        if self.like is None or not absent or self.like.is_positional:
+            return self.like
+        return self.like.select(
+            [name for name in self.like.names if name not in absent], self.where
+        )
+
     def schema_for(self, found: Schema, from_file: bool, from_profile: bool = False) -> Schema:
         """The columns to profile and their types, given those that the table has."""
-        if self.like is not None:
-            return self.like
-        expected = self.expected.for_columns(found.names)
-        found, declared = self._selected(expected, found, from_file), expected.types
+        if like := self.like_with(found.names):
+            return like
+        request = self.for_columns(found.names)
+        found, declared = self._selected(request, found, from_file), request.types
         untyped = from_file or from_profile
-        is_named = len(expected.columns or ()) == len(found.columns)
-        own_names = list(expected.columns or ()) if is_named else range(len(found.columns))
+        is_named = len(request.columns or ()) == len(found.columns)
+        own_names = list(request.columns or ()) if is_named else range(len(found.columns))
         columns = tuple(
             _with_marker(
-                _as_declared(column, declared.get(column.name), untyped, at in expected.codes),
-                expected.markers.get(own_names[at], expected.markers.get(None)),
+                _as_declared(column, declared.get(column.name), untyped, at in request.codes),
+                request.markers.get(own_names[at], request.markers.get(None)),
             )
             for at, column in enumerate(found.columns)
         )
         # Models are trained on pandas far more often than on the Arrow that files are read into.
         container = "pandas" if from_file and found.container == "arrow" else found.container
         found = replace(found, columns=columns, container=container)
-        found = found.declare(expected.categorical, self.blocks)
+        found = found.declare(request.categorical, self.blocks)
         if found.is_positional and is_named:
-            return replace(found, model_names=tuple(expected.columns or ()))
+            return replace(found, model_names=tuple(request.columns or ()))
         return found
 
-    def _selected(self, expected: Expected, found: Schema, from_file: bool) -> Schema:
-        wanted, ignored = expected.columns, expected.ignored
+    def _selected(self, request: "Request", found: Schema, from_file: bool) -> Schema:
+        wanted, ignored = request.columns, request.ignored
         require_columns(self.must_hold, found.types, self.where)
         if wanted is not None and not found.is_positional:
             return found.select(list(wanted), self.where)
@@ -67,25 +125,26 @@ class Request:
         return found.select(kept, self.where) if len(kept) < len(found.names) else found
 
 
-def request_like(source: TableProfile, role: str, **settings: Any) -> Request:
-    summaries = {name: source[name] for name in source.schema.features}
-    levels = {n: found.names for n, found in summaries.items() if isinstance(found, LevelProfile)}
-    expected = expecting(source.schema, levels, summaries, "fit")
-    return Request(role, expected, like=source.schema, **settings)
-
-
-def expecting(
+def request_like(
+    role: str,
+    purpose: Purpose,
     schema: Schema,
-    levels: Mapping[Name, Collection[str]],
     summaries: Mapping[Name, Summary | None],
-    purpose: Purpose = "serve",
-) -> Expected:
-    """Rows of a known schema. `summaries` are those of the rows that they should resemble."""
-    whole = {
-        n for n, s in summaries.items() if isinstance(s, NumberProfile) and s.whole and s.total
-    }
-    gappy = {name for name, summary in summaries.items() if summary and summary.missing}
-    return Expected(schema.names, schema.types, levels, whole=whole, gappy=gappy, purpose=purpose)
+    levels: Mapping[Name, Collection[str]] | None = None,
+) -> Request:
+    """For rows of a known schema. `summaries` are of rows that they should resemble."""
+    numbers = {n: s for n, s in summaries.items() if isinstance(s, NumberProfile)}
+    listed = {n: s.names for n, s in summaries.items() if isinstance(s, LevelProfile)}
+    return Request(
+        role,
+        purpose,
+        schema.names,
+        like=schema,
+        types=schema.types,
+        levels=listed | dict(levels or {}),
+        whole={name for name, summary in numbers.items() if summary.whole and summary.total},
+        gappy={name for name, summary in summaries.items() if summary and summary.missing},
+    )
 
 
 def _with_marker(column: ColumnType, marker: float | None) -> ColumnType:

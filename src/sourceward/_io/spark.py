@@ -10,7 +10,8 @@ import pyarrow as pa
 from sourceward._errors import InputError, require_columns
 from sourceward._io.raw import rebatched
 from sourceward._io.request import Request
-from sourceward._profiles.domain import Domain, summarise
+from sourceward._io.summarising import summarise
+from sourceward._profiles.domain import Domain
 from sourceward._profiles.sampling import sample_size
 from sourceward._profiles.table_profile import merge_stream
 from sourceward._tables import as_table
@@ -21,6 +22,7 @@ from sourceward._tables.spark import (
     on_the_sessions_clock,
     over_partitions,
     refuse_streaming,
+    with_headers,
 )
 
 # However many partitions there are, the driver receives at most this many profiles.
@@ -31,7 +33,9 @@ def read_spark(frame: Any, request: Request) -> Domain:
     if not isinstance(request.weights, str | None):
         raise InputError("For a Spark DataFrame, give the weights as the name of a column.")
     refuse_streaming(frame)
-    frame = on_the_sessions_clock(frame, request.like)
+    frame = on_the_sessions_clock(
+        with_headers(frame, request.headers_for(frame.columns)), request.like
+    )
     empty = as_table(no_rows(frame))
     schema = request.schema_for(empty.schema(), from_file=True)
     names = [*map(str, schema.names), *filter(None, [request.weights])]

@@ -17,9 +17,11 @@ from sourceward._errors import (
     check_choice,
     require_columns,
 )
-from sourceward._io.expected import ANY_LEVELS, Expected
-from sourceward._io.raw import RawFile, header_key
+from sourceward._io.raw import RawFile
+from sourceward._io.request import Request
 from sourceward._running import progress
+from sourceward._tables.levels import ANY_LEVELS
+from sourceward._tables.names import respelled_headers
 from sourceward._tables.schema import ColumnType, Name, Percent
 
 if TYPE_CHECKING:
@@ -76,17 +78,18 @@ class TableFile:
 class OpenFile:
     """A file whose header is matched to the expected names and whose columns are typed."""
 
-    def __init__(self, file: TableFile, expected: Expected) -> None:
+    def __init__(self, file: TableFile, request: Request) -> None:
         self.file = file
         with self._naming_the_file():
-            self._raw = _open_raw(file, set(expected.columns or expected.types))
+            self._raw = _open_raw(file, set(request.columns or request.types))
             headers = self._raw.schema.names
-            self._expected = expected = expected.for_columns(headers)
-            self.names = _matched_names(headers, expected.known_names)
+            self._request = request = request.for_columns(headers)
+            self.names = _matched_names(headers, request.known_names)
         self._position = {name: at for at, name in enumerate(self.names)}
-        self._by_name = expected.columns is not None and not _is_positional(expected, self.names)
+        self._by_name = request.columns is not None and not _is_positional(request, self.names)
         if self._by_name:
-            require_columns(map(str, expected.columns or ()), self.names, str(file.path))
+            needed = (name for name in request.columns or () if name not in request.optional)
+            require_columns(map(str, needed), self.names, str(file.path))
         with self._naming_the_file():
             self.text_columns = self._type_text_columns()
 
@@ -128,7 +131,7 @@ class OpenFile:
             warn_of_subtotals,
         )
 
-        last, levels = None, {str(name): known for name, known in self._expected.levels.items()}
+        last, levels = None, {str(name): known for name, known in self._request.levels.items()}
         for batch in self._raw.batches():
             if not self._raw.is_typed:
                 refuse_repeated_header(batch)
@@ -143,11 +146,11 @@ class OpenFile:
     def _type_text_columns(self) -> "dict[str, TextColumn]":
         from sourceward._io.typing import inferred_type
 
-        expected = self._expected
+        request = self._request
         # A model that wants a categorical dtype, but names no level, does not know their type.
-        types = {str(n): column for n, column in expected.types.items() if column.levels != ()}
+        types = {str(n): column for n, column in request.types.items() if column.levels != ()}
         texts = self._columns_to_read(types)
-        untold = {name for name in texts if expected.levels.get(name) is ANY_LEVELS}
+        untold = {name for name in texts if request.levels.get(name) is ANY_LEVELS}
         looks = self._scanned(
             [n for n in texts if n not in types or types[n].dtype != "text" or n in untold]
         )
@@ -155,17 +158,17 @@ class OpenFile:
             if 0 < looks[name].booleans == looks[name].filled:
                 types[name] = replace(types[name], dtype="bool")
         for name in set(texts) - set(types):
-            types[name] = inferred_type(name, looks[name], name in expected.categorical)
+            types[name] = inferred_type(name, looks[name], name in request.categorical)
         looks = {n: s for n, s in looks.items() if types[str(n)].dtype != "text"}
         return {name: self._text_column(name, types[name], looks) for name in texts}
 
     def _columns_to_read(self, types: Mapping[str, ColumnType]) -> list[str]:
         """The wanted columns that are not yet what they are known to be."""
-        expected, untyped = self._expected, set(self._raw.untyped)
-        wanted = set(self.names) - set(expected.ignored)
+        request, untyped = self._request, set(self._raw.untyped)
+        wanted = set(self.names) - set(request.ignored)
         if self._by_name:
-            wanted = set(map(str, expected.columns or ()))
-        wanted |= set(map(str, expected.also))
+            wanted = set(map(str, request.columns or ()))
+        wanted |= set(map(str, request.also))
 
         def needs_reading(name: str, stored: Any) -> bool:
             known = types[name].dtype if name in types else None
@@ -195,22 +198,22 @@ class OpenFile:
     ) -> "TextColumn":
         from sourceward._io import typing
 
-        file, expected = self.file, self._expected
-        known = expected.levels.get(column.name, ())
+        file, request = self.file, self._request
+        known = request.levels.get(column.name, ())
         if typing.holds_levels(column, looks.get(name), known):
             is_a_level = "" in known and not (
-                self._raw.marks_missing or column.name in expected.gappy
+                self._raw.marks_missing or column.name in request.gappy
             )
             return typing.TextColumn(column, "", known, True, blank="" if is_a_level else None)
         if column.dtype in ("date", "datetime"):
             return typing.TextColumn(column, typing.date_order(name, looks, file.date_order))
         if column.dtype in ("bool", "duration"):
             return typing.TextColumn(column, "")
-        seen, were_whole = looks[name], column.name in expected.whole
+        seen, were_whole = looks[name], column.name in request.whole
         mark = typing.decimal_mark(
             name, looks, _MARKS[file.decimal], self._raw.separator, were_whole
         )
-        percent = typing.percent_reading(column, seen, file.percent, expected.purpose)
+        percent = typing.percent_reading(column, seen, file.percent, request.purpose)
         is_whole = column.is_integer and seen.has_codes and not (seen.has_fractions or percent)
         return typing.TextColumn(replace(column, percent=percent), mark, is_whole=is_whole)
 
@@ -253,18 +256,13 @@ def format_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _is_positional(expected: Expected, headers: list[str]) -> bool:
+def _is_positional(request: Request, headers: list[str]) -> bool:
     """Whether the columns are those of an array, which a file can only match by position."""
-    columns, others = expected.columns or (), set(headers) - set(expected.also)
+    columns, others = request.columns or (), set(headers) - set(request.also)
     return all(isinstance(name, int) for name in columns) and len(columns) == len(others)
 
 
 def _matched_names(headers: list[str], known: list[Name]) -> list[str]:
     """The headers, respelled as the known names where they differ in case or spacing alone."""
-    exact, present = {str(name) for name in known}, set(headers)
-    by_key = {header_key(name): name for name in exact - present}
-    names = [name if name in exact else by_key.get(header_key(name), name) for name in headers]
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise InputError(f"two columns could be {twice!r}. Rename one.")
-    return names
+    names = {old: str(new) for new, old in respelled_headers(headers, known).items()}
+    return [names.get(header, header) for header in headers]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sourceward._errors import InputError, listed, warn
-from sourceward._io.expected import Purpose
+from sourceward._io.request import Purpose
 from sourceward._io.spelling import (
     PLAIN_NUMBER,
     Appearance,

@@ -15,9 +15,9 @@ from sourceward._io.raw import (
     RawFile,
     checked_names,
     find_header,
-    header_key,
 )
 from sourceward._io.records import from_records
+from sourceward._tables.names import header_key
 
 MAX_UNPACKED_BYTES = 2**30
 MAX_CELLS = 50_000_000

@@ -15,10 +15,10 @@ from sourceward._models.inference import (
     with_decision_rule,
 )
 from sourceward._models.outputs import Output, as_array
-from sourceward._saved import Floats
 from sourceward._tables import as_table
 from sourceward._tables.schema import Schema
 from sourceward._tables.table import Table
+from sourceward._value import Floats
 
 # The most cells that one call gets, so that a copy of the rows stays small.
 CELLS_A_CALL = 4_000_000
@@ -95,7 +95,11 @@ def by_labels_alone(caller: Caller) -> Caller:
 
 def warn_unless_faithful(box: BlackBox, source: Any) -> None:
     """The model must answer the source's own rows as it does the copies that it gets from us."""
-    if not hasattr(source, "iloc") or box.schema.container != "pandas":
+    if (
+        not hasattr(source, "iloc")
+        or box.schema.container != "pandas"
+        or not set(box.schema.names) <= set(source)
+    ):
         return
     given = source[box.schema.names].iloc[:FAITHFUL_ROWS]
     rebuilt = as_table(given).model_input(box.schema, box.caller.inputs.keeps_new_levels)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sourceward._errors import InputError, InputTypeError, ModelError, listed
 from sourceward._models.callers import Caller
-from sourceward._models.outputs import Form
+from sourceward._models.links import Form
 from sourceward._tables.levels import level_name
 
 MAX_CLASSES = 1_000

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from sourceward._errors import InputError, ModelError, check_choice, listed
 from sourceward._models.callers import Caller
 from sourceward._models.classes import in_order_of_choices, named_classes, unnamed_classes
-from sourceward._models.outputs import Form, Output, Task, are_probabilities
+from sourceward._models.links import Form, Task
+from sourceward._models.outputs import Output, are_probabilities
 from sourceward._tables.levels import level_name
 
 # One-against-rest margins pick the model's class except at ties of its pairwise votes.
@@ -81,18 +82,18 @@ def _check_named(classes: list[Any], chosen: Any) -> None:
 
 def with_decision_rule(output: Output, caller: Caller, scores: Any, labels: Any) -> Output:
     """A threshold is taken from the model or not at all. Rows can only show that it has one."""
-    if caller.threshold is not None and output.task == "binary":
+    if caller.threshold is not None and output.link.has_positive:
         return replace(output, threshold=caller.threshold)
-    expected = scores.size if output.task == "multilabel" else len(scores)
+    expected = len(scores) if output.classes else scores.size
     is_comparable = labels is not None and labels.size == expected
-    if output.task == "regression" or not is_comparable or caller.rule == "approximate":
+    if not output.link.classifies or not is_comparable or caller.rule == "approximate":
         return output
     return replace(output, scores_decide=follows_scores(output, scores, labels))
 
 
 def follows_scores(output: Output, scores: Any, labels: Any) -> bool:
     """Whether the model chose each class by its scores, near ties aside."""
-    if output.task == "multilabel":
+    if not output.classes:
         margins = np.where(np.reshape(labels, scores.shape), 1, -1) * (scores - output.cut)
         return bool((margins >= -1e-6).all())
     chosen = output.class_codes(np.ravel(labels), "The model predicted", ModelError)

@@ -5,18 +5,16 @@ column, for its last class. Hard labels become votes, so that draws can be avera
 """
 
 from numbers import Real
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from sourceward._errors import InputError, ModelError, listed, warn
-from sourceward._saved import Floats, Since, Value, require
+from sourceward._models.links import LINKS, Form, Link, Task
 from sourceward._tables.levels import factorize, level_name
-
-Task = Literal["binary", "multiclass", "multilabel", "regression"]
-Form = Literal["probability", "margin", "vote", "value"]
+from sourceward._value import Floats, Value, require
 
 # Keeps logits finite. Votes get a softer one: a hard label is no proof.
 SMALLEST_PROBABILITY = 1e-7
@@ -46,16 +44,20 @@ class Output(Value, frozen=True):
     threshold: float | None = None
     scores_decide: bool = True
     positive: Literal[0, 1] = 1
-    threshold_is_given: Annotated[bool, Since(2)] = False
-    name: Annotated[str | None, Since(2)] = None
+    threshold_is_given: bool = False
+    name: str | None = None
 
     def __post_init__(self) -> None:
-        expected = {"binary": 2, "multiclass": self.width}.get(self.task, 0)
+        expected = self.link.n_classes(self.width)
         require(len(self.classes) == expected and 0 < self.width <= 100_000, "classes do not match")
+
+    @property
+    def link(self) -> Link:
+        return LINKS[self.task]
 
     def scores(self, answer: Any, n_rows: int) -> Floats:
         raw = as_array(answer, n_rows)
-        if self.form == "vote" and self.task != "multilabel":
+        if self.form == "vote" and self.link.picks_one_class:
             votes = self.class_codes(raw.ravel(), "The model predicted", ModelError)
             return np.asarray(np.eye(len(self.classes))[votes][:, -self.width :])
         if raw.dtype.kind not in "fiub" or raw.shape[1:] != (self.own_width,)[: self.own_width]:
@@ -74,9 +76,7 @@ class Output(Value, frozen=True):
                 "The model's answers were taken for probabilities, but some are outside 0 to 1. "
                 "If they are not probabilities, fit again with `task='regression'`."
             )
-        if self.task == "binary" and self.own_width == 2:
-            return scores[:, 1:] - scores[:, :1] if self.form == "margin" else scores[:, 1:]
-        return scores
+        return self.link.from_answer(scores, self.form)
 
     def class_codes(self, labels: Any, subject: str, error: type[Exception] = InputError) -> Any:
         position = {level_name(label): at for at, label in enumerate(self.classes)}
@@ -103,7 +103,7 @@ class Output(Value, frozen=True):
     def with_positive(self, label: Any) -> "Output":
         if label is None:
             return self
-        if self.task != "binary":
+        if not self.link.has_positive:
             raise InputError(f"`pos_label=` needs a binary model, but the task is {self.task}.")
         return replace(self, positive=int(self.class_codes([label], "`pos_label=` is")[0]))
 
@@ -111,7 +111,7 @@ class Output(Value, frozen=True):
         """The class of interest is chosen where its score is at least `cut`."""
         if cut is None:
             return self
-        if self.task not in ("binary", "multilabel") or self.form == "vote":
+        if not self.link.has_threshold or self.form == "vote":
             raise InputError("`threshold=` needs a binary or multilabel model that gives scores.")
         low, high = (0, 1) if self.form == "probability" else (-np.inf, np.inf)
         if not (isinstance(cut, Real) and low < float(cut) < high):
@@ -135,46 +135,30 @@ class Output(Value, frozen=True):
             return scores
         return -scores if self.form == "margin" else 1 - scores
 
+    @property
+    def gives_one_chance(self) -> bool:
+        """Whether the score is the probability of one of two classes."""
+        return self.link.has_positive and self.form == "probability"
+
     def links(self, scores: Floats, least: float = SMALLEST_PROBABILITY) -> Floats:
         """Scores on an unbounded scale: a logit for each class, or the value itself."""
-        if self.form == "margin" and self.task == "multiclass":
-            scores = self.probabilities(scores)
-        elif self.form in ("margin", "value"):
-            return scores
-        least = SMALLEST_VOTE if self.form == "vote" else least
-        bounded = np.clip(scores, least, 1 - least)
-        return np.log(bounded) - np.log1p(-bounded)
+        return self.link.linked(scores, self.form, SMALLEST_VOTE if self.form == "vote" else least)
 
     def from_links(self, links: Floats) -> Floats:
-        if self.form == "value" or (self.form == "margin" and self.task != "multiclass"):
-            return links
-        logs = -np.logaddexp(0, -links)
-        if self.task == "multiclass":
-            logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
-        return logs if self.form == "margin" else np.exp(logs)
-
-    def probabilities(self, scores: Floats) -> Floats:
-        """One column for each score column. Margins are read as logits."""
-        if self.form != "margin":
-            return scores
-        if self.task == "multiclass":
-            return np.asarray(np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)))
-        return np.exp(-np.logaddexp(0, -scores))
+        return self.link.unlinked(links, self.form)
 
     def class_probabilities(self, scores: Floats) -> Floats:
-        chances = self.probabilities(scores)
-        return np.hstack([1 - chances, chances]) if self.task == "binary" else chances
+        return self.link.class_probabilities(scores, self.form)
+
+    def headline(self, scores: Floats) -> Floats:
+        """The positive's score, the first value, or the highest of the classes' scores."""
+        return self.link.headline(self.of_positive(scores))
 
     def decisions(self, scores: Floats) -> NDArray[Any]:
         """Class codes, indicator rows or values."""
-        if self.task == "regression":
-            return scores if self.width > 1 else scores[:, 0]
-        if self.task == "multiclass":
-            return np.asarray(scores.argmax(axis=1))
-        if not self.scores_decide:
+        if self.link.has_threshold and not self.scores_decide:
             raise InputError(HIDDEN_THRESHOLD)
-        above = (scores > self.cut).astype(np.int64)
-        return above if self.task == "multilabel" else above[:, 0]
+        return self.link.decisions(scores, self.cut)
 
     def labels(self, scores: Floats) -> NDArray[Any]:
         decisions = self.decisions(scores)
@@ -182,10 +166,7 @@ class Output(Value, frozen=True):
 
     def own_form(self, scores: Floats) -> Floats:
         """Scores in the shape that the model gives them."""
-        if self.task == "binary" and self.own_width == 2:
-            both = self.form != "margin"
-            return np.hstack([1 - scores, scores] if both else [-scores / 2, scores / 2])
-        return scores if self.own_width else scores[:, 0]
+        return self.link.to_answer(scores, self.form, self.own_width)
 
 
 def are_probabilities(raw: NDArray[Any]) -> bool:

@@ -13,6 +13,7 @@ from sourceward._problem.candidates import FEWEST_ROWS
 from sourceward._profiles.domain import Domain
 from sourceward._profiles.table_profile import effective_rows
 from sourceward._results.fitted import Fitted
+from sourceward._steps.summaries import prepared_profile
 
 __all__ = ["CheckResult", "check_rows"]
 
@@ -25,7 +26,9 @@ def check_rows(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResul
         raise InputError("There are no rows to check.")
     watched = [column for column in fitted.findings.columns if column.target is not None]
     risk = RISK / (TESTS_A_COLUMN * len(watched) + TESTS_OF_SCORES)
-    checks = [ColumnCheck(fitted, column, rows.profile, risk) for column in watched]
+    prepared = prepared_profile(fitted.plan, rows.profile)
+    # An absent column was empty in fitting too, so it raises nothing.
+    checks = [ColumnCheck(fitted, column, rows.profile, prepared, risk) for column in watched]
     alerts = [alert for check in checks for alert in check.alerts()]
     scores = None
     if box is not None and rows.sample is not None:

@@ -10,13 +10,12 @@ from sourceward._monitoring.chance import Chance
 from sourceward._monitoring.result import Alert, AlertKind
 from sourceward._profiles.distances import Summary, chance_distance
 from sourceward._profiles.levels import MAX_LEVELS, LevelProfile
-from sourceward._profiles.numbers import LARGEST, NumberProfile, profile_numbers
+from sourceward._profiles.numbers import NumberProfile
 from sourceward._profiles.table_profile import TableProfile, effective_rows
 from sourceward._results.findings import ColumnFinding
 from sourceward._results.fitted import Fitted
-from sourceward._saved import Floats
-from sourceward._transport.levels import LevelMap
-from sourceward._transport.numbers import NumberMap
+from sourceward._steps.summaries import mapped_summary
+from sourceward._value import Floats
 
 TESTS_A_COLUMN = 8
 # The least changes that matter: in distance, then in a share of the rows.
@@ -34,15 +33,25 @@ LEAST_VARIETY = 0.05
 
 
 class ColumnCheck:
-    """`doubts` and `remarks` are the graver and the lesser things that need more rows."""
+    """`doubts` and `remarks` are the graver and the lesser things that need more rows.
+
+    `rows` are the new rows once prepared, which is how the fitted target was kept.
+    """
 
     def __init__(
-        self, fitted: Fitted, column: ColumnFinding, rows: TableProfile, risk: float
+        self,
+        fitted: Fitted,
+        column: ColumnFinding,
+        arriving: TableProfile,
+        rows: TableProfile,
+        risk: float,
     ) -> None:
         self.name, self._fitted, self._n_rows = column.name, fitted, rows.n_rows
         self._source: Any = column.source
         self._then = cast(Any, column.target)
         self._now: Any = rows[column.name]
+        origin = fitted.plan.origins.get(column.name, column.name)
+        self._as_is: Any = None if origin is None else arriving[origin]
         self._of_rows = Chance(fitted.findings.target_rows, effective_rows(rows), risk)
         self._filled = 1 - self._then.missing_share, 1 - self._now.missing_share
         self._of_cells = self._of_rows.among(*self._filled)
@@ -58,7 +67,7 @@ class ColumnCheck:
         if (
             column
             and column.dtype in ("date", "datetime")
-            and self.name not in self._fitted.inputs.maps
+            and self.name not in self._fitted.plan.maps
         ):
             # A date moves on by nature, and a day's rows may share one. But none goes back for all.
             if (
@@ -124,13 +133,16 @@ class ColumnCheck:
         moved = self.measured["shift"] = _distance(self._then, self._now)
         if moved <= max(_chance_distance(self._then, self._of_cells), LEAST_MOVE_IF_ADAPTED):
             return
-        column_map = self._fitted.inputs.maps.get(self.name)
-        if column_map is not None:
-            as_is = _distance(self._source, self._now)
-            mapped = _distance(self._source, _mapped(column_map, self._now))
+        plan = self._fitted.plan
+        if self.name in plan.adapted and type(self._as_is) is type(self._source):
+            step = plan.maps.get(self.name)
+            as_is = _distance(self._source, self._as_is)
+            mapped = _distance(
+                self._source, mapped_summary(step, self._now, plan) if step else self._now
+            )
             if as_is < moved / 2 and mapped > 1.5 * as_is + LEAST_MOVE_IF_ADAPTED:
                 message = (
-                    "looks like the source again, so its map now moves it away. "
+                    "looks like the source again, so its repair now moves it away. "
                     "Was the feed fixed upstream?"
                 )
                 yield self._alert("fixed_upstream", mapped, message)
@@ -258,17 +270,3 @@ def _distance(kept: Summary, now: Any) -> float:
     common = kept.compressed(COMPARED_LEVELS)
     gaps = common.shares - now.shares_of(common.names)
     return float((np.abs(gaps).sum() + abs(gaps.sum())) / 2)
-
-
-def _mapped(column_map: NumberMap | LevelMap, now: Any) -> Summary:
-    if isinstance(column_map, NumberMap):
-        images = column_map(now.quantiles((np.arange(2_000) + 0.5) / 2_000))
-        return profile_numbers(np.clip(images, -LARGEST, LARGEST))
-    arriving = now.shares_of(column_map.origins)[column_map.owners] * column_map.shares
-    shares: Any = np.bincount(column_map.destinations, arriving, len(column_map.images))
-    staying = np.array([name not in column_map.origin_position for name in column_map.images])
-    shares += now.shares_of(column_map.images) * staying
-    held = np.flatnonzero(shares)
-    return LevelProfile(
-        tuple(column_map.images[at] for at in held), shares[held], 0.0, max(1 - shares.sum(), 0)
-    )

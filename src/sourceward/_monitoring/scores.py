@@ -3,8 +3,6 @@
 import numpy as np
 
 from sourceward._errors import SourcewardError
-from sourceward._fitting.charts import headline_scores
-from sourceward._fitting.finishing import ROWS_TO_DESCRIBE
 from sourceward._models.black_box import BlackBox
 from sourceward._monitoring.chance import Chance
 from sourceward._monitoring.result import Alert
@@ -12,7 +10,8 @@ from sourceward._profiles.distances import chance_distance
 from sourceward._profiles.numbers import NumberProfile, profile_numbers
 from sourceward._profiles.sampling import sample_size
 from sourceward._results.findings import Curve
-from sourceward._results.fitted import Fitted
+from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
+from sourceward._serving.predictor import Predictor
 from sourceward._tables.table import Table
 
 TESTS_OF_SCORES = 3
@@ -29,19 +28,19 @@ def check_scores(
     if then is None:  # The adapter was fitted with no model, or on a profile.
         return None, []
     try:
-        scores = fitted.scoring.scores(box, rows)
+        scores = Predictor(fitted.plan, box).scores(rows)
     except SourcewardError as error:
         cause = str(error).partition("\n")[0]
         return None, [Alert(None, "scores", 1.0, f"these rows cannot be scored. {cause}")]
-    now = profile_numbers(headline_scores(box.output, scores))
-    fitted = min(fitted.findings.target_rows, ROWS_TO_DESCRIBE, sample_size(fitted.schema))
-    chance = Chance(fitted, rows.n_rows, risk)
+    now = profile_numbers(box.output.headline(scores))
+    scored = min(fitted.findings.target_rows, ROWS_TO_DESCRIBE, sample_size(fitted.schema))
+    chance = Chance(scored, rows.n_rows, risk)
 
     measured, alerts = {"shift": (moved := _distance(then, now))}, []
     if moved > max(chance_distance(now, *chance), LEAST_MOVE):
         message = f"their distribution moved by {moved:.2f}, on a scale from 0 to 1"
         alerts.append(Alert(None, "scores", moved, message))
-    if box.output.task == "binary" and box.output.scores_decide:
+    if box.output.link.has_positive and box.output.scores_decide:
         cut = float(box.output.of_positive(np.array(box.output.cut)))
         rate = measured["alert_rate"] = float(1 - now.rank_interval_of(np.array([cut]))[1][0])
         least, most = _shares_above(then, cut)

@@ -1,79 +1,37 @@
 """From two profiles to a map for each column that can have one."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, get_args
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
-from sourceward._errors import InputError, check_choice, listed, require_columns, warn
+from sourceward._errors import InputError, listed, require_columns, warn
+from sourceward._problem.settings import Columns, Cost, Settings
 from sourceward._profiles.table_profile import TableProfile, effective_rows, is_identifier
-from sourceward._saved import Floats
-from sourceward._steps.plan import BlockOutput, ColumnMap, TableMap
+from sourceward._steps.plan import Plan
+from sourceward._steps.step import RowStep
+from sourceward._steps.transport import MapLevels, MapNumbers
 from sourceward._tables.levels import block_vectors, level_name, level_value
 from sourceward._tables.schema import Name, Schema
-from sourceward._transport.levels import (
-    RESPELLED,
-    Unseen,
-    described_renaming,
-    fit_level_map,
-    renaming_map,
-)
-from sourceward._transport.numbers import Tails, fit_number_map
+from sourceward._transport.levels import fit_level_map
+from sourceward._transport.numbers import fit_number_map
 from sourceward._transport.plans import MAX_SOLVED_LEVELS, CostMatrix, TooManyLevels
 from sourceward._transport.row_hash import fit_row_hash
+from sourceward._value import Floats
 
 FEWEST_ROWS = 50
-
-Columns = str | Sequence[Name] | None
-Cost = Callable[[Any, Any], float] | Any
+_NEEDED = f"At least {FEWEST_ROWS} are needed for a map that means much, and 200 are better."
 
 
-@dataclass(frozen=True)
-class MapSettings:
-    columns: Columns = None
-    p: int = 1
-    tails: Tails = "clip"
-    costs: Mapping[Name, Cost] = field(default_factory=dict)
-    unseen: Unseen = "keep"
-    block_output: BlockOutput = "draw"
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_choice("p", self.p, (1, 2))
-        check_choice("tails", self.tails, get_args(Tails))
-        check_choice("unseen", self.unseen, get_args(Unseen))
-        check_choice("block_output", self.block_output, get_args(BlockOutput))
-        if isinstance(self.columns, str) and self.columns not in ("all", "numeric", "categorical"):
-            raise InputError(
-                "columns must be 'all', 'numeric', 'categorical' or a list of names; "
-                f"got {self.columns!r}. For one column, pass [{self.columns!r}]."
-            )
-
-
-def seed_of(random_state: Any) -> int:
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**31))
-    if not isinstance(random_state, int | np.integer) or not 0 <= random_state < 2**32:
-        raise InputError(
-            f"`random_state=` must be an integer from 0 to 2**32 - 1; got {random_state!r}."
-        )
-    return int(random_state)
-
-
-def fit_table_map(
-    source: TableProfile, target: TableProfile, settings: MapSettings
-) -> tuple[TableMap, dict[Name, str]]:
-    """The maps, and for each other feature the reason why it has none."""
+def fit_candidates(
+    source: TableProfile, target: TableProfile, settings: Settings, asked: Collection[Name]
+) -> tuple[Plan, dict[Name, str]]:
+    """A plan of every map, and for each other feature the reason why it has none."""
     schema = source.schema
-    _check_sizes(source, target)
     require_columns(settings.costs, schema.features, "the source, for costs")
     if numbers := [name for name in settings.costs if schema.features[name] != "category"]:
         raise InputError(f"A cost is given for {listed(numbers)}. Declare it categorical first.")
-    asked = asked_for(schema, settings.columns)
-    maps: dict[Name, ColumnMap] = {}
+    steps: list[RowStep] = []
     reasons: dict[Name, str] = {}
     for name, kind in schema.features.items():
         if name not in asked:
@@ -84,41 +42,35 @@ def fit_table_map(
         elif obstacle := _obstacle(name, source, target):
             reasons[name] = obstacle
         elif kind != "category":
-            maps[name] = fit_number_map(source[name], target[name], settings.p, settings.tails)
+            steps.append(
+                MapNumbers(
+                    name, fit_number_map(source[name], target[name], settings.p, settings.tails)
+                )
+            )
         else:
             cost = (
                 _cost_matrix(settings.costs[name], name, schema) if name in settings.costs else None
             )
             try:
-                maps[name] = fit_level_map(source[name], target[name], cost, settings.unseen)
+                level_map = fit_level_map(source[name], target[name], cost, settings.unseen)
+                averages = settings.block_output == "mean" and name in schema.block_columns
+                steps.append(MapLevels(name, level_map, averages))
             except TooManyLevels:
                 reasons[name] = f"over the solver's limit of {MAX_SOLVED_LEVELS:,} levels"
                 warn(f"Column {name!r} is left alone: {reasons[name]}. Group its rare levels.")
-    empty = TableMap(schema, (), fit_row_hash(target, settings.seed), settings.block_output)
-    return empty.with_maps(maps), reasons
+    return Plan(schema, fit_row_hash(target, settings.seed), tuple(steps)), reasons
 
 
-def with_respellings(
-    inputs: TableMap, source: TableProfile, unseen: Unseen
-) -> tuple[TableMap, dict[Name, str]]:
-    """Add a map, with its reason, for each column that has other spellings and no map yet."""
-    spellings = {
-        column.name: column.spellings
-        for column in inputs.schema.columns
-        if column.spellings and column.name not in inputs.maps
-    }
-    maps = {name: renaming_map(source[name], found, unseen) for name, found in spellings.items()}
-    reasons = {name: described_renaming(RESPELLED, found) for name, found in spellings.items()}
-    return inputs.with_maps(inputs.maps | maps), reasons
+def check_not_empty(profile: TableProfile, role: str) -> None:
+    if profile.n_rows < 2:
+        raise InputError(f"The {role} has too few rows (n_samples={profile.n_rows}). {_NEEDED}")
 
 
-def _check_sizes(source: TableProfile, target: TableProfile) -> None:
+def check_sizes(source: TableProfile, target: TableProfile) -> None:
     for role, profile in (("source", source), ("target", target)):
-        need = f"At least {FEWEST_ROWS} are needed for a map that means much, and 200 are better."
-        if profile.n_rows < 2:
-            raise InputError(f"The {role} has too few rows (n_samples={profile.n_rows}). {need}")
+        check_not_empty(profile, role)
         if (rows := round(effective_rows(profile))) < FEWEST_ROWS:
-            warn(f"The {role} has only {rows} rows. {need}")
+            warn(f"The {role} has only {rows} rows. {_NEEDED}")
 
 
 def asked_for(schema: Schema, columns: Columns) -> set[Name]:

@@ -1,33 +1,92 @@
-"""What a strategy is given, and what it returns."""
+"""Both domains, as the steps found so far leave them."""
 
-from dataclasses import dataclass, field
+import dataclasses
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
-from sourceward._evaluation.labelled import Labelled
-from sourceward._evaluation.metrics import Metric
-from sourceward._models.black_box import BlackBox
-from sourceward._problem.candidates import MapSettings
-from sourceward._profiles.distances import distance
+from msgspec.structs import replace
+
+from sourceward._errors import InputError
+from sourceward._problem.candidates import asked_for, fit_candidates
+from sourceward._problem.settings import Settings
+from sourceward._profiles.distances import chance_distance, distance
 from sourceward._profiles.domain import Domain
-from sourceward._results.findings import Evidence, Step
-from sourceward._saved import Floats
-from sourceward._steps.correction import Correction
-from sourceward._steps.plan import TableMap
+from sourceward._profiles.table_profile import effective_rows
+from sourceward._steps.plan import Plan
+from sourceward._steps.step import RowStep
+from sourceward._steps.summaries import prepared_profile
 from sourceward._tables.schema import Name
 
 # On wider tables, the model is tried with only this many of the most shifted columns.
 MAX_TRIED_COLUMNS = 300
+# The chance that any column of two like domains is taken for shifted.
+SHIFT_RISK = 0.01
 
 
 @dataclass(frozen=True)
 class Problem:
+    """`plan` holds the steps that name and prepare the `arriving` rows, and no later ones.
+
+    `must_map` are the columns whose maps the user declared.
+    """
+
     source: Domain
-    target: Domain
-    settings: MapSettings
-    candidates: TableMap
-    max_calls: int
-    inputs_only: bool
-    box: BlackBox | None
+    arriving: Domain
+    settings: Settings
+    plan: Plan
+    must_map: Collection[Name] = ()
+
+    def after(self, steps: Sequence[RowStep]) -> "Problem":
+        # All that is ever found in a declared column is how a file spelled what arrives in it.
+        before = [step for step in steps if step.column in self.plan.declared]
+        later = [step for step in steps if step.column not in self.plan.declared]
+        plan = replace(self.plan, row_steps=(*before, *self.plan.row_steps, *later))
+        return dataclasses.replace(self, plan=plan) if steps else self
+
+    @cached_property
+    def target(self) -> Domain:
+        """The arriving rows once prepared, under the model's schema."""
+        profile, sample = self.arriving.profile, self.arriving.sample
+        if not self.plan.row_steps and self.plan.arriving_schema is None:
+            return self.arriving
+        prepared = sample and self.plan.prepare(sample).compact(self.plan.schema)
+        return Domain(prepared_profile(self.plan, profile), prepared)
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    @cached_property
+    def asked(self) -> set[Name]:
+        return asked_for(self.plan.schema, self.settings.columns) | set(self.must_map)
+
+    @cached_property
+    def _candidates(self) -> tuple[Plan, dict[Name, str]]:
+        profiles = self.source.profile, self.target.profile
+        maps, obstacles = fit_candidates(*profiles, self.settings, self.asked)
+        return replace(maps, declared=self.plan.declared), obstacles
+
+    @property
+    def candidates(self) -> Plan:
+        """The transport map of every column that can have one, for prepared rows."""
+        return self._candidates[0]
+
+    @property
+    def obstacles(self) -> dict[Name, str]:
+        """Why each other column has none."""
+        return self._candidates[1]
+
+    def transport(self, column: Name) -> RowStep:
+        if column not in self.candidates.maps:
+            raise InputError(f"Column {column!r} cannot be transported: {self.obstacles[column]}.")
+        return self.candidates.maps[column]
+
+    @cached_property
+    def undeclared(self) -> list[Name]:
+        """The candidates that are the fit's to decide."""
+        declared = set(self.plan.declared)
+        return [name for name in self.candidates.maps if name not in declared]
 
     @cached_property
     def shifts(self) -> dict[Name, float]:
@@ -38,29 +97,21 @@ class Problem:
         }
 
     @cached_property
+    def chance_shifts(self) -> dict[Name, float]:
+        """For each candidate, the shift that chance alone could give."""
+        profiles, names = (self.source.profile, self.target.profile), self.candidates.maps
+        rows = {name: [effective_rows(profile, name) for profile in profiles] for name in names}
+        return {
+            n: chance_distance(profiles[0][n], rows[n][0], rows[n][1], SHIFT_RISK / len(names))
+            for n in names
+        }
+
+    def is_shifted(self, name: Name) -> bool:
+        return self.shifts[name] > self.chance_shifts[name]
+
+    @cached_property
     def most_shifted(self) -> list[Name]:
-        """The candidates worth a model call, in the table's order."""
-        ranked = sorted(self.candidates.maps, key=lambda name: -self.shifts[name])
+        """The undeclared candidates worth a model call, in the table's order."""
+        ranked = sorted(self.undeclared, key=lambda name: -self.shifts[name])
         chosen = set(ranked[:MAX_TRIED_COLUMNS])
-        return [name for name in self.candidates.maps if name in chosen]
-
-
-@dataclass(frozen=True)
-class Supervision:
-    box: BlackBox
-    labelled: Labelled
-    metric: Metric
-
-
-@dataclass(frozen=True)
-class Choice:
-    """`held_out` is the labelled rows' scores, frozen and then adapted without seeing them."""
-
-    inputs: TableMap
-    draws: int
-    reasons: dict[Name, str]
-    evidence: Evidence
-    path: tuple[Step, ...] = ()
-    notes: list[str] = field(default_factory=list)
-    correction: Correction | None = None
-    held_out: tuple[Floats, Floats] | None = None
+        return [name for name in self.undeclared if name in chosen]

@@ -1,25 +1,56 @@
 """What the user asked of an adapter, and whether the model allows it."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from sourceward._errors import InputError, check_choice
+from sourceward._errors import InputError, InputTypeError, check_choice
 from sourceward._models.outputs import Output
-from sourceward._results.fitted import MAX_CALLS
+from sourceward._steps.plan import MAX_CALLS
+from sourceward._tables.schema import Name
+from sourceward._transport.levels import Unseen
+from sourceward._transport.numbers import Tails
+
+BlockOutput = Literal["draw", "mean"]
+Columns = str | Sequence[Name] | None
+Cost = Callable[[Any, Any], float] | Any
 
 
 @dataclass(frozen=True)
-class Wishes:
-    strategy: str
-    max_calls: int
-    inputs_only: bool
-    align_scores: bool
-    positive_share: Any
+class Settings:
+    """`adapt` describes each. A `TransportMap` sets those from `columns` on."""
+
+    strategy: str = "all"
+    max_calls: int = 1
+    inputs_only: bool = False
+    align_scores: bool = False
+    positive_share: Any = None
+    columns: Columns = None
+    p: int = 1
+    tails: Tails = "clip"
+    costs: Mapping[Name, Cost] = field(default_factory=dict)
+    unseen: Unseen = "keep"
+    block_output: BlockOutput = "draw"
+    seed: int = 0
 
     def __post_init__(self) -> None:
         check_choice("strategy", self.strategy, ("auto", "all", "greedy"))
+        check_choice("p", self.p, (1, 2))
+        check_choice("tails", self.tails, get_args(Tails))
+        check_choice("unseen", self.unseen, get_args(Unseen))
+        check_choice("block_output", self.block_output, get_args(BlockOutput))
+        if isinstance(self.columns, str) and self.columns not in ("all", "numeric", "categorical"):
+            raise InputError(
+                "columns must be 'all', 'numeric', 'categorical' or a list of names; "
+                f"got {self.columns!r}. For one column, pass [{self.columns!r}]."
+            )
+        if isinstance(self.columns, Mapping):
+            raise InputTypeError(
+                "`columns=` lists the columns that may be mapped, and takes no dict. "
+                "Say what to do with each in `repairs=`."
+            )
         calls, share = self.max_calls, self.positive_share
         if not (isinstance(calls, int | np.integer) and 1 <= calls <= MAX_CALLS):
             raise InputError(
@@ -58,5 +89,17 @@ class Wishes:
                 "`align_scores=True` needs a model that gives one score a row: binary or "
                 "regression."
             )
-        if not self.align_scores and (output.task, output.form) != ("binary", "probability"):
+        if not self.align_scores and not output.gives_one_chance:
             raise InputError("`positive_share=` needs a binary model that gives probabilities.")
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    if not isinstance(random_state, int | np.integer) or not 0 <= random_state < 2**32:
+        raise InputError(
+            f"`random_state=` must be an integer from 0 to 2**32 - 1; got {random_state!r}."
+        )
+    return int(random_state)

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._models.black_box import BlackBox
-from sourceward._saved import Floats
-from sourceward._steps.plan import TableMap
+from sourceward._problem.scorer import Scorer
+from sourceward._steps.plan import Plan
+from sourceward._steps.step import Run
 from sourceward._tables.levels import Levels
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
+from sourceward._value import Floats
 
 Subset = frozenset[Name]
 
@@ -21,13 +22,13 @@ class Trials:
     Rows are held once for each draw, one copy after another.
     """
 
-    def __init__(self, box: BlackBox, maps: TableMap, rows: Table, draws: int) -> None:
-        self._box, self._maps, self._n_rows = box, maps, rows.n_rows
+    def __init__(self, scorer: Scorer, maps: Plan, rows: Table, draws: int) -> None:
+        self._scorer, self._maps, self._n_rows = scorer, maps, rows.n_rows
         self._draws = draws if maps.stochastic else 1
         self._rows = rows
         self._keys = maps.row_hash.keys(rows, maps.schema) if maps.stochastic else None
         self._images: dict[Name, dict[Name, tuple[Any, Any]]] = {}
-        frozen = box.scores(rows)
+        frozen = scorer.scores(rows)
         self._known: dict[Subset, Floats] = {frozenset(): np.tile(frozen, (self._draws, 1))}
 
     def scores(self, subset: Subset) -> Floats:
@@ -58,7 +59,7 @@ class Trials:
                 used = np.array([feature in base or feature in added for added, _ in batch])[owner]
                 for column, (before, after) in self._columns_of(feature).items():
                     changes[column] = _chosen(used, after[at], before[at])
-            scores = self._box.scores(self._rows.take(at % self._n_rows).with_columns(changes))
+            scores = self._scorer.scores(self._rows.take(at % self._n_rows).with_columns(changes))
             for place, (added, rows) in enumerate(batch):
                 known = self._known[base].copy()
                 known[rows] = scores[owner == place]
@@ -77,7 +78,7 @@ class Trials:
             rows = np.flatnonzero(
                 changed[: None if self._is_stochastic(base | added) else self._n_rows]
             )
-            if batch and size + len(rows) > self._box.rows_a_call:
+            if batch and size + len(rows) > self._scorer.model.rows_a_call:
                 yield batch
                 batch, size = [], 0
             batch.append((added, rows))
@@ -88,9 +89,12 @@ class Trials:
     def _columns_of(self, feature: Name) -> dict[Name, tuple[Any, Any]]:
         """Each column of a feature, before and after its map."""
         if feature not in self._images:
-            single = self._maps.only([feature])
-            draws = self._draws if single.stochastic else 1
-            drawn = [single.changes(self._rows, self._keys, draw, draws) for draw in range(draws)]
+            plan, step = self._maps, self._maps.maps[feature]
+            draws = self._draws if step.is_stochastic else 1
+            runs = (
+                Run(plan.schema, plan.row_hash, self._keys, draw, draws) for draw in range(draws)
+            )
+            drawn = [step.changes(self._rows, run) for run in runs]
             self._images[feature] = {}
             for column, first in drawn[0].items():
                 after = _stacked([changes[column] for changes in drawn] * (self._draws // draws))

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._saved import Floats, Value, require
 from sourceward._tables.levels import Levels, positions
+from sourceward._value import Floats, Value, require
 
 MAX_LEVELS = 200_000
 IDENTIFIER_LEVELS_A_ROW, IDENTIFIER_FEWEST_LEVELS = 0.5, 50

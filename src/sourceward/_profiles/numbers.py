@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._saved import Floats, Value, require
+from sourceward._value import Floats, Value, require
 
 EXACT_VALUES = 16_384
 COMPRESSED_KNOTS = 4_096

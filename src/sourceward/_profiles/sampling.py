@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._saved import Floats
+from sourceward._tables.joining import concatenate
 from sourceward._tables.schema import Schema
-from sourceward._tables.table import Table, concatenate
+from sourceward._tables.table import Table
+from sourceward._value import Floats
 
 SAMPLE_ROWS = 20_000
 SAMPLE_CELLS = 20_000_000

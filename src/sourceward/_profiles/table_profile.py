@@ -12,11 +12,11 @@ from sourceward._profiles.distances import Summary
 from sourceward._profiles.levels import LevelProfile, merge_levels, profile_levels
 from sourceward._profiles.numbers import NumberProfile, merge_numbers, profile_numbers
 from sourceward._running import map_threaded
-from sourceward._saved import Floats, Value, require
 from sourceward._tables.levels import Levels, level_name
 from sourceward._tables.matrices import SparseTable
 from sourceward._tables.schema import ColumnType, Kind, Name, Schema
 from sourceward._tables.table import Table
+from sourceward._value import Floats, Value, require
 
 MERGED_AT_ONCE = 8
 SUMMARY_TYPES: dict[Kind, type] = {
@@ -42,11 +42,11 @@ class TableProfile(Value, frozen=True):
         require(min(self.n_rows, self.weight, self.squared_weight) >= 0, "a count is negative")
 
     @cached_property
-    def _by_name(self) -> dict[Name, Summary | None]:
+    def by_name(self) -> dict[Name, Summary | None]:
         return dict(zip(self.schema.features, self.summaries, strict=True))
 
     def __getitem__(self, feature: Name) -> Any:
-        return self._by_name[feature]
+        return self.by_name[feature]
 
 
 def merge_tables(profiles: Sequence[TableProfile]) -> TableProfile:
@@ -119,7 +119,7 @@ def profile_table(table: Table, schema: Schema, weights: Floats | None = None) -
     squared = total if weights is None else float(weights @ weights)
     cells = table.n_rows * len(schema.features) if table.n_rows > 20_000 else 0
     found = zip(schema.features, map_threaded(summarise, schema.features, cells), strict=True)
-    summaries = tuple(_unmarked(summary, schema.types.get(name)) for name, summary in found)
+    summaries = tuple(unmarked(summary, schema.types.get(name)) for name, summary in found)
     return TableProfile(schema, summaries, table.n_rows, total, squared)
 
 
@@ -131,14 +131,14 @@ def conform(profile: TableProfile, schema: Schema, where: str) -> TableProfile:
         raise InputError(f"Block {listed(blocks)} is not in {where}. Profile it with `blocks=`.")
     require_columns(schema.features, profile.schema.features, where)
     summaries = tuple(
-        _unmarked(_respelled(_as_kind(profile[n], kind, n, where), column), column)
+        unmarked(_respelled(_as_kind(profile[n], kind, n, where), column), column)
         for n, kind in schema.features.items()
         for column in [schema.types.get(n)]
     )
     return replace(profile, schema=schema, summaries=summaries)
 
 
-def _unmarked(summary: Summary | None, column: ColumnType | None) -> Summary | None:
+def unmarked(summary: Summary | None, column: ColumnType | None) -> Summary | None:
     """With the cells that hold the model's marker counted as missing."""
     if summary is None or column is None or column.missing_marker is None:
         return summary
@@ -150,7 +150,7 @@ def _unmarked(summary: Summary | None, column: ColumnType | None) -> Summary | N
 
 
 def _respelled(summary: Summary | None, column: ColumnType | None) -> Summary | None:
-    if not isinstance(summary, LevelProfile) or column is None or column.is_spelled_freely:
+    if not isinstance(summary, LevelProfile) or column is None or column.dtype == "text":
         return summary
     levels = Levels(np.arange(summary.n_distinct), summary.names).spelled_as(column)
     counted = profile_levels(levels, summary.weights)
@@ -184,7 +184,7 @@ def _informed_types(name: Name, profiles: Sequence[TableProfile]) -> list[Column
     types = [profile.schema.types[name] for profile in profiles]
     if len({column.kind for column in types}) == 1 or name not in profiles[0].schema.features:
         return types
-    summaries = (profile._by_name.get(name) for profile in profiles)
+    summaries = (profile.by_name.get(name) for profile in profiles)
     return [
         t for t, summary in zip(types, summaries, strict=True) if summary and summary.total
     ] or types

@@ -1,6 +1,6 @@
 """The report's content, as plain data. The text and HTML forms only lay it out."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,9 +9,11 @@ from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._results.findings import ColumnFinding
 from sourceward._results.fitted import Fitted
+from sourceward._steps.correction import Correction
+from sourceward._steps.step import Stage
+from sourceward._steps.transport import MapLevels, MapNumbers
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import LevelMap
-from sourceward._transport.numbers import NumberMap
 
 REPORT_VERSION = 1
 DETAILED_COLUMNS = 40
@@ -32,8 +34,8 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
         "task": fitted.output and fitted.output.task,
         "source_rows": round(findings.source_rows),
         "target_rows": round(findings.target_rows),
-        "model_calls": fitted.scoring.calls,
-        "changes_output": fitted.scoring.changes_output,
+        "model_calls": fitted.plan.calls,
+        "changes_output": bool(fitted.plan.score_steps),
         "evidence": {
             "statement": evidence.statement,
             "metric": evidence.metric,
@@ -63,14 +65,11 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
 
 
 def verdict(fitted: Fitted) -> str:
-    mapped, total = len(fitted.inputs.maps), len(fitted.findings.columns)
+    mapped, total = len(fitted.plan.adapted), len(fitted.findings.columns)
     changes = []
     if mapped:
         changes.append(f"{mapped:,} of {total:,} columns {'is' if mapped == 1 else 'are'} adapted")
-    if fitted.scoring.correction:
-        changes.append("the scores are corrected from the labels")
-    if fitted.scoring.score_map:
-        changes.append("the scores are rescaled")
+    changes += [step.describe() for step in fitted.plan.score_steps]
     if not changes:
         return "Nothing to adapt: the model is left as it is."
     sentence = " and ".join(changes)
@@ -100,10 +99,12 @@ def absent_columns(fitted: Fitted) -> list[Name]:
         )
         return float((summary.total - zeros) / ((summary.total + summary.missing) or 1))
 
+    completed = {step.column for step in fitted.plan.steps_at(Stage.COMPLETE)}
     return [
         column.name
         for column in fitted.findings.columns
         if column.source is not None
+        and column.name not in completed
         and presence(column.target) < ABSENT_RATIO * presence(column.source)
         and presence(column.source) * fitted.findings.target_rows >= 20
         and presence(column.source) >= 0.05
@@ -121,11 +122,17 @@ def _worth_detail(fitted: Fitted) -> set[Name]:
 
 
 def _column(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[str, Any]:
-    source, target, column_map = column.source, column.target, fitted.inputs.maps.get(column.name)
+    source, target, step = column.source, column.target, fitted.plan.maps.get(column.name)
+    arriving = (
+        column.arriving
+        if type(column.arriving) is type(target) and column.arriving and column.arriving.total
+        else target
+    )
     entry: dict[str, Any] = {
         "name": column.name,
         "kind": fitted.schema.features[column.name],
         "adapted": column.adapted,
+        "declared": column.name in fitted.plan.declared,
         "reason": column.reason,
         "effect": column.effect,
         "shift": column.shift,
@@ -136,11 +143,12 @@ def _column(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[str, 
         entry["missing_share"] = {"source": source.missing_share, "target": target.missing_share}
     if detailed and isinstance(source, NumberProfile) and isinstance(target, NumberProfile):
         values = target.quantiles(RANKS)
+        adapted = step.map(values) if isinstance(step, MapNumbers) else values
         entry["quantiles"] = {
             "ranks": RANKS.tolist(),
             "source": source.quantiles(RANKS).tolist(),
-            "target": values.tolist(),
-            "adapted": column_map(values).tolist() if isinstance(column_map, NumberMap) else None,
+            "target": cast(Any, arriving).quantiles(RANKS).tolist(),
+            "adapted": adapted.tolist() if step or arriving is not target else None,
         }
     if detailed and isinstance(source, LevelProfile) and isinstance(target, LevelProfile):
         names = sorted({*source.names, *target.names})
@@ -149,7 +157,7 @@ def _column(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[str, 
             {"level": names[at], "source": float(shares[at, 0]), "target": float(shares[at, 1])}
             for at in np.argsort(-shares.max(axis=1), kind="stable")[:SHOWN_LEVELS]
         ]
-        entry["flows"] = _flows(column_map, target) if isinstance(column_map, LevelMap) else []
+        entry["flows"] = _flows(step.map, target) if isinstance(step, MapLevels) else []
     return entry
 
 
@@ -178,7 +186,7 @@ def _flows(level_map: LevelMap, target: LevelProfile) -> list[dict[str, Any]]:
 
 
 def _correction(fitted: Fitted) -> dict[str, Any] | None:
-    correction = fitted.scoring.correction
+    correction = next((s for s in fitted.plan.score_steps if isinstance(s, Correction)), None)
     if correction is None:
         return None
     terms = []

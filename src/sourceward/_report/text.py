@@ -2,6 +2,7 @@
 
 import textwrap
 
+from sourceward._detectors.reasons import UNSHIFTED
 from sourceward._errors import printable
 from sourceward._report.summary import notes, verdict
 from sourceward._results.fitted import Fitted
@@ -15,13 +16,13 @@ def as_text(fitted: Fitted) -> str:
     adapted = [column for column in columns if column.adapted][:SHOWN_COLUMNS]
     others = [column for column in columns if not column.adapted]
     # Columns that could not be measured at all are the ones that a user most needs to hear of.
-    others.sort(key=lambda column: column.reason == "no shift beyond chance")
+    others.sort(key=lambda column: column.reason == UNSHIFTED)
     shown = adapted + others[: max(SHOWN_UNTOUCHED, SHOWN_COLUMNS - len(adapted))]
     names = [printable(str(c.name))[:30] for c in shown]
     width = max(map(len, names), default=0)
     lines = [verdict(fitted), *_wrapped(fitted.findings.evidence.statement), ""]
     for name, column in zip(names, shown, strict=True):
-        ending = "" if column.adapted else ": left alone"
+        ending = "" if column.adapted or column.name in fitted.plan.declared else ": left alone"
         lines.append(
             f"  {'*' if column.adapted else ' '} {name:{width}}  {printable(column.reason)}{ending}"
         )

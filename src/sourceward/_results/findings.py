@@ -4,8 +4,8 @@ from typing import Literal
 
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._saved import Floats, Value, require
 from sourceward._tables.schema import Name
+from sourceward._value import Floats, Value, require
 
 
 class Evidence(Value, frozen=True):
@@ -57,7 +57,10 @@ class Step(Value, frozen=True):
 
 
 class ColumnFinding(Value, frozen=True):
-    """`shift` is a distance from 0 to 1. `effect` is how far its map moves scores on average."""
+    """`shift` is a distance from 0 to 1. `effect` is how far its map moves scores on average.
+
+    `target` is the column once prepared. If a declared repair did that, `arriving` is as it came.
+    """
 
     name: Name
     adapted: bool
@@ -67,6 +70,7 @@ class ColumnFinding(Value, frozen=True):
     source: NumberProfile | LevelProfile | None
     target: NumberProfile | LevelProfile | None
     wasserstein: float | None = None
+    arriving: NumberProfile | LevelProfile | None = None
 
 
 class Curve(Value, frozen=True):

@@ -6,22 +6,36 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import InputError, listed, warn
-from sourceward._io.expected import Expected
+from sourceward._io.request import Request, request_like
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
-from sourceward._models.black_box import BlackBox
-from sourceward._results.fitted import Fitted, Scoring
+from sourceward._results.fitted import Fitted
+from sourceward._serving.predictor import Predictor
 from sourceward._serving.rows import matched_rows
-from sourceward._steps.plan import TableMap
+from sourceward._steps.plan import Plan
+from sourceward._steps.step import Stage
 from sourceward._tables import as_table
-from sourceward._tables.schema import Name, Schema
+from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 
 
-def warn_of_new_spellings(schema: Schema, found: Mapping[Name, Mapping[str, str]]) -> None:
+def serving_request(fitted: Fitted) -> Request:
+    """What is known of the rows that arrive to be served."""
+    plan = fitted.plan
+    # A file's reader must be left one spelling of each text, to forgive the others by.
+    levels = {
+        name: known.difference(
+            plan.spellings.get(name, ()) if plan.arriving.types[name].dtype == "text" else ()
+        )
+        for name, known in fitted.arriving_levels.items()
+    }
+    return request_like("rows", "serve", plan.arriving, fitted.arriving_summaries, levels)
+
+
+def warn_of_new_spellings(plan: Plan, found: Mapping[Name, Mapping[str, str]]) -> None:
     """Files are forgiven any spelling, but frames and exports only those that fitting met."""
     for name, spellings in found.items():
-        kept = schema.types[name].spellings if name in schema.types else spellings
+        kept = plan.spellings.get(name, ())
         if new := [
             text for text in spellings if text not in kept and text.strip() != spellings[text]
         ]:
@@ -32,54 +46,57 @@ def warn_of_new_spellings(schema: Schema, found: Mapping[Name, Mapping[str, str]
             )
 
 
-def mapped_batch(inputs: TableMap, batch: Any) -> Any:
-    """The batch with its mapped columns replaced, in types that are the same for every batch."""
+def mapped_batch(plan: Plan, batch: Any) -> Any:
+    """The batch with its repaired columns replaced, in types that are the same for every batch."""
     import pyarrow as pa
 
-    table = matched_rows(batch, inputs)
-    mapped = inputs.apply(table).native(inputs.schema)
-    for name in inputs.changed_columns:
-        at, column = table.names.index(name), inputs.schema.types[name]
-        whole = getattr(inputs.maps.get(name), "whole", False)
-        if column.kind == "number" and column.is_integer:
-            dtype = pa.int64() if whole else pa.float64()
-            mapped = mapped.set_column(
-                at, mapped.column_names[at], mapped.column(at).cast(dtype, safe=whole)
-            )
+    table = plan.apply(matched_rows(batch, plan))
+    mapped = table.native(plan.schema)
+    for name in plan.adapted:
+        last = plan.by_column[name][-1]
+        for member in plan.schema.block_columns.get(name, (name,)):
+            column, whole = plan.schema.types[member], last.gives_whole_numbers
+            if column.kind == "number" and column.is_integer and last.stage != Stage.NAME:
+                at, dtype = table.names.index(member), pa.int64() if whole else pa.float64()
+                mapped = mapped.set_column(
+                    at, mapped.column_names[at], mapped.column(at).cast(dtype, safe=whole)
+                )
     return mapped
 
 
 def mapped_file(fitted: Fitted, file: TableFile, as_text: bool) -> Iterator[Any]:
-    opened = OpenFile(file, fitted.expected)
-    changed = set(map(str, fitted.inputs.changed_columns))
+    plan, opened = fitted.plan, OpenFile(file, serving_request(fitted))
+    repaired = (member for n in plan.adapted for member in plan.schema.block_columns.get(n, (n,)))
+    changed = {str(name) for member in repaired for name in (member, plan.origins[member])}
     for stored, typed in opened.batches():
-        mapped = mapped_batch(fitted.inputs, typed)
+        mapped = mapped_batch(plan, typed)
+        places = {name: at for at, name in enumerate(mapped.column_names)}
         for name, column in opened.text_columns.items():
             is_read = column.as_levels and column.type.dtype == "bool"
             if not (name in changed or is_read) and (as_text or column.type.dtype == "text"):
-                kept = column.as_written(stored[name], typed[name])
-                mapped = mapped.set_column(opened.names.index(name), name, kept)
+                mapped = mapped.set_column(
+                    places[name], name, column.as_written(stored[name], typed[name])
+                )
         yield mapped
-    warn_of_new_spellings(fitted.schema, opened.spellings)
+    warn_of_new_spellings(plan, opened.spellings)
 
 
-def predicted_file(
-    scoring: Scoring, box: BlackBox, file: TableFile, expected: Expected
-) -> Iterator[Any]:
+def predicted_file(predictor: Predictor, file: TableFile, request: Request) -> Iterator[Any]:
     """The columns that the model does not read, such as ids, and then its predictions."""
-    schema = scoring.inputs.schema
+    schema = predictor.plan.arriving
     if is_svmlight(file.path):
         import pyarrow as pa
 
         rows = as_table(read_svmlight(file.path, len(schema.columns))[0])
-        yield pa.table(prediction_columns(scoring, box, rows.matched(schema, "the rows")))
+        yield pa.table(prediction_columns(predictor, rows.matched(schema, "the rows")))
         return
-    opened = OpenFile(file, expected)
+    opened, origins = OpenFile(file, request), predictor.plan.origins
+    read = {origins[name] for name in predictor.model.schema.names}
     for stored, typed in opened.batches():
-        table = matched_rows(typed, scoring.inputs)
-        extras = [at for at, name in enumerate(table.names) if name not in box.schema.types]
-        yield with_predictions(stored.select(extras), prediction_columns(scoring, box, table))
-    warn_of_new_spellings(schema, opened.spellings)
+        table = matched_rows(typed, predictor.plan)
+        extras = [at for at, name in enumerate(table.names) if name not in read]
+        yield with_predictions(stored.select(extras), prediction_columns(predictor, table))
+    warn_of_new_spellings(predictor.plan, opened.spellings)
 
 
 def with_predictions(batch: Any, columns: dict[Name, Any]) -> Any:
@@ -90,16 +107,16 @@ def with_predictions(batch: Any, columns: dict[Name, Any]) -> Any:
     return pa.table(dict(zip(batch.column_names, batch.columns, strict=True)) | columns)
 
 
-def prediction_columns(scoring: Scoring, box: BlackBox, table: Table) -> dict[Name, Any]:
-    output = box.output
-    scores = None if output.form == "vote" else scoring.scores(box, table)
-    labels = scoring.labels(box, table, scores)
+def prediction_columns(predictor: Predictor, table: Table) -> dict[Name, Any]:
+    output = predictor.model.output
+    scores = None if output.form == "vote" else predictor.scores(table)
+    labels = predictor.labels(table, scores)
     kinds = {"prediction": labels if labels.ndim == 2 else labels[:, None]}
     if scores is not None and output.form != "value":
         kinds["probability" if output.form == "probability" else "score"] = output.of_positive(
             scores
         )
-    suffixes = output.classes if output.task == "multiclass" else range(output.width)
+    suffixes = output.classes or range(output.width)
     return {
         kind if values.shape[1] == 1 else f"{kind}_{suffixes[at]}": np.ascontiguousarray(column)
         for kind, values in kinds.items()

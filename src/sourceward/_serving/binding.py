@@ -9,7 +9,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._errors import ModelError, SourcewardWarning, listed, warn
-from sourceward._io.expected import Expected
 from sourceward._io.request import Request
 from sourceward._models.black_box import BlackBox, by_labels_alone, open_black_box
 from sourceward._models.callers import Caller, caller_of
@@ -18,24 +17,25 @@ from sourceward._models.inference import Hints
 from sourceward._models.outputs import Output
 from sourceward._profiles.levels import LevelProfile
 from sourceward._results.fitted import Fitted
-from sourceward._saved import Floats
 from sourceward._tables.levels import level_name
 from sourceward._tables.schema import Schema
+from sourceward._value import Floats
 
 
-def expected_by(caller: Caller | None, **rest: Any) -> Expected:
+def request_for(caller: Caller | None, role: str) -> Request:
+    """For a model's source: the columns and types that it declares."""
     if caller is None:
-        return Expected(**rest)
+        return Request(role)
     inputs = caller.inputs
-    return Expected(
+    return Request(
+        role,
+        "fit",
         inputs.columns,
-        inputs.types,
-        inputs.levels,
+        types=inputs.types,
+        levels=inputs.levels,
         codes=inputs.codes,
         markers=inputs.markers,
         mangled=inputs.mangles_names,
-        purpose="fit",
-        **rest,
     )
 
 
@@ -73,7 +73,7 @@ def bind(fitted: Fitted, model: Any) -> BlackBox:
     saved, probe = fitted.output, fitted.probe_rows()
     caller = _caller_for(model, saved)
     if saved is None:
-        schema = Request("adapter", expected_by(caller)).schema_for(fitted.schema, from_file=True)
+        schema = request_for(caller, "adapter").schema_for(fitted.schema, from_file=True)
         schema = with_settled_levels(schema, caller, fitted.source_summaries)
         return open_black_box(caller, schema, probe, Hints())
     output = saved

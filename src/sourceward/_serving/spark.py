@@ -8,11 +8,10 @@ import pyarrow as pa
 
 from sourceward._errors import ModelError
 from sourceward._io.raw import rebatched
-from sourceward._models.black_box import BlackBox
-from sourceward._results.fitted import Scoring
 from sourceward._serving.batches import mapped_batch, prediction_columns, with_predictions
+from sourceward._serving.predictor import Predictor
 from sourceward._serving.rows import matched_rows
-from sourceward._steps.plan import TableMap
+from sourceward._steps.plan import Plan
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.spark import (
     column_of,
@@ -20,12 +19,13 @@ from sourceward._tables.spark import (
     no_rows,
     on_the_sessions_clock,
     over_partitions,
+    with_headers,
 )
 
 
-def transform_spark(inputs: TableMap, frame: Any) -> Any:
+def transform_spark(plan: Plan, frame: Any) -> Any:
     def transform(batch: Any) -> Any:
-        mapped = mapped_batch(inputs, batch)
+        mapped = mapped_batch(plan, batch)
         plain = [
             pa.field(field.name, field.type.value_type)
             if pa.types.is_dictionary(field.type)
@@ -34,18 +34,18 @@ def transform_spark(inputs: TableMap, frame: Any) -> Any:
         ]
         return mapped.cast(pa.schema(plain))
 
-    return _by_batch(frame, inputs.schema, transform, inputs.maps)
+    return _by_batch(frame, plan.arriving, transform, plan.adapted)
 
 
-def predict_spark(scoring: Scoring, box: BlackBox, frame: Any) -> Any:
+def predict_spark(predictor: Predictor, frame: Any) -> Any:
     """Spark keeps no row order, so the predictions come with all the rows' own columns."""
 
     def predict(batch: Any) -> Any:
-        table = matched_rows(batch, scoring.inputs)
-        return with_predictions(batch, prediction_columns(scoring, box, table))
+        table = matched_rows(batch, predictor.plan)
+        return with_predictions(batch, prediction_columns(predictor, table))
 
     try:
-        return _by_batch(frame, scoring.inputs.schema, predict)
+        return _by_batch(frame, predictor.plan.arriving, predict)
     except PicklingError as error:
         raise ModelError(
             f"The model cannot be sent to Spark's executors: {error}. Wrap it in a function that "
@@ -63,6 +63,7 @@ def _by_batch(
             yield from change(table).to_batches()
 
     no_rows(frame)  # Its errors come before Spark's own.
+    frame = with_headers(frame, schema.names)
     # A clock shows one hour twice a year, so the instants travel beside it and are put back.
     copies = {
         n: f"sourceward_instant_{at}" for at, n in enumerate(instants_for_clocks(frame, schema))

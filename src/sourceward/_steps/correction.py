@@ -8,16 +8,17 @@ A view is the row with other maps applied, and costs one model call. A term is a
 one column. Every coefficient has an entry for each score column.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from sourceward._models.black_box import BlackBox
-from sourceward._saved import Floats, Value, require
-from sourceward._steps.plan import FeatureMap, TableMap
+from sourceward._steps.step import RowStep, ScoreStep, Scoring
+from sourceward._steps.transport import MapLevels, MapNumbers
 from sourceward._tables.levels import positions
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
+from sourceward._value import Floats, Value, require
 
 
 class View(Value, frozen=True):
@@ -26,10 +27,6 @@ class View(Value, frozen=True):
     mapped: tuple[Name, ...]
     repaired: bool
     weights: Floats
-
-    def table_map(self, repairs: TableMap, transports: TableMap) -> TableMap:
-        kept = repairs.maps if self.repaired else {}
-        return repairs.with_maps(kept | transports.only(self.mapped).maps)
 
 
 class Term(Value, frozen=True):
@@ -67,32 +64,49 @@ class Term(Value, frozen=True):
         return np.where(np.isnan(cells)[:, None], entries[-1], found)
 
 
-class Correction(Value, frozen=True):
+class Correction(ScoreStep, frozen=True, tag="correction"):
     """`floor` keeps a regression of counts or prices from going negative."""
 
     intercept: Floats
     slope: Floats
     views: tuple[View, ...] = ()
     terms: tuple[Term, ...] = ()
-    transports: tuple[FeatureMap, ...] = ()
+    transports: tuple[MapNumbers | MapLevels, ...] = ()
     floor: float | None = None
 
     def __post_init__(self) -> None:
         widths = {len(self.intercept), len(self.slope), *(len(view.weights) for view in self.views)}
         widths |= {len(term.values) // term.n_entries for term in self.terms}
         require(len(widths) == 1, "lengths differ")
-        known = {feature.name for feature in self.transports}
+        known = {step.column for step in self.transports}
         require(all(known.issuperset(view.mapped) for view in self.views), "a view lacks a map")
 
-    def view_maps(self, repairs: TableMap) -> list[TableMap]:
-        transports = repairs.with_maps({feature.name: feature.map for feature in self.transports})
-        return [view.table_map(repairs, transports) for view in self.views]
-
-    def apply(self, box: BlackBox, repairs: TableMap, table: Table, scores: Floats) -> Floats:
-        links = box.output.links(scores)
-        total = links + self.intercept + self.slope * links
-        for view, maps in zip(self.views, self.view_maps(repairs), strict=True):
-            total += view.weights * (box.output.links(box.scores(maps.apply(table))) - links)
+    def check(self, schema: Schema, width: int) -> None:
+        require(len(self.slope) == width, "the correction does not fit")
+        for step in self.transports:
+            step.check(schema)
         for term in self.terms:
-            total += term.look_up(table, repairs.schema)
-        return box.output.from_links(total if self.floor is None else np.maximum(total, self.floor))
+            kind = "number" if term.levels is None else "category"
+            require(schema.features.get(term.name) == kind, "a term does not fit its column")
+
+    def apply(self, scores: Floats, scoring: Scoring) -> Floats:
+        output, transports = scoring.output, {step.column: step for step in self.transports}
+        links = output.links(scores)
+        total = links + self.intercept + self.slope * links
+        for view in self.views:
+            viewed = scoring.scores_with({n: transports[n] for n in view.mapped}, view.repaired)
+            total += view.weights * (output.links(viewed) - links)
+        for term in self.terms:
+            total += term.look_up(scoring.prepared, scoring.schema)
+        return output.from_links(total if self.floor is None else np.maximum(total, self.floor))
+
+    def describe(self) -> str:
+        return "the scores are corrected from the labels"
+
+    @property
+    def row_steps(self) -> Sequence[RowStep]:
+        return self.transports
+
+    @property
+    def model_calls(self) -> int:
+        return len(self.views)

@@ -1,175 +1,224 @@
-"""Column maps, applied together to the rows of a table."""
+"""The steps of an adapter, in order. Serving needs nothing else but the model."""
 
-import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._errors import InputError, require_columns
-from sourceward._running import map_threaded
-from sourceward._saved import Integers, Value, require
-from sourceward._tables.levels import block_vectors, canonical_name, level_name, level_value
-from sourceward._tables.schema import ColumnType, Name, Schema
-from sourceward._tables.table import NumberFunction, Numbers, Table
-from sourceward._transport.levels import LevelMap
-from sourceward._transport.numbers import NumberMap
-from sourceward._transport.row_hash import RowHash, roll
+from sourceward._models.outputs import Output
+from sourceward._steps.recode import Respell
+from sourceward._steps.step import RowStep, Run, ScoreStep, Stage
+from sourceward._tables.schema import Name, Schema
+from sourceward._tables.table import Table
+from sourceward._transport.row_hash import RowHash
+from sourceward._value import Floats, Value, require
 
+MAX_CALLS = 1_000
 # Loading numba and its cache takes about as long as NumPy needs for this many cells.
 CELLS_TO_LOAD_KERNELS = 2_000_000
 ROWS_TO_USE_KERNELS = 5_000
 
-BlockOutput = Literal["draw", "mean"]
-ColumnMap = NumberMap | LevelMap
+# Steps are decoded by their tags before the plan is, since a new kind may be defined anywhere.
+if TYPE_CHECKING:
+    AnyRowStep = RowStep
+    AnyScoreStep = ScoreStep
+else:
+    AnyRowStep = AnyScoreStep = Any
 
 
-class FeatureMap(Value, frozen=True):
-    name: Name
-    map: NumberMap | LevelMap
+class Plan(Value, frozen=True):
+    """`schema` is what the model takes, and `arriving_schema` what arrives, if that differs.
 
+    Predictions average `draws` draws of any stochastic levels. The steps of `declared` columns are
+    the user's.
+    """
 
-class TableMap(Value, frozen=True):
     schema: Schema
-    features: tuple[FeatureMap, ...]
     row_hash: RowHash
-    block_output: BlockOutput = "draw"
+    row_steps: tuple[AnyRowStep, ...] = ()
+    score_steps: tuple[AnyScoreStep, ...] = ()
+    draws: int = 1
+    arriving_schema: Schema | None = None
+    declared: tuple[Name, ...] = ()
 
     def __post_init__(self) -> None:
+        require(self.draws > 0 and self.calls <= MAX_CALLS, "the number of calls is out of range")
+        for step in self.row_steps:
+            step.check(self.schema)
         kinds = self.schema.features
-        uses = [(f.name, isinstance(f.map, LevelMap)) for f in self.features]
-        uses += [(column.name, column.levels is not None) for column in self.row_hash.columns]
-        for name, as_levels in uses:
-            fits = ("category",) if as_levels else ("number", "time")
-            require(kinds.get(name) in fits, f"the map of {name!r} does not fit its column")
+        for key in self.row_hash.columns:
+            fits = ("number", "time") if key.levels is None else ("category",)
+            require(
+                kinds.get(key.name) in fits, f"the hash of {key.name!r} does not fit its column"
+            )
+        if self.arriving_schema is not None or self.steps_at(Stage.NAME):
+            require(
+                set(self.origins.values()) - {None} == set(self.arriving.names), "a column is lost"
+            )
+
+    # What it holds
+
+    @property
+    def arriving(self) -> Schema:
+        return self.arriving_schema or self.schema
 
     @cached_property
-    def maps(self) -> dict[Name, ColumnMap]:
-        return {feature.name: feature.map for feature in self.features}
+    def origins(self) -> dict[Name, Name | None]:
+        """The arriving column behind each of the model's, or None if there is none."""
+        renamed = {step.column: step.origin for step in self.steps_at(Stage.NAME)}  # type: ignore[attr-defined]
+        own = self.arriving.types.keys() - renamed.values()
+        return {
+            name: renamed.get(name, name if name in own else None) for name in self.schema.names
+        }
+
+    @cached_property
+    def absent(self) -> list[Name]:
+        return (
+            []
+            if self.arriving_schema is None
+            else [n for n, old in self.origins.items() if old is None]
+        )
+
+    def steps_at(self, stage: Stage) -> list[RowStep]:
+        return self._by_stage[stage]
+
+    @cached_property
+    def _by_stage(self) -> dict[Stage, list[RowStep]]:
+        changing = [step for step in self.row_steps if step.changes_cells]
+        return {stage: [step for step in changing if step.stage == stage] for stage in Stage}
+
+    @cached_property
+    def by_column(self) -> dict[Name, list[RowStep]]:
+        found: dict[Name, list[RowStep]] = {}
+        for step in sorted(self.row_steps, key=lambda step: step.stage):
+            found.setdefault(step.column, []).append(step)
+        return found
+
+    @cached_property
+    def adapted(self) -> list[Name]:
+        """The columns and blocks that some step changes."""
+        return list(dict.fromkeys(step.column for step in self.row_steps if step.changes_cells))
+
+    @cached_property
+    def maps(self) -> dict[Name, RowStep]:
+        return {step.column: step for step in self.steps_at(Stage.MAP)}
 
     @cached_property
     def stochastic(self) -> list[Name]:
-        averaged = self.schema.block_columns if self.block_output == "mean" else {}
-        return [
-            name
-            for name, column_map in self.maps.items()
-            if isinstance(column_map, LevelMap)
-            and column_map.is_stochastic
-            and name not in averaged
-        ]
+        return [name for name, step in self.maps.items() if step.is_stochastic]
 
-    def with_maps(self, maps: Mapping[Name, ColumnMap]) -> "TableMap":
-        return replace(self, features=tuple(FeatureMap(*item) for item in maps.items()))
+    @cached_property
+    def spellings(self) -> dict[Name, Collection[str]]:
+        """By arriving column, the other spellings of its levels that fitting met."""
+        found = (step for step in self.row_steps if isinstance(step, Respell))
+        return {self.origins[step.column] or step.column: step.expected_levels for step in found}
 
-    def only(self, names: Iterable[Name]) -> "TableMap":
-        return self.with_maps({name: self.maps[name] for name in names})
+    def expected_levels(self, origin: Name) -> set[str]:
+        """The levels of an arriving column that some step was made for."""
+        name = self._heirs.get(origin, origin)
+        return {level for step in self.by_column.get(name, ()) for level in step.expected_levels}
 
-    def apply(self, table: Table, draw: int = 0, draws: int = 1) -> Table:
-        """The mapped rows of a table that is matched to the schema."""
-        kernels = _kernels_for(table.n_rows, len(self.maps))
-        keys = self.row_hash.keys(table, self.schema, kernels) if self.stochastic else None
-        functions = {
-            name: self._sparing_marker(name, column_map.compiled if kernels else column_map.plain)
-            for name, column_map in self.maps.items()
-            if isinstance(column_map, NumberMap)
-        }
-        levels = self._level_changes(table, keys, draw, draws, kernels)
-        return table.map_numbers(functions, self.schema).with_columns(levels)
-
-    def changes(
-        self, table: Table, keys: Integers | None, draw: int, draws: int
-    ) -> dict[Name, Any]:
-        """The columns that `apply` would replace."""
-        numbers: dict[Name, Any] = {}
-        for name, column_map in self.maps.items():
-            if isinstance(column_map, NumberMap):
-                numbers[name] = np.empty(table.n_rows)
-                self._sparing_marker(name, column_map.plain)(table.numbers(name), numbers[name])
-        return numbers | self._level_changes(table, keys, draw, draws, None)
-
-    def _sparing_marker(self, name: Name, function: NumberFunction) -> NumberFunction:
-        marker = self.schema.types[name].missing_marker
-
-        def sparing(values: Numbers, out: Numbers) -> None:
-            marked = values == marker
-            function(values, out)
-            out[marked] = marker
-
-        return function if marker is None else sparing
+    @cached_property
+    def _heirs(self) -> dict[Name | None, Name]:
+        return {origin: name for name, origin in self.origins.items()}
 
     @property
-    def changed_columns(self) -> list[Name]:
-        return [c for name in self.maps for c in self.schema.block_columns.get(name, (name,))]
+    def calls(self) -> int:
+        """Model calls a row."""
+        return self.draws + sum(step.model_calls for step in self.score_steps)
 
-    def _level_changes(
-        self, table: Table, keys: Integers | None, draw: int, draws: int, kernels: Any
-    ) -> dict[Name, Any]:
-        def changes(name: Name) -> dict[Name, Any]:
-            return self._drawn(table, name, keys, self.row_hash.coefficients(name, draw, draws), kernels)
+    @property
+    def is_one_call(self) -> bool:
+        """Whether the model's own answer to the mapped rows is the whole result."""
+        return self.draws == 1 and not self.score_steps
 
-        names = [name for name, column_map in self.maps.items() if isinstance(column_map, LevelMap)]
-        parts = map_threaded(changes, names, table.n_rows * len(names))
-        return {name: values for part in parts for name, values in part.items()}
+    def with_steps(self, steps: Iterable[RowStep]) -> "Plan":
+        return replace(self, row_steps=(*self.row_steps, *steps))
 
-    def _drawn(
-        self, table: Table, name: Name, keys: Any, coefficients: tuple[int, int], kernels: Any
-    ) -> dict[Name, Any]:
-        level_map, members = self.maps[name], self.schema.block_columns.get(name)
-        assert isinstance(level_map, LevelMap)
-        levels = table.feature_levels(name, self.schema)
-        if members is None:
-            return {name: level_map.apply(levels, name, keys, coefficients, kernels)}
-        if self.block_output == "mean":
-            vectors = level_map.mean_vectors(levels, name, len(members))
-        else:
-            drawn = level_map.apply(levels, name, keys, coefficients, kernels)
-            vectors = block_vectors(drawn.names, len(members))[drawn.codes]
-        incomplete = levels.codes < 0
-        for at, member in enumerate(members if incomplete.any() else ()):
-            vectors[incomplete, at] = table.floats(member)[incomplete]
-        return dict(zip(members, vectors.T, strict=True))
+    def with_maps(self, maps: Mapping[Name, RowStep]) -> "Plan":
+        others = (step for step in self.row_steps if step.stage != Stage.MAP)
+        return replace(self, row_steps=(*others, *maps.values()))
 
-    @cached_property
-    def maps_single_cells(self) -> bool:
-        """Whether `apply_to_record` covers every column that this map reads."""
-        kinds = self.schema.features
-        is_plain = not (self.schema.blocks or self.schema.model_names)
-        return is_plain and all(kinds[name] != "time" for name in self.maps)
+    def only(self, names: Iterable[Name]) -> "Plan":
+        return self.with_maps({name: self.maps[name] for name in names})
 
-    def apply_to_record(self, record: Mapping[Name, Any]) -> dict[Name, Any]:
-        """One row, without the cost of building a table around it."""
-        require_columns(self.schema.types, record, "the row")
-        cells = {name: _number(record[name], name) for name in self._number_inputs}
-        levels = {
-            name: _level(record[name], self.schema.types[name]) for name in self._level_inputs
+    def viewed(self, maps: Mapping[Name, RowStep], keeps_found: bool) -> "Plan":
+        """With these maps too, or in place of those that the fit found."""
+        kept = {n: step for n, step in self.maps.items() if keeps_found or n in self.declared}
+        return self.with_maps(kept | dict(maps))
+
+    # Running it, on a table that is matched to the arriving schema
+
+    def apply(self, table: Table, draw: int = 0, draws: int = 1) -> Table:
+        """The rows as the model should see them."""
+        return self.finish(self.prepare(table), draw, draws)
+
+    def named(self, table: Table) -> Table:
+        """The model's columns, with their cells as they arrive."""
+        table = self._through(Stage.NAME, table, Run(self.schema, self.row_hash))
+        return table.renamed(dict.fromkeys(self.absent)) if self.absent else table
+
+    def prepare(self, table: Table) -> Table:
+        table = self._through(Stage.PREPARE, self.named(table), Run(self.schema, self.row_hash))
+        columns = {
+            step.column: self.schema.types[step.column] for step in self.steps_at(Stage.PREPARE)
         }
-        key = self.row_hash.key_of(cells | levels) if self.stochastic else 0
-        mapped = dict(record)
-        for name, column_map in self.maps.items():
-            column = self.schema.types[name]
-            if isinstance(column_map, LevelMap):
-                level = levels[name]
-                image = column_map.one(level, name, roll(key, *self.row_hash.coefficients(name)))
-                if level is not None:
-                    mapped[name] = None if image is None else level_value(image, column.dtype)
-            elif not (math.isnan(cells[name]) or cells[name] == column.missing_marker):
-                mapped[name] = column.cell(column_map.one(cells[name]))
-        return mapped
+        return (
+            table.with_columns({n: table.column(c) for n, c in columns.items()})
+            if columns
+            else table
+        )
+
+    def finish(self, prepared: Table, draw: int = 0, draws: int = 1) -> Table:
+        """The later stages, on prepared rows."""
+        kernels = _kernels_for(prepared.n_rows, len(self.maps))
+        keys = self.row_hash.keys(prepared, self.schema, kernels) if self.stochastic else None
+        run = Run(self.schema, self.row_hash, keys, draw, draws, kernels)
+        return self._through(Stage.COMPLETE, self._through(Stage.MAP, prepared, run), run)
+
+    def _through(self, stage: Stage, table: Table, run: Run) -> Table:
+        for kind, steps in self._runs[stage]:
+            table = kind.apply_together(steps, table, run)
+        return table
 
     @cached_property
-    def _number_inputs(self) -> list[Name]:
-        return self._inputs_of_kind("number")
+    def _runs(self) -> dict[Stage, list[tuple[Any, Sequence[RowStep]]]]:
+        # Maps do not depend on each other. Those of numbers go first, while a matrix is all floats.
+        maps = sorted(self.steps_at(Stage.MAP), key=lambda step: "number" not in step.kinds)
+        return {
+            stage: [(kind, list(run)) for kind, run in groupby(steps, type)]
+            for stage, steps in (self._by_stage | {Stage.MAP: maps}).items()
+        }
 
-    @cached_property
-    def _level_inputs(self) -> list[Name]:
-        return self._inputs_of_kind("category")
+    def scores(self, model: Callable[[Table], Floats], output: Output, table: Table) -> Floats:
+        prepared = self.prepare(table)
+        if self.calls > 1:
+            prepared = prepared.compact(self.schema)
+        drawn = [model(self.finish(prepared, draw, self.draws)) for draw in range(self.draws)]
+        scores, scoring = (
+            np.mean(drawn, axis=0),
+            _Scoring(self, model, output, self.schema, prepared),
+        )
+        for step in self.score_steps:
+            scores = step.apply(scores, scoring)
+        return scores
 
-    def _inputs_of_kind(self, kind: str) -> list[Name]:
-        read = [*self.maps, *(column.name for column in self.row_hash.columns)]
-        return [name for name in dict.fromkeys(read) if self.schema.features[name] == kind]
+
+@dataclass(frozen=True)
+class _Scoring:
+    plan: Plan
+    model: Callable[[Table], Floats]
+    output: Output
+    schema: Schema
+    prepared: Table
+
+    def scores_with(self, maps: Mapping[Name, RowStep], keeps_found: bool) -> Floats:
+        return self.model(self.plan.viewed(maps, keeps_found).finish(self.prepared))
 
 
 def _kernels_for(rows: int, columns: int) -> Any:
@@ -179,20 +228,3 @@ def _kernels_for(rows: int, columns: int) -> Any:
     from sourceward._transport import kernels
 
     return kernels
-
-
-def _level(cell: Any, column: ColumnType) -> str | None:
-    name = level_name(cell)
-    return name and canonical_name(name, column)
-
-
-def _number(cell: Any, name: Name) -> float:
-    try:
-        return float(cell)
-    except (TypeError, ValueError, OverflowError):
-        if level_name(cell) is None:
-            return math.nan
-        raise InputError(
-            f"Column {name!r} holds numbers in the source, but here it holds {cell!r}. "
-            "Give one number a column, or pass a dataframe for several rows."
-        ) from None

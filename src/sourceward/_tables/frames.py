@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any, cast
 
@@ -12,7 +12,8 @@ import numpy as np
 from sourceward._errors import InputError, InputTypeError, listed, require_columns
 from sourceward._running import map_threaded
 from sourceward._tables import building
-from sourceward._tables.levels import MISSING, Levels, factorize, level_name
+from sourceward._tables.levels import MISSING, Levels, factorize, level_name, parsed_numbers
+from sourceward._tables.names import placed, respelled_headers
 from sourceward._tables.schema import (
     ColumnType,
     Container,
@@ -61,13 +62,41 @@ class FrameTable(Table):
         if schema.is_positional and not set(schema.names) <= set(self.names):
             if schema.model_names and set(schema.model_names) <= set(self.names):
                 places = dict(zip(schema.model_names, schema.names, strict=True))
-                return self._renamed([places.get(name, name) for name in self.names])
+                return self._known_as([places.get(name, name) for name in self.names])
             if len(self.names) == len(schema.columns):
-                return self._renamed(schema.names)
-        require_columns(schema.types, self.names, where)
-        return self
+                return self._known_as(schema.names)
+        table = (
+            self if self._headers.keys() >= schema.types.keys() else self.with_headers(schema.types)
+        )
+        require_columns(schema.types, table.names, where)
+        return table
 
-    def _renamed(self, names: list[Name]) -> Table:
+    def with_headers(self, known: Iterable[Name]) -> Table:
+        origins = respelled_headers(self.names, known)
+        return self.renamed(origins) if origins else self
+
+    def renamed(self, origins: Mapping[Name, Name | None]) -> Table:
+        layout, frame = placed(self.names, origins), self._frame.to_native()
+        cells = {
+            self._headers.get(new, new): np.full(self.n_rows, np.nan)
+            if old is None
+            else frame[self._headers[old]]
+            for new, old in layout.items()
+        }
+        if self.container == "pandas":
+            rebuilt = type(frame)(cells, index=frame.index, copy=False)
+        else:
+            rebuilt = (
+                type(frame).from_pydict(cells) if self.container == "arrow" else type(frame)(cells)
+            )
+        table = FrameTable(rebuilt)._known_as(list(layout))
+        table._changes = {
+            new: self._changes[old] for new, old in layout.items() if old in self._changes
+        }
+        return table
+
+    def _known_as(self, names: list[Name]) -> "FrameTable":
+        """Under other names, while the frame keeps its headers."""
         renamed = copy.copy(self)
         renamed.names = names
         renamed._headers = dict(zip(names, self._headers.values(), strict=True))
@@ -109,6 +138,10 @@ class FrameTable(Table):
             tuple(level for level in dict.fromkeys(levels) if level is not None),
             nw.is_ordered_categorical(series),
         )
+
+    def holds_numbers(self, name: Name) -> bool:
+        changed = self._changes.get(name)
+        return super().holds_numbers(name) if changed is None else not isinstance(changed, Levels)
 
     def numbers(self, name: Name) -> Numbers:
         if name in self._changes:
@@ -217,9 +250,12 @@ class FrameTable(Table):
         """Arrow and Polars tell NaN from null, so each stays what it was."""
         import pyarrow as pa
 
-        nulls = self._series(column.name).is_null().to_numpy()
-        same = nulls.sum() == np.isnan(values).sum() or column.is_integer
-        return values if same else pa.array(values.astype(column.dtype), mask=nulls)
+        series = self._series(column.name)
+        if column.is_integer or not series.dtype.is_float():
+            return values
+        were_nan = np.isnan(series.to_numpy()) & ~series.is_null().to_numpy()
+        nulls = np.isnan(values) & ~were_nan
+        return pa.array(values.astype(column.dtype), mask=nulls) if were_nan.any() else values
 
     def _series(self, name: Name) -> Any:
         series = self._frame.get_column(self._headers[name])
@@ -299,21 +335,6 @@ def object_type(name: Name, values: Any) -> ColumnType:
         cell is None for cell in np.asarray(values)[np.asarray(pd.isna(values))][:1]
     )
     return ColumnType(name, kind, dtype, "object_with_none" if has_none else "object")
-
-
-def parsed_numbers(levels: Levels, name: Name) -> Numbers:
-    """Numbers that arrived as text, booleans or categories."""
-    values = np.full(len(levels.names) + 1, np.nan)
-    for code in np.unique(levels.codes[levels.codes != MISSING]):
-        text = levels.names[code]
-        try:
-            values[code] = float({"True": "1", "False": "0"}.get(text, text))
-        except ValueError:
-            raise InputError(
-                f"Column {name!r} holds numbers in the source, but here it holds {text!r}. "
-                "Correct the value, or declare the column categorical."
-            ) from None
-    return values[levels.codes]
 
 
 def _kind_and_dtype(dtype: Any) -> tuple[Kind, Dtype]:

@@ -3,6 +3,7 @@
 Levels are compared as text, so that 7, 7.0 and "7" from three systems are one level.
 """
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,9 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._tables.schema import ColumnType, Dtype
+from sourceward._errors import InputError
+from sourceward._tables.schema import ColumnType, Dtype, Name
 
 MISSING = -1
+# The known levels of a model that takes any level as it comes, but no missing one. So a file's
+# empty cell was an empty text in its training, and a file's True was a boolean.
+ANY_LEVELS = ("",)
 TRUTH_WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y"), "True"),
     **dict.fromkeys(("false", "f", "no", "n"), "False"),
@@ -64,7 +69,7 @@ class Levels:
         return self.lookup(position, unknown, missing)[self.codes]
 
     def spelled_as(self, column: ColumnType) -> "Levels":
-        if column.is_spelled_freely:
+        if column.dtype == "text":
             return self
         return Levels.of(self.codes, [canonical_name(name, column) for name in self.names])
 
@@ -116,7 +121,7 @@ def by_key(names: Iterable[str], key: Callable[[str], str]) -> dict[str, str]:
 def canonical_name(name: str, column: ColumnType) -> str:
     """A level as the source spells it: 1 is True, and "3.0" is 3, if its dtype says so."""
     if column.dtype == "text":
-        return column.spellings.get(name, name)
+        return name
     try:
         number = float({"true": "1", "false": "0"}.get(name.lower(), name))
     except ValueError:
@@ -162,3 +167,42 @@ def block_levels(vectors: NDArray[np.float64]) -> Levels:
 def block_vectors(names: Sequence[str], width: int) -> NDArray[np.float64]:
     """The vector of each level, then one of NaN for code -1."""
     return np.array([*(name.split(",") for name in names), ["nan"] * width], dtype=np.float64)
+
+
+def parsed_numbers(levels: Levels, name: Name) -> NDArray[np.float64]:
+    """Numbers that arrived as text, booleans or categories."""
+    values = np.full(len(levels.names) + 1, np.nan)
+    for code in np.unique(levels.codes[levels.codes != MISSING]):
+        text = levels.names[code]
+        try:
+            values[code] = level_number(text)
+        except ValueError:
+            raise InputError(
+                f"Column {name!r} holds numbers in the source, but here it holds {text!r}. "
+                "Correct the value, or declare the column categorical."
+            ) from None
+    return values[levels.codes]
+
+
+def level_number(name: str) -> float:
+    return float({"True": "1", "False": "0"}.get(name, name))
+
+
+def names_a_number(name: str) -> bool:
+    try:
+        return math.isfinite(level_number(name))
+    except ValueError:
+        return False
+
+
+def cell_number(cell: Any, name: Name) -> float:
+    """One cell of a number column, as a dict holds it."""
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        if level_name(cell) is None:
+            return math.nan
+        raise InputError(
+            f"Column {name!r} holds numbers in the source, but here it holds {cell!r}. "
+            "Give one number a column, or pass a dataframe for several rows."
+        ) from None

@@ -9,8 +9,9 @@ import numpy as np
 from sourceward._errors import InputError, listed, warn
 from sourceward._running import map_threaded
 from sourceward._tables import building
-from sourceward._tables.frames import object_type, parsed_numbers
-from sourceward._tables.levels import Levels, factorize
+from sourceward._tables.frames import object_type
+from sourceward._tables.levels import Levels, factorize, parsed_numbers
+from sourceward._tables.names import placed
 from sourceward._tables.schema import ColumnType, Dtype, Name, Schema, check_width
 from sourceward._tables.table import NumberFunction, Numbers, Rows, Table
 
@@ -50,6 +51,16 @@ class MatrixTable(Table):
                 f"position: {listed(schema.names)}."
             )
         return type(self)(self.matrix, schema.names)
+
+    def renamed(self, origins: Mapping[Name, Name | None]) -> Table:
+        layout = placed(self.names, origins)
+        if self.container == "sparse" and None in layout.values():
+            raise InputError("Sparse rows cannot take an absent column. Pass dense rows.")
+        places = [self._position.get(old, -1) for old in layout.values()]  # type: ignore[arg-type]
+        matrix = self.matrix.tocsr() if self.container == "sparse" else self.matrix
+        if -1 in places:
+            matrix = np.column_stack([matrix, np.full(self.n_rows, np.nan)])
+        return type(self)(matrix[:, places], list(layout))
 
     def compact(self, schema: Schema) -> Table:
         return self

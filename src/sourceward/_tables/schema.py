@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
 
 from sourceward._errors import InputError, InputTypeError, listed, require_columns
-from sourceward._saved import Since, Value, require
+from sourceward._value import Value, require
 
 MAX_COLUMNS = 200_000
 
@@ -34,9 +34,8 @@ def check_width(n_columns: int) -> None:
 class ColumnType(Value, frozen=True):
     """`levels` is set for categorical dtypes, which fix their levels and the levels' order.
 
-    `spellings` gives the level that each of some other texts stands for. `missing_marker` is a
-    number that the model reads as missing: it counts as that, and no map changes it. `percent`
-    is how a file's 12% was read in fitting: as 12 points, or as the fraction 0.12.
+    `missing_marker` is a number that the model reads as missing: it counts as that, and no step
+    changes it. `percent` is how a file's 12% was read in fitting: as 12 points, or as 0.12.
     """
 
     name: Name
@@ -47,9 +46,8 @@ class ColumnType(Value, frozen=True):
     ordered: bool = False
     time_zone: str | None = None
     time_unit: Literal["s", "ms", "us", "ns"] = "us"
-    spellings: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
-    missing_marker: Annotated[float | None, Since(2)] = None
-    percent: Annotated[Percent | None, Since(2)] = None
+    missing_marker: float | None = None
+    percent: Percent | None = None
 
     def __post_init__(self) -> None:
         require(len(set(self.levels or ())) == len(self.levels or ()), "levels repeat")
@@ -58,11 +56,6 @@ class ColumnType(Value, frozen=True):
     @property
     def is_integer(self) -> bool:
         return "int" in self.dtype
-
-    @property
-    def is_spelled_freely(self) -> bool:
-        """Whether every text is a level of its own."""
-        return self.dtype == "text" and not self.spellings
 
     def cell(self, number: float) -> float:
         """One number as this column would hold it."""

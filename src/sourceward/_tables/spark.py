@@ -8,11 +8,18 @@ from typing import Any
 import pyarrow as pa
 
 from sourceward._errors import InputError, listed
-from sourceward._tables.schema import Schema
+from sourceward._tables.names import respelled_headers
+from sourceward._tables.schema import Name, Schema
 
 
 def column_of(frame: Any, name: str) -> Any:
     return frame["`" + name.replace("`", "``") + "`"]
+
+
+def with_headers(frame: Any, known: Iterable[Name]) -> Any:
+    """With the known names in place of headers that differ in case or spacing alone."""
+    names = {old: new for new, old in respelled_headers(frame.columns, known).items()}
+    return frame.toDF(*(names.get(name, name) for name in frame.columns)) if names else frame
 
 
 def no_rows(frame: Any) -> Any:

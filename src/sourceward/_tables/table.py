@@ -1,16 +1,18 @@
 """The interface that every stage reads rows through."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from sourceward._errors import InputError, require_columns
 from sourceward._running import map_threaded
 from sourceward._tables import building
-from sourceward._tables.levels import Levels, block_levels, factorize
+from sourceward._tables.levels import Levels, block_levels, factorize, parsed_numbers
+from sourceward._tables.names import placed
 from sourceward._tables.schema import ColumnType, Container, Name, Schema
 
 Numbers = NDArray[Any]
@@ -40,11 +42,23 @@ class Table(ABC):
     def with_columns(self, changes: Mapping[Name, Numbers | Levels]) -> "Table": ...
 
     @abstractmethod
+    def renamed(self, origins: Mapping[Name, Name | None]) -> "Table":
+        """With these columns taken from their origins, all at once. None gives an empty one."""
+
+    def with_headers(self, known: Iterable[Name]) -> "Table":
+        """With the known names in place of headers that differ in case or spacing alone."""
+        return self
+
+    @abstractmethod
     def native(self, schema: Schema) -> Any:
         """All columns, in the container that the rows came in."""
 
     def levels(self, name: Name) -> Levels:
         return factorize(self.numbers(name))
+
+    def holds_numbers(self, name: Name) -> bool:
+        """Whether the column is stored as numbers, and not as text or levels."""
+        return self.column_type(name).kind == "number"
 
     def column(self, column: ColumnType) -> Any:
         """Numbers, `Levels`, or an Arrow array for what is neither."""
@@ -130,13 +144,26 @@ class ColumnTable(Table):
         return self._schema.types[name]
 
     def column(self, column: ColumnType) -> Any:
-        as_read = column.kind == self.column_type(column.name).kind and not column.spellings
-        return self._columns[column.name] if as_read else super().column(column)
+        values = self._columns[column.name]
+        is_coded = isinstance(values, Levels)
+        is_as_read = column.dtype == self.column_type(column.name).dtype or not is_coded
+        return (
+            values
+            if is_coded == (column.kind == "category") and is_as_read
+            else super().column(column)
+        )
+
+    def holds_numbers(self, name: Name) -> bool:
+        return isinstance(self._columns[name], np.ndarray)
 
     def numbers(self, name: Name) -> Numbers:
         values = self._columns[name]
         if isinstance(values, Levels):
-            return building.level_numbers(values, self.column_type(name))
+            column = self.column_type(name)
+            is_coded = column.kind == "category" and column.dtype != "text"
+            return (
+                building.level_numbers(values, column) if is_coded else parsed_numbers(values, name)
+            )
         return values if isinstance(values, np.ndarray) else building.microseconds(values)
 
     def levels(self, name: Name) -> Levels:
@@ -154,37 +181,13 @@ class ColumnTable(Table):
     def with_columns(self, changes: Mapping[Name, Numbers | Levels]) -> Table:
         return ColumnTable(self._schema, {**self._columns, **changes}, self.n_rows)
 
+    def renamed(self, origins: Mapping[Name, Name | None]) -> Table:
+        columns, types = {}, []
+        for new, old in placed(self.names, origins).items():
+            columns[new] = np.full(self.n_rows, np.nan) if old is None else self._columns[old]
+            empty = ColumnType(new, "number", "float64")
+            types.append(empty if old is None else replace(self.column_type(old), name=new))
+        return ColumnTable(Schema(self.container, tuple(types)), columns, self.n_rows)
+
     def native(self, schema: Schema) -> Any:
         return self.model_input(schema, keep_new_levels=True)
-
-
-def concatenate(tables: list[Table], schema: Schema) -> Table:
-    """The rows of several tables, each already matched to the schema."""
-    if len(tables) == 1:
-        return tables[0]
-    n_rows = sum(table.n_rows for table in tables)
-    if all(table.container == "sparse" for table in tables):
-        import scipy.sparse
-
-        from sourceward._tables.matrices import SparseTable
-
-        stacked = scipy.sparse.vstack([table.native(schema) for table in tables])
-        return SparseTable(stacked, schema.names)
-    columns = {c.name: _joined([table.column(c) for table in tables]) for c in schema.columns}
-    return ColumnTable(schema, columns, n_rows)
-
-
-def _joined(parts: list[Any]) -> Any:
-    if isinstance(parts[0], Levels):
-        names: list[str] = []
-        codes = []
-        for part in parts:
-            recoded = part.recoded(names, keep_others=True)
-            names = list(recoded.names)
-            codes.append(recoded.codes)
-        return Levels(np.concatenate(codes), names)
-    if isinstance(parts[0], np.ndarray):
-        return np.concatenate(parts)
-    import pyarrow as pa
-
-    return pa.concat_arrays([part.cast(parts[0].type) for part in parts])

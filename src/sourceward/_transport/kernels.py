@@ -100,7 +100,9 @@ def draw_levels(
 ) -> None:  # fmt: skip
     one = uint64(1)
     for row in range(len(codes)):
-        rolled = np.int64((uint64(keys[row]) * uint64(multiplier) + uint64(offset)) % uint64(MODULUS))
+        rolled = np.int64(
+            (uint64(keys[row]) * uint64(multiplier) + uint64(offset)) % uint64(MODULUS)
+        )
         at = uint64(starts[codes[row]])
         # The likeliest options come first, so two steps without a branch settle most rows.
         at += uint64(rolled >= limits[at])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._saved import Floats
+from sourceward._value import Floats
 
 CELLS_A_SIDE = 16_384
 

@@ -9,14 +9,13 @@ import numpy as np
 
 from sourceward._errors import InputError, listed
 from sourceward._profiles.levels import LevelProfile
-from sourceward._saved import Floats, Integers, Value, require
 from sourceward._tables.levels import MISSING, Levels, block_vectors, positions
 from sourceward._tables.schema import Name
 from sourceward._transport.plans import NEGLIGIBLE, CostMatrix, Plan, optimal_plan
 from sourceward._transport.row_hash import MODULUS, roll
+from sourceward._value import Floats, Integers, Value, require
 
 Unseen = Literal["keep", "missing", "most_frequent", "error"]
-RESPELLED = "levels are spelled differently"
 
 
 class LevelMap(Value, frozen=True, tag="levels"):
@@ -69,7 +68,12 @@ class LevelMap(Value, frozen=True, tag="levels"):
         return positions(self.images)
 
     def apply(
-        self, levels: Levels, name: Name, keys: Any, coefficients: tuple[int, int], kernels: Any = None
+        self,
+        levels: Levels,
+        name: Name,
+        keys: Any,
+        coefficients: tuple[int, int],
+        kernels: Any = None,
     ) -> Levels:
         """Each row's image. `keys` are the rows' keys, which only a stochastic map needs."""
         origin = levels.lookup(self.origin_position, -1, -1)
@@ -151,12 +155,6 @@ def renaming_map(source: LevelProfile, renamed: Mapping[str, str], unseen: Unsee
     destinations = np.array([source.position[image] for image in renamed.values()], dtype=np.int64)
     plan = Plan(np.arange(len(renamed)), destinations, np.ones(len(renamed)))
     return _level_map(source, tuple(renamed), plan, unseen)
-
-
-def described_renaming(how: str, renamed: Mapping[str, str]) -> str:
-    new, old = next(iter(renamed.items()))
-    more = f", and {len(renamed) - 1:,} more" if len(renamed) > 1 else ""
-    return f"{how}: {new!r} is {old!r}{more}"
 
 
 def _level_map(

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from sourceward._profiles.numbers import LARGEST, NumberProfile
-from sourceward._saved import Floats, Value, require
 from sourceward._tables.table import Numbers
 from sourceward._transport.knot_index import KnotIndex, index_knots
+from sourceward._value import Floats, Value, require
 
 Tails = Literal["clip", "linear"]
 

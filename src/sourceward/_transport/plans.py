@@ -8,8 +8,8 @@ import numpy as np
 
 from sourceward._errors import InputError
 from sourceward._profiles.levels import LevelProfile
-from sourceward._saved import Floats, Integers
 from sourceward._transport.pot import load_pot
+from sourceward._value import Floats, Integers
 
 MAX_SOLVED_LEVELS = 5_000
 NEGLIGIBLE = 1e-14

@@ -9,17 +9,17 @@ import hashlib
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.table_profile import TableProfile
-from sourceward._saved import Floats, Integers, Since, Value, require
 from sourceward._tables.levels import positions
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
+from sourceward._value import Floats, Integers, Value, require
 
 MODULUS = 2**31 - 1
 SCRAMBLE_ADDEND = 1_013_904_223
@@ -60,7 +60,7 @@ class KeyColumn(Value, frozen=True):
     low: float = 0.0
     high: float = 1.0
     levels: tuple[str, ...] | None = None
-    narrow: Annotated[bool, Since(2)] = False
+    narrow: bool = False
 
     def __post_init__(self) -> None:
         require(self.low < self.high and 0 < self.scale < math.inf, "a range is empty")
@@ -103,7 +103,10 @@ class RowHash(Value, frozen=True):
         if (feature, draw, draws) not in self._coefficients:
             later = sorted(range(1, draws), key=lambda at: self.constant("order", feature, at))
             offset = self.constant("offset", feature) + [0, *later][draw] * (MODULUS // draws)
-            self._coefficients[feature, draw, draws] = self.constant("roll", feature), offset % MODULUS
+            self._coefficients[feature, draw, draws] = (
+                self.constant("roll", feature),
+                offset % MODULUS,
+            )
         return self._coefficients[feature, draw, draws]
 
     def keys(self, table: Table, schema: Schema, kernels: Any = None) -> Integers:

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._errors import ModelError
-from sourceward._models.outputs import Form
+from sourceward._models.links import Form
 from sourceward._tables import is_sparse
 from sourceward._tables.levels import level_name
 from sourceward._tables.schema import ColumnType, Dtype, Name

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import InputError, ModelError, listed
-from sourceward._io.expected import unmangled
 from sourceward._models.callers.caller import Caller, dense_matrix
 from sourceward._tables import as_table
 from sourceward._tables.building import holds_exactly, numpy_column
+from sourceward._tables.names import unmangled
 from sourceward._tables.schema import ColumnType, Dtype
 
 _DTYPES: dict[str, Dtype] = {

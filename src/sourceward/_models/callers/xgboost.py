@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from sourceward._models.callers import xgboost_levels
 from sourceward._models.callers.caller import Caller, category_type, number_type, real_names
-from sourceward._models.outputs import Form
+from sourceward._models.links import Form
 
 _CLASSIFYING: dict[str, tuple[str, Form]] = {
     "binary:logistic": ("binary", "probability"),

@@ -1,16 +1,14 @@
 """The saved format: a versioned, checksummed JSON envelope around a `Value`.
 
-The fields of every `Value` are the format. A new one needs a default and a `Since` mark. Defaults
-are not written, so a file takes the lowest version that has all the fields that it uses. Changing a
-default, like renaming or removing a field, needs a migration.
+The latest version is the fields of the values themselves, without their defaults. Each released
+version is frozen in a module of its own. A file is written in the oldest version that can hold it.
 """
 
-import functools
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,66 +16,19 @@ from numpy.typing import NDArray
 
 from sourceward._atomic import FilePath, check_path, write_text
 from sourceward._errors import InputError
+from sourceward._format import migrations
+from sourceward._value import Integers, Value, require
 
 FORMAT_VERSION = 2
 MAX_BYTES = 256 * 2**20
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
-
-
-class Since(NamedTuple):
-    """In a field's `Annotated` type: the format version that added it."""
-
-    version: int
-
-
-class Value(
-    msgspec.Struct, frozen=True, dict=True, eq=False, omit_defaults=True, forbid_unknown_fields=True
-):
-    """An immutable value that can be saved. `__post_init__` checks what types cannot say."""
-
-
-def require(condition: object, problem: str) -> None:
-    """An invariant of a `Value`; on loading, a breach is reported as damage."""
-    if not condition:
-        raise ValueError(problem)
-
-
-def values_in(node: Any) -> Iterator[Value]:
-    """A value and all those inside it."""
-    if isinstance(node, Value):
-        yield node
-        node = msgspec.structs.astuple(node)
-    for child in node if isinstance(node, tuple) else ():
-        if isinstance(child, Value | tuple):
-            yield from values_in(child)
-
-
-def version_of(value: Value) -> int:
-    used = (
-        version
-        for part in values_in(value)
-        for name, default, version in _later_fields(type(part))
-        if getattr(part, name) != default
-    )
-    return max(used, default=1)
-
-
-@functools.cache
-def _later_fields(kind: type[Value]) -> list[tuple[str, Any, int]]:
-    hints = get_type_hints(kind, include_extras=True)
-    return [
-        (field.name, field.default, mark.version)
-        for field in msgspec.structs.fields(kind)
-        for mark in getattr(hints[field.name], "__metadata__", ())
-        if isinstance(mark, Since)
-    ]
-
 
 def save(path: FilePath, kind: str, value: Value) -> None:
     content = msgspec.to_builtins(value, enc_hook=_plain)
-    body = _canonical(content)
+    older = migrations.downgraded(kind, content)
+    version, body = (
+        (FORMAT_VERSION, _canonical(content)) if older is None else (1, _canonical(older))
+    )
     if len(body) > MAX_BYTES:
         raise InputError(
             f"This {kind} would take {len(body) >> 20:,} MB; the limit is {MAX_BYTES >> 20} MB. "
@@ -85,7 +36,7 @@ def save(path: FilePath, kind: str, value: Value) -> None:
         )
     write_text(
         path,
-        f'{{"format":"sourceward","version":{version_of(value)},"kind":"{kind}",'
+        f'{{"format":"sourceward","version":{version},"kind":"{kind}",'
         f'"sha256":"{_digest(body)}",\n"content":{body}}}\n',
     )
 
@@ -122,10 +73,13 @@ def load(path: FilePath, kinds: Mapping[str, type[Value]]) -> Any:
         msgspec.json.decode(text, type=_StrictHeader)
         content = json.loads(bytes(envelope.content))
         require(_digest(_canonical(content)) == envelope.sha256, "its checksum does not match")
+        if envelope.version == 1:
+            content = migrations.upgraded(envelope.kind, content)
+        if envelope.kind == "adapter":
+            _decode_steps(content)
         value = msgspec.convert(content, kinds[envelope.kind], dec_hook=_array)
-        require(version_of(value) <= envelope.version, "it holds fields of a later version")
     except (ValueError, RecursionError, OverflowError, msgspec.MsgspecError) as error:
-        if "unknown field" in str(error):
+        if "unknown field" in str(error) or "unknown step" in str(error):
             raise InputError(
                 f"{path} holds something that this sourceward does not know, and so cannot serve "
                 f"({error}). Upgrade sourceward, or fit again."
@@ -144,6 +98,18 @@ class _Header(msgspec.Struct):
 
 class _StrictHeader(_Header, forbid_unknown_fields=True):
     """Read second, so that a later version is named as that, whatever its envelope holds."""
+
+
+def _decode_steps(content: Any) -> None:
+    """Each kind of step is found by its tag, so that a new one needs no change here."""
+    from sourceward._steps import step_kinds
+
+    plan: Any = msgspec.convert(content, dict[str, Any]).get("plan")
+    for field, kinds in step_kinds().items() if isinstance(plan, dict) else ():
+        steps = msgspec.convert(plan.get(field, ()), list[dict[str, Any]])
+        for tag in (str(step.get("step")) for step in steps):
+            require(tag in kinds, f"unknown step `{tag}`")
+        plan[field] = [msgspec.convert(s, kinds[s["step"]], dec_hook=_array) for s in steps]
 
 
 def _plain(value: Any) -> Any:

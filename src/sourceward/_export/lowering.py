@@ -1,0 +1,130 @@
+"""A plan's row steps as expressions. What cannot be exported exactly is refused."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from sourceward._errors import InputError, listed, warn
+from sourceward._profiles.numbers import NumberProfile
+from sourceward._results.fitted import Fitted
+from sourceward._steps.expressions import (
+    Arriving,
+    Constant,
+    Expression,
+    Scope,
+    Type,
+    choose,
+    lookup,
+)
+from sourceward._steps.plan import Plan
+from sourceward._steps.step import Stage
+from sourceward._tables.levels import level_value
+from sourceward._tables.schema import ColumnType, Name
+from sourceward._transport.row_hash import KeyColumn, roll, scramble, to_24_bits
+
+INPUTS_ONLY = "Fit again with `inputs_only=True`."
+
+
+def lowered(fitted: Fitted, with_model: bool = False) -> dict[Name, Expression]:
+    """For each of the model's columns that a step changes, its cell from the arriving ones."""
+    plan = fitted.plan
+    _check_exportable(plan, with_model)
+
+    @cache
+    def type_of(name: Name) -> Type:
+        column = plan.schema.types[name]
+        is_text = column.dtype == "text" or has_long_codes(column, fitted.seen_levels.get(name, ()))
+        return "text" if is_text else "number"
+
+    @cache
+    def key() -> Expression:
+        return _row_key(plan, prepared)
+
+    scope = Scope(
+        plan.schema,
+        cache(lambda name: arriving_cell(fitted, name)),
+        type_of,
+        lambda name: roll(key(), *plan.row_hash.coefficients(name)),
+        {name: Constant(type_of(name), None) for name in plan.absent},
+    )
+    for stage in Stage:
+        for step in plan.steps_at(stage):
+            scope.cells[step.column] = step.lower(scope)
+        if stage == Stage.PREPARE:
+            scope.cells |= {s.column: scope.as_the_models(s.column) for s in plan.steps_at(stage)}
+            prepared = dataclasses.replace(scope, cells=dict(scope.cells))
+    return scope.cells
+
+
+def arriving_cell(fitted: Fitted, name: Name) -> Arriving:
+    """It is text unless its type can hold all the levels that fitting saw in it."""
+    column, levels = fitted.plan.arriving.types[name], fitted.arriving_levels.get(name, ())
+    is_text = column.dtype == "text" or has_long_codes(column, levels)
+    is_text = is_text or any(level_value(level, column.dtype) is None for level in levels)
+    summary = fitted.arriving_summaries.get(name)
+    is_flag = isinstance(summary, NumberProfile) and set(summary.values) <= {0, 1}
+    return Arriving("text" if is_text else "number", column, levels, is_flag)
+
+
+def has_long_codes(column: ColumnType, levels: Iterable[str]) -> bool:
+    """Whether a column holds integer codes that a double cannot tell apart."""
+    codes = (level_value(level, column.dtype) for level in levels)
+    return column.is_integer and any(abs(code or 0) >= 2**53 for code in codes)
+
+
+def nodes_in(roots: Iterable[Expression]) -> Iterator[Expression]:
+    """Each node once, after all its parts."""
+    done: set[Expression] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready and node not in done:
+            done.add(node)
+            yield node
+        elif node not in done:
+            stack += [(node, True), *((part, False) for part in reversed(node.parts))]
+
+
+def _row_key(plan: Plan, prepared: Scope) -> Expression:
+    row_hash = plan.row_hash
+    total: Expression = Constant("integer", row_hash.constant("start"))
+    for column, multiplier in zip(row_hash.columns, row_hash.multipliers, strict=True):
+        total = total + _key_step(column, prepared) * multiplier
+    return scramble(total)
+
+
+def _key_step(column: KeyColumn, prepared: Scope) -> Expression:
+    zero = Constant("integer", 0)
+    if column.levels is not None:
+        places = {level: at + 1 for at, level in enumerate(column.levels)}
+        return lookup(prepared[column.name], places, zero, missing=0)
+    cell = prepared.as_number(column.name)
+    inside = cell.clipped(column.low, column.high)
+    steps = ((to_24_bits(inside) if column.narrow else inside) - column.low) * column.scale
+    return choose(cell.is_missing(), zero, steps.floor().converted("integer") + 1)
+
+
+def _check_exportable(plan: Plan, with_model: bool) -> None:
+    if plan.score_steps:
+        raise InputError(
+            f"This adapter also changes the model's output, which an export cannot. {INPUTS_ONLY}"
+        )
+    keyed = [column.name for column in plan.row_hash.columns] if plan.stochastic else []
+    read = dict.fromkeys([*plan.maps, *keyed])
+    if odd := [
+        n for n in read if n in plan.schema.block_columns or plan.schema.features[n] == "time"
+    ]:
+        raise InputError(
+            f"{listed(odd)} is a block or a time, and those cannot be exported. Fit again without "
+            "it."
+        )
+    if plan.draws > 1:
+        averaged = (
+            f"The adapter's predictions average {plan.draws} draws of {listed(plan.stochastic)}"
+        )
+        if with_model:
+            raise InputError(f"{averaged}, but a joined model runs once. {INPUTS_ONLY}")
+        warn(
+            f"{averaged}. The export makes one draw, the same as transform. For equal predictions: "
+            f"{INPUTS_ONLY}"
+        )

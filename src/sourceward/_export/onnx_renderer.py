@@ -1,0 +1,168 @@
+"""Expressions as ONNX nodes, in operators that every runtime from opset 13 has."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import singledispatchmethod
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from sourceward._export.lowering import nodes_in
+from sourceward._steps.expressions import (
+    Arriving,
+    Choice,
+    Constant,
+    Expression,
+    Lookup,
+    Operation,
+    Piecewise,
+    Type,
+)
+from sourceward._tables.levels import level_number, names_a_number
+from sourceward._transport.row_hash import MODULUS
+
+PREFIX = "sourceward/"
+TENSOR_TYPES = {
+    "number": TensorProto.DOUBLE,
+    "integer": TensorProto.INT64,
+    "text": TensorProto.STRING,
+}
+_OPERATORS = {
+    "add": "Add", "subtract": "Sub", "multiply": "Mul", "modulo": "Mod", "floor": "Floor",
+    "least": "Min", "greatest": "Max", "at_most": "LessOrEqual", "equal": "Equal", "either": "Or",
+}  # fmt: skip
+
+
+class OnnxRenderer:
+    """Builds nodes on flat tensors. A missing cell is NaN, or "" in text."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.tensors: dict[Expression, str] = {}
+
+    def op(self, kind: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
+        """Inputs that are not tensors' names become constants."""
+        names = [given if isinstance(given, str) else self.constant(given) for given in inputs]
+        output = output or f"{PREFIX}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [output], **attributes))
+        return output
+
+    def constant(self, value: Any) -> str:
+        name = f"{PREFIX}constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def render(self, roots: Iterable[Expression], read: Callable[[Arriving], str]) -> None:
+        """Give each node a tensor. `read` gives those of the arriving columns."""
+        for node in nodes_in(roots):
+            self.tensors[node] = read(node) if isinstance(node, Arriving) else self._rendered(node)
+
+    @singledispatchmethod
+    def _rendered(self, node: Expression) -> str:
+        raise NotImplementedError
+
+    @_rendered.register
+    def _constant(self, node: Constant) -> str:
+        return self.constant(_array([node.value], node.type))
+
+    @_rendered.register
+    def _operation(self, node: Operation) -> str:
+        first, *others = (self.tensors[part] for part in node.operands)
+        if node.operator == "is_missing":
+            return self._is_missing(node.operands[0])
+        if node.operator != "convert":
+            return self.op(_OPERATORS[node.operator], first, *others)
+        if node.operands[0].type == "text":
+            first = self.op(
+                "Where", self._is_missing(node.operands[0]), _array(["nan"], "text"), first
+            )
+        return self.op("Cast", first, to=TENSOR_TYPES[node.type])
+
+    @_rendered.register
+    def _choice(self, node: Choice) -> str:
+        return self.op("Where", *(self.tensors[part] for part in node.parts))
+
+    @_rendered.register
+    def _piecewise(self, node: Piecewise) -> str:
+        low, high = map(float, node.map.bounds)
+        clipped = self.op("Min", self.op("Max", self.tensors[node.operand], low), high)
+        at = self._search(node.map.knots, clipped)
+        starts, images, slopes = (self.constant(column) for column in node.map.segments.T)
+        past = self.op("Sub", clipped, self.op("Gather", starts, at))
+        rise = self.op("Mul", self.op("Gather", slopes, at), past)
+        ceiling = self.op("Gather", images, self.op("Add", at, np.int64(1)))
+        return self.op("Min", self.op("Add", self.op("Gather", images, at), rise), ceiling)
+
+    @_rendered.register
+    def _lookup(self, node: Lookup) -> str:
+        """All options stand in one sorted list, in which a row's level and draw are searched."""
+        is_text = node.operand.type == "text"
+        levels = [level for level in node.options if is_text or names_a_number(level)]
+        options = [*(node.options[level] for level in levels), [(0, node.missing)]]
+        limits = [
+            at * MODULUS + limit
+            for at, own in enumerate(options)
+            for limit in (*(limit for limit, _ in own[:-1]), MODULUS)
+        ]
+        results = [result for own in options for _, result in own]
+        place = self._places(node.operand, levels)
+        draw = self.tensors[node.draw] if node.draw else np.int64(0)
+        wanted = self.op("Add", self.op("Mul", place, np.int64(MODULUS)), draw)
+        table = _array([*results, results[-1]], node.type)
+        found = self.op("Gather", table, self._search(np.array(limits), wanted))
+        is_known = self.op("Less", place, np.int64(len(options)))
+        return self.op("Where", is_known, found, self.tensors[node.otherwise])
+
+    def _places(self, cell: Expression, levels: Sequence[str]) -> str:
+        """Each row's place among the levels. Missing cells come next, and then all others."""
+        values, missing, unknown = self.tensors[cell], len(levels), len(levels) + 1
+        if cell.type == "text":
+            places = {"": missing} | {name: at for at, name in enumerate(levels)}
+            return self._encoded(values, places, unknown)
+        codes = np.array([*map(level_number, levels), np.inf])
+        if isinstance(cell, Arriving) and cell.column.dtype == "float32":
+            codes = codes.astype(np.float32).astype(np.float64)
+        order = np.argsort(codes)
+        at = self.op(
+            "Max", self.op("Sub", self._search(codes[order], values), np.int64(1)), np.int64(0)
+        )
+        is_found = self.op("Equal", self.op("Gather", codes[order], at), values)
+        listed = np.where(order < missing, order, unknown).astype(np.int64)
+        otherwise = self.op("Where", self.op("IsNaN", values), np.int64(missing), np.int64(unknown))
+        return self.op("Where", is_found, self.op("Gather", listed, at), otherwise)
+
+    def _is_missing(self, cell: Expression) -> str:
+        if cell.type != "text":
+            return self.op("IsNaN", self.tensors[cell])
+        return self.op("Cast", self._encoded(self.tensors[cell], {"": 1}, 0), to=TensorProto.BOOL)
+
+    def _encoded(self, texts: str, places: dict[str, int], unknown: int) -> str:
+        return self.op(
+            "LabelEncoder",
+            texts,
+            domain="ai.onnx.ml",
+            keys_strings=list(places),
+            values_int64s=list(places.values()),
+            default_int64=unknown,
+        )
+
+    def _search(self, ordered: Any, values: str) -> str:
+        """How many of `ordered` are at or below each value. ONNX has no such operator."""
+        depth = len(ordered).bit_length()
+        table = self.constant(
+            np.concatenate([ordered[:1], ordered, np.full(2**depth, ordered[-1])])
+        )
+        count = self.constant(np.int64(0))
+        for bit in reversed(range(depth)):
+            further = self.op("Add", count, np.int64(2**bit))
+            count = self.op(
+                "Where", self.op("Less", values, self.op("Gather", table, further)), count, further
+            )
+        return self.op("Min", count, np.int64(len(ordered)))
+
+
+def _array(values: Sequence[Any], kind: Type) -> Any:
+    if kind == "text":
+        return np.array([value or "" for value in values], object)
+    return np.array(values, np.int64 if kind == "integer" else np.float64)

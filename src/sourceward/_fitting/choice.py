@@ -1,0 +1,26 @@
+"""What a strategy returns."""
+
+from dataclasses import dataclass, field
+
+from sourceward._results.findings import Evidence, Step
+from sourceward._steps.correction import Correction
+from sourceward._steps.plan import Plan
+from sourceward._tables.schema import Name
+from sourceward._value import Floats
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`maps` is a plan of maps alone, for prepared rows.
+
+    `held_out` is the labelled rows' scores, adapted without seeing them.
+    """
+
+    maps: Plan
+    draws: int
+    reasons: dict[Name, str]
+    evidence: Evidence
+    path: tuple[Step, ...] = ()
+    notes: list[str] = field(default_factory=list)
+    correction: Correction | None = None
+    held_out: Floats | None = None

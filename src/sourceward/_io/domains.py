@@ -1,0 +1,42 @@
+"""Read a source or a target, in any of its forms."""
+
+import dataclasses
+from itertools import chain
+from typing import Any
+
+from sourceward import _format
+from sourceward._errors import InputError
+from sourceward._io.inputs import Batches, as_file, is_path, is_spark
+from sourceward._io.profile import Profile
+from sourceward._io.request import Request
+from sourceward._io.summarising import summarise
+from sourceward._profiles.domain import Domain
+from sourceward._profiles.table_profile import (
+    TableProfile,
+    conform,
+)
+
+
+def read_domain(data: Any, request: Request) -> Domain:
+    if is_path(data) and _format.is_saved(as_file(data).path):
+        data = Profile(_format.load(as_file(data).path, {"profile": TableProfile}))
+    if isinstance(data, Profile):
+        if request.weights is not None:
+            raise InputError("A profile's rows cannot be weighted afterwards. Profile them again.")
+        schema = request.schema_for(data._content.schema, from_file=False, from_profile=True)
+        return Domain(conform(data._content, schema, request.where), None)
+    if is_spark(data):
+        from sourceward._io.spark import read_spark
+
+        return read_spark(data, request)
+    named = [request.weights] if isinstance(request.weights, str) else []
+    batches = Batches(data, request.but(also=named))
+    tables = iter(batches)
+    first = next(tables, None)
+    if first is None:
+        raise InputError(f"The {request.role} gave no batch. An iterator can be read only once.")
+    schema = request.like_with(first.names) or request.schema_for(first.schema(), is_path(data))
+    domain = summarise(
+        chain([first], tables), schema.with_percentages(batches.percentages), request
+    )
+    return dataclasses.replace(domain, spellings=batches.spellings)

@@ -1,0 +1,87 @@
+"""Repairs as a TOML file that a person can edit."""
+
+import json
+import math
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sourceward._atomic import FilePath, check_path, write_text
+from sourceward._errors import InputError, SourcewardError, listed, printable
+from sourceward._steps import repair_kinds
+from sourceward._steps.step import Repair
+from sourceward._tables.schema import Name
+
+MAX_BYTES = 16 * 2**20
+_HEADER = """\
+# Repairs of the model's columns. Edit this file, and give it to the next fit as its repairs.
+# Each column takes one repair, or a list that is applied in order:
+#
+#   weight = [{ from = "WT_LB" }, { missing = [-999] }, { convert = { scale = 0.4536 } }]
+#   sex = { recode = { 1 = 0, 2 = 1, 9 = nan } }  # nan is a missing cell
+#   lactate = "fill"      # predict missing cells, or an absent column, from the others
+#   salary = "transport"  # map it onto the source's distribution
+#   age = "keep"          # leave it as it is
+"""
+
+
+def read_repairs(path: FilePath) -> dict[str, list[Repair]]:
+    try:
+        if check_path(path).stat().st_size > MAX_BYTES:
+            raise InputError(f"it is over the limit of {MAX_BYTES >> 20} MB.")
+        content = tomllib.loads(check_path(path).read_text(encoding="utf-8-sig"))
+        return {column: _chain(column, entry) for column, entry in content.items()}
+    except (OSError, ValueError, RecursionError, SourcewardError) as error:
+        cause = "it must be saved as UTF-8." if isinstance(error, UnicodeError) else error
+        raise InputError(f"Cannot read the repairs in {path}: {cause}") from error
+
+
+def _chain(column: str, entry: Any) -> list[Repair]:
+    kinds, chain = repair_kinds(), []
+    for item in entry if isinstance(entry, list) else [entry]:
+        pairs: Any = item.items() if isinstance(item, dict) else [(item, {})]
+        for word, value in pairs:
+            if (kind := kinds.get(str(word).strip().lower())) is None:
+                raise InputError(
+                    f"{word!r}, for column {column!r}, is not one of {listed(sorted(kinds), 12)}. "
+                    "A column's name needs quotes if it holds a dot or a space."
+                )
+            try:
+                chain.append(kind._from_toml(value))
+            except SourcewardError as error:
+                raise InputError(f"for column {column!r}: {error}") from error
+    return chain
+
+
+def write_repairs(
+    path: FilePath, repairs: Mapping[Name, Sequence[Repair]], reasons: Mapping[Name, str]
+) -> None:
+    lines = [_HEADER]
+    for column, chain in repairs.items():
+        entries = [_entry(repair) for repair in chain]
+        value = (
+            entries[0] if len(entries) == 1 else "[\n" + "".join(f"  {e},\n" for e in entries) + "]"
+        )
+        lines.append(f"# {printable(reasons[column])}\n{_key(column)} = {value}\n")
+    write_text(path, "\n".join(lines))
+
+
+def _entry(repair: Repair) -> str:
+    word, value = type(repair).__name__.lower(), repair._to_toml()
+    return _value(word if value == {} else {word: value})
+
+
+def _key(name: Any) -> str:
+    return str(name) if re.fullmatch(r"[A-Za-z0-9_-]+", str(name)) else _value(str(name))
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, float) and math.isnan(value):
+        return "nan"
+    # JSON's texts, numbers and booleans are TOML's too, but for this one character.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,64 @@
+"""From batches of rows to a domain, in bounded memory."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from sourceward._errors import InputError, require_columns
+from sourceward._io.inputs import checked_weights
+from sourceward._io.request import Request
+from sourceward._profiles.domain import Domain
+from sourceward._profiles.sampling import Sampler
+from sourceward._profiles.table_profile import (
+    TableProfile,
+    merge_stream,
+    profile_table,
+)
+from sourceward._tables.schema import Schema
+from sourceward._tables.table import Table
+
+# Larger tables are profiled in pieces, which bounds memory and sorts faster.
+PIECE_ROWS = 2**20
+
+
+def summarise(tables: Iterable[Table], schema: Schema, request: Request) -> Domain:
+    sampler = Sampler(schema, request.sample_seed)
+    given = None if isinstance(request.weights, str | None) else checked_weights(request.weights)
+
+    def profiles() -> Iterator[TableProfile]:
+        done = 0
+        for whole in tables:
+            whole = whole.matched(schema, request.where)
+            own = schema if request.like or not done else _with_own_levels(schema, whole)
+            for table in _pieces(whole):
+                weights = None if given is None else given[done : done + table.n_rows]
+                if isinstance(request.weights, str):
+                    require_columns([request.weights], table.names, request.where)
+                    weights = checked_weights(table.numbers(request.weights))
+                done += table.n_rows
+                if weights is not None and len(weights) < table.n_rows:
+                    break
+                sampler.offer(table, weights)
+                yield profile_table(table.by_column(), own, weights)
+        if given is not None and len(given) != done:
+            raise InputError(f"There are {len(given):,} weights; give one for each row.")
+
+    profile = merge_stream(profiles())
+    return Domain(profile, sampler.rows)
+
+
+def _pieces(table: Table) -> Iterator[Table]:
+    if table.n_rows <= 2 * PIECE_ROWS or table.container == "sparse":
+        return iter([table])
+    return (table.take(slice(at, at + PIECE_ROWS)) for at in range(0, table.n_rows, PIECE_ROWS))
+
+
+def _with_own_levels(schema: Schema, table: Table) -> Schema:
+    """A later batch's categorical dtypes may list levels that the first one's did not."""
+    columns = tuple(
+        replace(column, levels=table.column_type(column.name).levels or ())
+        if column.levels
+        else column
+        for column in schema.columns
+    )
+    return replace(schema, columns=columns)

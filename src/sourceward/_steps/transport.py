@@ -1,0 +1,201 @@
+"""The paper's maps, as steps."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sourceward._errors import InputError
+from sourceward._running import map_threaded
+from sourceward._steps.convert import Convert
+from sourceward._steps.expressions import (
+    Constant,
+    Expression,
+    Lookup,
+    Piecewise,
+    Scope,
+    choose,
+    constant_of,
+)
+from sourceward._steps.recode import Recode
+from sourceward._steps.step import Fitting, Repair, RowStep, Run, Stage
+from sourceward._tables.levels import (
+    block_vectors,
+    canonical_name,
+    cell_number,
+    level_name,
+    level_value,
+)
+from sourceward._tables.schema import Name, Schema
+from sourceward._tables.table import NumberFunction, Numbers, Table
+from sourceward._transport.levels import LevelMap
+from sourceward._transport.numbers import NumberMap
+from sourceward._transport.row_hash import roll
+from sourceward._value import Scalar, require
+
+_MAPPED = "mapped onto the source's distribution"
+
+
+class MapNumbers(RowStep, frozen=True, tag="map_numbers"):
+    map: NumberMap
+
+    stage: ClassVar[Stage] = Stage.MAP
+    kinds: ClassVar[tuple[str, ...]] = ("number", "time")
+
+    def changes(self, table: Table, run: Run) -> dict[Name, Any]:
+        self._function(run)(table.numbers(self.column), images := np.empty(table.n_rows))
+        return {self.column: images}
+
+    @classmethod
+    def apply_together(cls, steps: Sequence[Self], table: Table, run: Run) -> Table:
+        """Each kind of table knows the quickest way through its own memory."""
+        return table.map_numbers({step.column: step._function(run) for step in steps}, run.schema)
+
+    def _function(self, run: Run) -> NumberFunction:
+        function = self.map.compiled if run.kernels else self.map.plain
+        marker = run.schema.types[self.column].missing_marker
+
+        def sparing_marker(values: Numbers, out: Numbers) -> None:
+            marked = values == marker
+            function(values, out)
+            out[marked] = marker
+
+        return function if marker is None else sparing_marker
+
+    def on_cell(self, cell: Any, run: Run) -> Any:
+        column = run.schema.types[self.column]
+        if column.kind == "time":
+            return NotImplemented
+        number = cell_number(cell, self.column)
+        is_unknown = math.isnan(number) or number == column.missing_marker
+        return cell if is_unknown else self.map.one(number)
+
+    def lower(self, scope: Scope) -> Expression:
+        cell = scope.as_number(self.column)
+        mapped: Expression = Piecewise("number", cell, self.map)
+        is_unknown = cell.is_unknown(scope.schema.types[self.column].missing_marker)
+        return choose(is_unknown, cell, mapped.rounded() if self.map.whole else mapped)
+
+    def describe(self) -> str:
+        return _MAPPED
+
+    def as_repair(self, schema: Schema) -> Repair:
+        line = self.map
+        if len(line.knots) > 1 or not line.tail_slope or schema.features[self.column] == "time":
+            return Transport()
+        offset = line.images[0] - line.knots[0] * line.tail_slope
+        return Convert(line.tail_slope, offset + 0.0, whole=line.whole)
+
+    @property
+    def gives_whole_numbers(self) -> bool:
+        return self.map.whole
+
+
+class MapLevels(RowStep, frozen=True, tag="map_levels"):
+    """A block that `averages` becomes the mean of its images' vectors, and draws none."""
+
+    map: LevelMap
+    averages: bool = False
+
+    stage: ClassVar[Stage] = Stage.MAP
+    kinds: ClassVar[tuple[str, ...]] = ("category",)
+
+    def changes(self, table: Table, run: Run) -> dict[Name, Any]:
+        name, members = self.column, run.schema.block_columns.get(self.column)
+        levels = table.feature_levels(name, run.schema)
+        coefficients = run.row_hash.coefficients(name, run.draw, run.draws)
+        if members is None:
+            return {name: self.map.apply(levels, name, run.keys, coefficients, run.kernels)}
+        if self.averages:
+            vectors = self.map.mean_vectors(levels, name, len(members))
+        else:
+            drawn = self.map.apply(levels, name, run.keys, coefficients, run.kernels)
+            vectors = block_vectors(drawn.names, len(members))[drawn.codes]
+        incomplete = levels.codes < 0
+        for at, member in enumerate(members if incomplete.any() else ()):
+            vectors[incomplete, at] = table.floats(member)[incomplete]
+        return dict(zip(members, vectors.T, strict=True))
+
+    @classmethod
+    def apply_together(cls, steps: Sequence[Self], table: Table, run: Run) -> Table:
+        parts = map_threaded(
+            lambda step: step.changes(table, run), steps, table.n_rows * len(steps)
+        )
+        return table.with_columns({name: cells for part in parts for name, cells in part.items()})
+
+    def on_cell(self, cell: Any, run: Run) -> Any:
+        column = run.schema.types[self.column]
+        if (level := level_name(cell)) is None:
+            return cell
+        rolled = roll(run.keys or 0, *run.row_hash.coefficients(self.column))
+        image = self.map.one(canonical_name(level, column), self.column, rolled)
+        return None if image is None else level_value(image, column.dtype)
+
+    def lower(self, scope: Scope) -> Expression:
+        levels, cell, kind = self.map, scope[self.column], scope.type_of(self.column)
+        is_flag = scope.schema.types[self.column].dtype == "bool"
+        if levels.unseen == "error":
+            raise InputError(
+                "An export cannot raise `unseen='error'`. Fit again with another rule."
+            )
+        keeps = levels.unseen == "keep" and not is_flag
+        if keeps and cell.type != kind:
+            raise InputError(
+                f"Column {self.column!r} turns text into number codes, so unseen levels cannot be "
+                "kept. Fit again with `unseen='missing'`."
+            )
+        images = [constant_of(image, kind) for image in levels.images]
+        pairs = list(
+            zip(levels.limits.tolist(), (images[at] for at in levels.destinations), strict=True)
+        )
+        spans = zip(levels.origins, levels.starts[:-1], levels.starts[1:], strict=True)
+        options = {origin: pairs[start:stop] for origin, start, stop in spans}
+        staying = {
+            n: image for n, image in zip(levels.images, images, strict=True) if n not in options
+        }
+        draw = scope.draw(self.column) if self.is_stochastic else None
+        if keeps:
+            return Lookup(kind, cell, options, cell, None, draw, list(staying))
+        otherwise = Constant(kind, images[0] if levels.unseen == "most_frequent" else None)
+        options |= {name: [(0, image)] for name, image in staying.items()}
+        return Lookup(kind, cell, options, otherwise, None, draw)
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require(not self.averages or self.column in schema.block_columns, "only a block averages")
+
+    def describe(self) -> str:
+        return _MAPPED
+
+    def as_repair(self, schema: Schema) -> Repair:
+        levels, column = self.map, schema.types.get(self.column)
+        if column is None or levels.is_stochastic or set(levels.origins) & set(levels.images):
+            return Transport()
+        images = (level_value(levels.images[at], column.dtype) for at in levels.destinations)
+        plain = (image if isinstance(image, Scalar) else str(image) for image in images)
+        return Recode(dict(zip(levels.origins, plain, strict=True)))
+
+    @property
+    def expected_levels(self) -> Collection[str]:
+        return self.map.origin_position
+
+    @property
+    def is_stochastic(self) -> bool:
+        return self.map.is_stochastic and not self.averages
+
+
+@dataclass(frozen=True, repr=False)
+class Transport(Repair):
+    """Map the column onto its distribution in the source, by one-dimensional optimal transport.
+
+    The map is fitted on the target as the column's earlier repairs leave it, under the fit's `p`,
+    `tails`, `costs` and `unseen`. It also removes any real difference between the populations.
+    """
+
+    _stage = Stage.MAP
+    _kinds = ("number", "category", "time")
+
+    def _step(self, column: Name, fitting: Fitting) -> RowStep:
+        return fitting.transport(column)

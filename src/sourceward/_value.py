@@ -1,0 +1,21 @@
+"""The immutable base of everything that can be saved."""
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Scalar = str | int | float | bool
+
+
+class Value(
+    msgspec.Struct, frozen=True, dict=True, eq=False, omit_defaults=True, forbid_unknown_fields=True
+):
+    """Its fields are those of the latest saved format. `__post_init__` checks what types cannot."""
+
+
+def require(condition: object, problem: str) -> None:
+    """An invariant of a `Value`; on loading, a breach is reported as damage."""
+    if not condition:
+        raise ValueError(problem)

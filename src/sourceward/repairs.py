@@ -1,0 +1,19 @@
+"""What you know about the target's columns, to pass to `adapt` as `repairs=`.
+
+>>> import pandas as pd, sourceward as sw
+>>> from sourceward.repairs import Convert, From, Missing
+>>> source = pd.DataFrame({"weight": range(50, 110)})
+>>> target = pd.DataFrame({"WT_LB": [-999, *range(120, 240, 2)]})
+>>> repairs = {"weight": [From("WT_LB"), Missing(-999), Convert(scale=0.5)]}
+>>> sw.adapt(None, source, target, repairs=repairs).transform(target).weight[:3].tolist()
+[nan, 60.0, 61.0]
+"""
+
+from sourceward._steps.convert import Convert
+from sourceward._steps.fill import Fill
+from sourceward._steps.keep import Keep
+from sourceward._steps.recode import Missing, Recode
+from sourceward._steps.rename import From
+from sourceward._steps.transport import Transport
+
+__all__ = ["Convert", "Fill", "From", "Keep", "Missing", "Recode", "Transport"]

@@ -1,0 +1,137 @@
+"""For every kind of row step, a fit that makes one, and the rows that it must give."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import sourceward as sw
+from sourceward.repairs import Convert, Fill, From, Keep, Missing, Recode, Transport
+
+
+def patients(n, seed):
+    random = np.random.default_rng(seed)
+    size = random.normal(size=n)
+    return pd.DataFrame(
+        {
+            "weight": (75 + 12 * size).round(1),
+            "height": (170 + 8 * size + random.normal(0, 3, n)).round().astype(int),
+            "sex": (size + random.normal(0, 0.5, n) > 0) * 1,
+            "ward": np.array(["east", "north", "west"])[
+                np.digitize(size + random.normal(0, 0.3, n), [-0.3, 0.9])
+            ],
+            "smoker": random.random(n) < 0.3,
+        }
+    )
+
+
+def risk(rows):
+    logit = 0.1 * (rows.weight.astype(float).fillna(60) - 75) - 0.05 * (rows.height - 170)
+    logit = logit + rows.sex + (rows.ward == "west") - rows.smoker.astype(float)
+    return 1 / (1 + np.exp(-logit.astype(float).fillna(0).to_numpy()))
+
+
+SOURCE, CLEAN = patients(600, 0), patients(300, 1)
+SOME = CLEAN.index % 5 == 0
+WARDS = {1: "east", 2: "north", 3: "west"}
+
+
+class Case(NamedTuple):
+    """`expected` is None where the rows that come out are estimates."""
+
+    change: Callable
+    repairs: dict | None
+    expected: pd.DataFrame | None = CLEAN
+
+
+CASES = {
+    "renamed": Case(
+        lambda rows: rows.rename(columns={"weight": "WT kg", "ward": "unit"}),
+        {"weight": From("WT kg"), "ward": From("unit")},
+    ),
+    "swapped": Case(
+        lambda rows: rows.assign(weight=rows.height, height=rows.weight),
+        {"weight": From("height"), "height": From("weight")},
+    ),
+    "chained": Case(
+        lambda rows: rows.assign(weight=(rows.weight * 2 + 1).mask(SOME, -999)).rename(
+            columns={"weight": "WT"}
+        ),
+        {"weight": [From("WT"), Missing(-999), Convert(0.5, -0.5)]},
+        CLEAN.assign(weight=CLEAN.weight.mask(SOME)),
+    ),
+    "reversed and rounded": Case(
+        lambda rows: rows.assign(height=-rows.height / 2.54), {"height": Convert(-2.54, whole=True)}
+    ),
+    "numbers recoded": Case(
+        lambda rows: rows.assign(sex=rows.sex + 1), {"sex": Recode({1: 0, 2: 1})}
+    ),
+    "words for numbers": Case(
+        lambda rows: rows.assign(sex=np.where(rows.sex, "M", "F")),
+        {"sex": Recode({"F": 0, "M": 1})},
+    ),
+    "codes for words": Case(
+        lambda rows: rows.assign(ward=rows.ward.map({name: code for code, name in WARDS.items()})),
+        {"ward": Recode(WARDS)},
+    ),
+    "codes for flags": Case(
+        lambda rows: rows.assign(smoker=np.where(rows.smoker, 1, 2)),
+        {"smoker": Recode({1: True, 2: False})},
+    ),
+    "a word among numbers": Case(
+        lambda rows: rows.assign(weight=rows.weight.astype(str).mask(SOME, "refused")),
+        {"weight": Missing("refused")},
+        CLEAN.assign(weight=CLEAN.weight.mask(SOME)),
+    ),
+    "a level for missing": Case(
+        lambda rows: rows.assign(ward=rows.ward.mask(SOME, "unknown")),
+        {"ward": Missing("unknown")},
+        CLEAN.assign(ward=CLEAN.ward.mask(SOME)),
+    ),
+    "gaps filled": Case(
+        lambda rows: rows.assign(
+            height=rows.height.mask(SOME), ward=rows.ward.mask(SOME), weight=rows.weight * 100
+        ),
+        {"height": Fill(), "ward": Fill()},
+        None,
+    ),
+    "absent columns filled": Case(
+        lambda rows: rows.drop(columns=["weight", "ward", "smoker"]),
+        {"weight": Fill(), "ward": Fill(), "smoker": Fill()},
+        None,
+    ),
+    "transported": Case(
+        lambda rows: rows.assign(weight=np.log(rows.weight), ward=rows.ward.mask(SOME, "west")),
+        {"weight": Transport(), "ward": Transport()},
+        None,
+    ),
+    "kept": Case(
+        lambda rows: rows.assign(weight=rows.weight * 100),
+        {"weight": Keep()},
+        CLEAN.assign(weight=CLEAN.weight * 100),
+    ),
+    "found": Case(
+        lambda rows: rows.assign(weight=rows.weight * 100, ward=rows.ward.str.upper()), None
+    ),
+}
+
+
+@functools.cache
+def fitted(name):
+    """The adapter, and its target with an id for each row."""
+    target = CASES[name].change(CLEAN).assign(id=CLEAN.index)
+    return sw.adapt(risk, SOURCE, target, repairs=CASES[name].repairs), target
+
+
+def assert_same_rows(found, expected):
+    found = pd.DataFrame(found)
+    found = found.sort_values("id", key=pd.to_numeric) if "id" in found else found
+    for name in SOURCE:
+        if name == "ward":
+            assert found[name].fillna("").tolist() == expected[name].fillna("").tolist()
+        else:
+            np.testing.assert_allclose(
+                found[name].astype(float), expected[name].astype(float), rtol=1e-12, err_msg=name
+            )
