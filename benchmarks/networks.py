@@ -1,6 +1,7 @@
 """The papers' small networks, trained plainly or with the DAN and DANN losses of skada."""
 
 import copy
+from contextlib import contextmanager
 
 import numpy as np
 import sklearn
@@ -40,10 +41,20 @@ class Network(nn.Module):
             return self(torch.tensor(rows, dtype=torch.float32)).softmax(dim=1).double().numpy()
 
 
+@contextmanager
+def _without_denormals():
+    """DAN's kernels underflow, and denormals are very slow. The setting outlives torch's calls."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@_without_denormals()
 def train(rows, y, seed, target=None, method=None, level_counts=(), rate=1e-3):
     """Adam, stopped early on a held-out tenth of the source."""
     torch.manual_seed(seed)
-    torch.set_flush_denormal(True)  # DAN's kernels underflow, and denormals are very slow.
     rows, y = torch.tensor(rows, dtype=torch.float32), torch.tensor(np.asarray(y) > 0).long()
     target = None if target is None else torch.tensor(target, dtype=torch.float32)
     order = torch.randperm(len(y))
