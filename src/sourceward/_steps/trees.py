@@ -13,6 +13,8 @@ MAX_TREES, BOOSTED_DEPTH, LEARNING_RATE = 40, 4, 0.25
 PATIENCE = 5
 LEVEL_LEAVES, ROWS_A_LEAF = 48, 10
 MAX_DEPTH = 12
+# A tree must beat the commonest level by this many standard errors, in a sign test.
+CHANCE_DEVIATIONS = 2
 
 
 class Tree(Value, frozen=True):
@@ -95,10 +97,10 @@ def classifying_tree(
         random_state=seed,
     ).fit(matrix[~held_out], codes[~held_out])
     tree = _as_data(model.tree_, model.classes_[model.tree_.value[:, 0].argmax(axis=1)])
-    accuracy = float(np.mean(tree.predict(matrix[held_out]) == codes[held_out]))
-    return [tree] * bool(
-        accuracy > np.mean(codes[held_out] == np.bincount(codes).argmax())
-    ), accuracy
+    is_right = tree.predict(matrix[held_out]) == codes[held_out]
+    wins = is_right.astype(int) - (codes[held_out] == np.bincount(codes).argmax())
+    is_better = wins.sum() > CHANCE_DEVIATIONS * np.sqrt(np.count_nonzero(wins))
+    return [tree] * bool(is_better), float(is_right.mean())
 
 
 def _as_data(nodes: Any, answers: Floats) -> Tree:
