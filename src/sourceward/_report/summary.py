@@ -10,6 +10,7 @@ from sourceward._profiles.numbers import NumberProfile
 from sourceward._results.findings import ColumnFinding
 from sourceward._results.fitted import Fitted
 from sourceward._steps.correction import Correction
+from sourceward._steps.recode import Replace
 from sourceward._steps.step import Stage
 from sourceward._steps.transport import MapLevels, MapNumbers
 from sourceward._tables.schema import Name
@@ -158,7 +159,24 @@ def _column(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[str, 
             for at in np.argsort(-shares.max(axis=1), kind="stable")[:SHOWN_LEVELS]
         ]
         entry["flows"] = _flows(step.map, target) if isinstance(step, MapLevels) else []
+        entry["flows"] = [*_recodings(fitted, column), *entry["flows"]][:SHOWN_LEVELS]
     return entry
+
+
+def _recodings(fitted: Fitted, column: ColumnFinding) -> list[dict[str, Any]]:
+    """Levels that are replaced whole. Their share of rows is None where it was not kept."""
+    arriving = column.arriving if isinstance(column.arriving, LevelProfile) else None
+    return [
+        {
+            "from": old,
+            "to": new,
+            "share_of_level": 1.0,
+            "share_of_rows": arriving and float(arriving.shares_of([old])[0]),
+        }
+        for step in fitted.plan.by_column.get(column.name, ())
+        if isinstance(step, Replace)
+        for old, new in step.names.items()
+    ]
 
 
 def _flows(level_map: LevelMap, target: LevelProfile) -> list[dict[str, Any]]:
