@@ -120,7 +120,8 @@ def test_running_out_of_space_leaves_the_earlier_output(job):
 
     done = subprocess.run(command, cwd=folder, preexec_fn=limit, capture_output=True, text=True)
     assert done.returncode == 2
-    assert done.stderr.startswith("Error: Cannot write out.jsonl, which is left as it was")
+    error = done.stderr.splitlines()[-1]  # A slow run shows its progress first.
+    assert error.startswith("Error: Cannot write out.jsonl, which is left as it was")
     assert (folder / "out.jsonl").read_text() == "earlier"
     assert not list(folder.glob(".*"))
 

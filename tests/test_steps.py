@@ -1,4 +1,7 @@
-"""Every kind of step gives the same rows by every path. Spark's and ZetaSQL's turns are with them."""
+"""Every kind of step gives the same rows by every path.
+
+Spark and ZetaSQL run the same cases in their own files.
+"""
 
 import duckdb
 import numpy as np
