@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from sourceward._detectors.consistency import MAX_WITNESSES, Consistency, RankPrediction
+from sourceward._detectors.relations import MAX_WITNESSES, Consistency, RankPrediction
 from sourceward._detectors.detector import Detector, Finding, Inspection
 from sourceward._detectors.units import (
     CLOSE_MISMATCH,

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sourceward._detectors.consistency import LEVELS_A_WITNESS, column_means, encoded
+from sourceward._detectors.relations import LEVELS_A_WITNESS, column_means, encoded
 from sourceward._detectors.detector import Detector, Finding, Inspection
 from sourceward._problem.problem import Problem
 from sourceward._profiles.domain import Domain

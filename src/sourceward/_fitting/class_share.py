@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sourceward._detectors.consistency import MAX_WITNESSES, column_means, encoded
+from sourceward._detectors.relations import MAX_WITNESSES, column_means, encoded
 from sourceward._problem.problem import Problem
 from sourceward._profiles.distances import chance_distance, distance
 from sourceward._profiles.domain import rows_of
