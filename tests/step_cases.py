@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import sourceward as sw
-from sourceward.repairs import Convert, Fill, From, Keep, Missing, Recode, Transport
+from sourceward.repairs import Apply, Convert, Fill, From, Keep, Missing, Recode, Transport
 
 
 def patients(n, seed):
@@ -64,6 +64,26 @@ CASES = {
     ),
     "reversed and rounded": Case(
         lambda rows: rows.assign(height=-rows.height / 2.54), {"height": Convert(-2.54, whole=True)}
+    ),
+    "two units and a code": Case(
+        lambda rows: rows.assign(
+            weight=(rows.weight * 1000).where(rows.sex == 1, rows.weight).mask(SOME, 9999),
+            height=rows.height.mask(SOME, rows.height / 128),
+        ),
+        {"weight": Convert(0.001, above=500, keep=[9999]), "height": Convert(128, below=3)},
+        CLEAN.assign(weight=CLEAN.weight.mask(SOME, 9999)),
+    ),
+    "logarithms undone": Case(
+        lambda rows: rows.assign(
+            weight=np.log1p(rows.weight).mask(SOME, -1), height=np.log10(rows.height)
+        ),
+        {"weight": Apply("expm1", keep=[-1]), "height": Apply("exp10", whole=True)},
+        CLEAN.assign(weight=CLEAN.weight.mask(SOME, -1)),
+    ),
+    "a logarithm taken": Case(
+        lambda rows: rows.assign(weight=np.exp(rows.weight / 10).mask(SOME, 0)),
+        {"weight": [Apply("log"), Convert(10)]},
+        CLEAN.assign(weight=CLEAN.weight.mask(SOME)),
     ),
     "numbers recoded": Case(
         lambda rows: rows.assign(sex=rows.sex + 1), {"sex": Recode({1: 0, 2: 1})}

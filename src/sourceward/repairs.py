@@ -9,6 +9,7 @@
 [nan, 60.0, 61.0]
 """
 
+from sourceward._steps.apply import Apply
 from sourceward._steps.convert import Convert
 from sourceward._steps.fill import Fill
 from sourceward._steps.keep import Keep
@@ -16,4 +17,4 @@ from sourceward._steps.recode import Missing, Recode
 from sourceward._steps.rename import From
 from sourceward._steps.transport import Transport
 
-__all__ = ["Convert", "Fill", "From", "Keep", "Missing", "Recode", "Transport"]
+__all__ = ["Apply", "Convert", "Fill", "From", "Keep", "Missing", "Recode", "Transport"]

@@ -35,6 +35,7 @@ _BINARY = {
     "add": exp.Add, "subtract": exp.Sub, "multiply": exp.Mul, "modulo": exp.Mod,
     "at_most": exp.LTE, "equal": exp.EQ, "either": exp.Or,
 }  # fmt: skip
+_FUNCTIONS = {"floor": exp.Floor, "exp": exp.Exp, "log": exp.Ln}
 # Collations under which only identical texts are equal. Spark's cast to STRING gives one itself.
 _EXACT_COLLATIONS = {
     "duckdb": exp.to_identifier("binary", quoted=True),
@@ -102,7 +103,8 @@ class SqlRenderer:
             return (exp.Least if node.operator == "least" else exp.Greatest)(
                 this=first, expressions=others
             )
-        return _cast(exp.Floor(this=first) if node.operator == "floor" else first, node.type)
+        function = _FUNCTIONS.get(node.operator)
+        return _cast(function(this=first) if function else first, node.type)
 
     @_rendered.register
     def _choice(self, node: Choice) -> Any:

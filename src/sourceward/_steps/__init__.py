@@ -8,6 +8,7 @@ Every module here is imported, and a class is a known kind of step or repair by 
 import importlib
 import pkgutil
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from sourceward._steps.step import Repair, RowStep, ScoreStep
@@ -26,9 +27,14 @@ def repair_kinds() -> dict[str, type[Repair]]:
     return {kind.__name__.lower(): kind for kind in _kinds_of(Repair)}
 
 
-def _kinds_of(base: type) -> Iterator[Any]:
+@cache
+def _import_all() -> None:
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
+
+
+def _kinds_of(base: type) -> Iterator[Any]:
+    _import_all()
     unvisited: list[type] = base.__subclasses__()
     while unvisited:
         yield (kind := unvisited.pop())

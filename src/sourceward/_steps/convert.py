@@ -1,6 +1,7 @@
 """A change of units."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, ClassVar
@@ -8,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sourceward._errors import InputError
-from sourceward._steps.expressions import Expression, Scope, choose
+from sourceward._steps.expressions import Constant, Expression, Scope, choose
 from sourceward._steps.step import Fitting, Repair, RowStep, Run
 from sourceward._tables.levels import cell_number
 from sourceward._tables.schema import Name, Schema
@@ -17,20 +18,41 @@ from sourceward._value import require
 
 
 class Linear(RowStep, frozen=True, tag="convert"):
+    """Converts the cells whose size is over `above` and under `below`, but for those in `keep`."""
+
     scale: float
     offset: float = 0.0
     whole: bool = False
+    keep: tuple[float, ...] = ()
+    above: float | None = None
+    below: float | None = None
 
     kinds: ClassVar[tuple[str, ...]] = ("number",)
 
     def __post_init__(self) -> None:
         require(self.scale != 0, "a scale is zero")
 
-    def changes(self, table: Table, run: Run) -> dict[Name, Any]:
-        cells, marker = table.floats(self.column), run.schema.types[self.column].missing_marker
+    def __call__(self, cells: Any) -> Any:
         with np.errstate(over="ignore"):
             converted = cells * self.scale + self.offset
         converted = np.floor(converted + 0.5) if self.whole else converted
+        return np.where(self.reaches(cells), converted, cells) if self.spares_some else converted
+
+    @property
+    def spares_some(self) -> bool:
+        return bool(self.keep) or self.above is not None or self.below is not None
+
+    def reaches(self, cells: Any) -> Any:
+        reached = ~np.isin(cells, with_float32(self.keep))
+        if self.above is not None:
+            reached &= np.abs(cells) > self.above
+        if self.below is not None:
+            reached &= np.abs(cells) < self.below
+        return reached
+
+    def changes(self, table: Table, run: Run) -> dict[Name, Any]:
+        cells, marker = table.floats(self.column), run.schema.types[self.column].missing_marker
+        converted = self(cells)
         return {
             self.column: converted
             if marker is None
@@ -41,28 +63,48 @@ class Linear(RowStep, frozen=True, tag="convert"):
         number = cell_number(cell, self.column)
         if math.isnan(number) or number == run.schema.types[self.column].missing_marker:
             return cell
-        converted = number * self.scale + self.offset
-        return float(np.floor(converted + 0.5)) if self.whole else converted
+        return float(self(number))
 
     def lower(self, scope: Scope) -> Expression:
         cell = scope.as_number(self.column)
         converted = cell * self.scale + self.offset
         converted = converted.rounded() if self.whole else converted
-        marker = scope.schema.types[self.column].missing_marker
-        return choose(cell.is_unknown(marker), cell, converted)
+        spared = cell.is_unknown(scope.schema.types[self.column].missing_marker)
+        for code in with_float32(self.keep):
+            spared = spared.combined("either", cell.combined("equal", code))
+        if self.above is not None:
+            spared = spared.combined("either", cell.size().combined("at_most", self.above))
+        if self.below is not None:
+            limit = Constant("number", self.below)
+            spared = spared.combined("either", limit.combined("at_most", cell.size()))
+        return choose(spared, cell, converted)
 
     def describe(self) -> str:
         parts = [f"times {self.scale:.10g}"] if self.scale != 1 or not self.offset else []
         if self.offset:
             parts.append(f"{'plus' if self.offset > 0 else 'minus'} {abs(self.offset):.10g}")
-        return ", ".join([*parts, *["rounded"] * self.whole])
+        parts += ["rounded"] * self.whole
+        limits = {"over": self.above, "under": self.below}
+        if sizes := [f"{word} {size:.10g}" for word, size in limits.items() if size is not None]:
+            parts.append(f"where its size is {' and '.join(sizes)}")
+        if self.keep:
+            parts.append("except for " + ", ".join(f"{code:.10g}" for code in self.keep))
+        return ", ".join(parts)
 
     def as_repair(self, schema: Schema) -> Repair:
-        return Convert(self.scale, self.offset, whole=self.whole)
+        return Convert(
+            self.scale,
+            self.offset,
+            whole=self.whole,
+            keep=self.keep,
+            above=self.above,
+            below=self.below,
+        )
 
     @property
     def gives_whole_numbers(self) -> bool:
-        return self.whole
+        is_everywhere = self.above is None and self.below is None
+        return self.whole and is_everywhere and all(code.is_integer() for code in self.keep)
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,6 +118,10 @@ class Convert(Repair):
     offset : float
     whole : bool
         Round the result to a whole number.
+    keep : list of numbers
+        Codes that stay as they are, such as a -999 that the source holds too.
+    above, below : float, optional
+        For a column in two units: convert only cells whose absolute value is over or under this.
 
     Examples
     --------
@@ -87,18 +133,46 @@ class Convert(Repair):
     offset: float = 0.0
     _: KW_ONLY
     whole: bool = False
+    keep: Sequence[float] = ()
+    above: float | None = None
+    below: float | None = None
 
     _stage, _kinds = Linear.stage, Linear.kinds
 
     def __post_init__(self) -> None:
-        for name, value in (("scale", self.scale), ("offset", self.offset)):
-            if isinstance(value, bool) or not (isinstance(value, Real) and abs(value) < 1e300):
-                raise InputError(f"Convert's {name} must be a finite number; got {value!r}.")
-            object.__setattr__(self, name, float(value))
+        for name in ("scale", "offset", "above", "below"):
+            if (value := getattr(self, name)) is not None or name in ("scale", "offset"):
+                object.__setattr__(self, name, finite_number(value, f"Convert's {name}"))
+        object.__setattr__(self, "keep", kept_codes(self.keep, "Convert"))
         if not self.scale:
             raise InputError("Convert's scale must not be zero, which would erase the column.")
         if not isinstance(self.whole, bool):
             raise InputError(f"Convert's whole must be true or false; got {self.whole!r}.")
+        low = self.above or 0.0
+        if low < 0 or (self.below is not None and self.below <= low):
+            raise InputError(
+                "Convert's above and below are sizes, so they need 0 <= above < below; got "
+                f"above={self.above}, below={self.below}."
+            )
 
     def _step(self, column: Name, fitting: Fitting) -> RowStep:
-        return Linear(column, self.scale, self.offset, self.whole)
+        keep = tuple(self.keep)
+        return Linear(column, self.scale, self.offset, self.whole, keep, self.above, self.below)
+
+
+def finite_number(value: Any, what: str) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and abs(value) < 1e300):  # type: ignore[operator]
+        raise InputError(f"{what} must be a finite number; got {value!r}.")
+    return float(value)
+
+
+def kept_codes(codes: Any, repair: str) -> tuple[float, ...]:
+    codes = codes if isinstance(codes, list | tuple) else [codes]
+    return tuple(finite_number(code, f"Each code in {repair}'s keep") for code in codes)
+
+
+def with_float32(codes: Sequence[float]) -> list[float]:
+    """Each code, and what a float32 column holds in its place."""
+    with np.errstate(over="ignore"):
+        narrow = np.array(codes, np.float32).tolist()
+    return sorted({*codes, *filter(math.isfinite, narrow)})

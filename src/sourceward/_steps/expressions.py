@@ -15,7 +15,7 @@ from sourceward._transport.numbers import NumberMap
 Type = Literal["number", "integer", "text", "truth"]
 Operator = Literal[
     "add", "subtract", "multiply", "modulo", "floor", "least", "greatest", "at_most", "equal",
-    "either", "is_missing", "convert",
+    "either", "is_missing", "convert", "exp", "log",
 ]  # fmt: skip
 
 
@@ -52,6 +52,15 @@ class Expression:
 
     def floor(self) -> "Expression":
         return Operation(self.type, "floor", (self,))
+
+    def size(self) -> "Expression":
+        return self.combined("greatest", self * -1.0)
+
+    def exp(self) -> "Expression":
+        return Operation(self.type, "exp", (self,))
+
+    def log(self) -> "Expression":
+        return Operation(self.type, "log", (self,))
 
     def rounded(self) -> "Expression":
         return (self + 0.5).floor()
