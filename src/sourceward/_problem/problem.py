@@ -1,7 +1,7 @@
 """Both domains, as the steps found so far leave them."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,24 +11,26 @@ from sourceward._errors import InputError
 from sourceward._problem.candidates import asked_for, fit_candidates
 from sourceward._problem.settings import Settings
 from sourceward._profiles.distances import chance_distance, distance
-from sourceward._profiles.domain import Domain
+from sourceward._profiles.domain import Domain, rows_of
 from sourceward._profiles.table_profile import effective_rows
 from sourceward._steps.plan import Plan
 from sourceward._steps.step import RowStep
 from sourceward._steps.summaries import prepared_profile
 from sourceward._tables.schema import Name
+from sourceward._tables.table import Table
 
 # On wider tables, the model is tried with only this many of the most shifted columns.
 MAX_TRIED_COLUMNS = 300
 # The chance that any column of two like domains is taken for shifted.
 SHIFT_RISK = 0.01
+REPAIRED_ROWS = 4_000
 
 
 @dataclass(frozen=True)
 class Problem:
     """`plan` holds the steps that name and prepare the `arriving` rows, and no later ones.
 
-    `must_map` are the columns whose maps the user declared.
+    `must_map` are the columns whose maps the user declared. `maps` are given once they are settled.
     """
 
     source: Domain
@@ -36,6 +38,7 @@ class Problem:
     settings: Settings
     plan: Plan
     must_map: Collection[Name] = ()
+    maps: Mapping[Name, RowStep] | None = None
 
     def after(self, steps: Sequence[RowStep]) -> "Problem":
         # All that is ever found in a declared column is how a file spelled what arrives in it.
@@ -52,6 +55,13 @@ class Problem:
             return self.arriving
         prepared = sample and self.plan.prepare(sample).compact(self.plan.schema)
         return Domain(prepared_profile(self.plan, profile), prepared)
+
+    @cached_property
+    def repaired_rows(self) -> Table | None:
+        if self.maps is None or self.target.sample is None:
+            return None
+        plan = Plan(self.plan.schema, self.plan.row_hash, tuple(self.maps.values()))
+        return plan.finish(rows_of(self.target, REPAIRED_ROWS))
 
     @property
     def seed(self) -> int:

@@ -23,9 +23,12 @@ from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
 from sourceward._value import Floats, Value, require
 
-TRAINING_ROWS, FEWEST_ROWS, HELD_OUT_SHARE = 6_000, 50, 0.2
+TRAINING_ROWS, FEWEST_ROWS, HELD_OUT_SHARE = 4_000, 50, 0.2
 LEVELS_A_PREDICTOR, MAX_PREDICTORS, MAX_SCREENED = 12, 40, 2_000
 MAX_FILLED_LEVELS = 50
+MOSTLY_MISSING = 0.9
+# The target's own cells are learned from if this share of them are within the source's range.
+ALIKE = 0.8
 # Below this, what the held-out rows show is mostly chance.
 LEAST_SKILL = 0.02
 
@@ -141,7 +144,7 @@ class Impute(RowStep, frozen=True, tag="fill"):
                 if self.levels
                 else f"explain {self.skill:.0%} of its variance"
             )
-            return f"missing cells are predicted by other columns, which {how_well} in the source"
+            return f"missing cells are predicted by other columns, which {how_well}"
         typical = repr(self.levels[0]) if self.levels else f"{self.start:.6g}"
         why = (
             "no other column predicts it"
@@ -158,7 +161,8 @@ class Impute(RowStep, frozen=True, tag="fill"):
 class Fill(Repair):
     """Predict the column's missing cells from the other columns. It may also be absent altogether.
 
-    Small trees are fitted on the source's rows, and read the other columns once those are repaired.
+    Small trees read the other columns once those are repaired. They are fitted on the source's rows
+    and, under ``strategy="auto"``, on the target's rows that do hold a value.
     If the source is a profile, each cell gets its median or commonest level instead. This comes
     last among a column's repairs.
     """
@@ -184,31 +188,44 @@ class Fill(Repair):
             typical = Impute(column, start=median, bounds=(low, high), whole=summary.whole)
         if fitting.source.sample is None:
             return typical
-        rows = rows_of(fitting.source, TRAINING_ROWS)
-        y: Any
-        if typical.levels:
-            y = rows.feature_levels(column, schema).places(positions(typical.levels), -1, -1)
-        else:
-            y = rows.measured(schema.types[column])
-        known = np.flatnonzero(y >= 0 if typical.levels else np.abs(y) <= LARGEST)
-        if len(known) < FEWEST_ROWS:
+        parts = [_known_cells(typical, rows_of(fitting.source, TRAINING_ROWS), schema)]
+        if fitting.repaired_rows is not None:
+            rows, y = _known_cells(typical, fitting.repaired_rows, schema)
+            # Cells that are still in other units would teach the wrong ones.
+            is_inside = typical.levels or np.count_nonzero(
+                y.clip(*typical.bounds) == y
+            ) > ALIKE * len(y)
+            parts += [(rows, y)] if is_inside and len(y) else []
+        if sum(len(y) for _, y in parts) < FEWEST_ROWS:
             return typical
-        return _with_trees(typical, rows.take(known), y[known], fitting)
+        return _with_trees(typical, parts, fitting)
 
 
-def _with_trees(typical: Impute, rows: Table, y: Any, fitting: Fitting) -> Impute:
+def _known_cells(typical: Impute, rows: Table, schema: Schema) -> tuple[Table, Any]:
+    y: Any
+    if typical.levels:
+        y = rows.feature_levels(typical.column, schema).places(positions(typical.levels), -1, -1)
+    else:
+        y = rows.measured(schema.types[typical.column])
+    known = np.flatnonzero(y >= 0 if typical.levels else np.abs(y) <= LARGEST)
+    return rows.take(known), y[known]
+
+
+def _with_trees(typical: Impute, parts: list[tuple[Table, Any]], fitting: Fitting) -> Impute:
     predictors, schema = _predictors(typical.column, fitting), fitting.source.profile.schema
     if not predictors:
         return replace(typical, skill=0.0)
+    y = np.concatenate([cells for _, cells in parts])
     largest = float(np.finfo(np.float32).max)  # What scikit-learn's trees can read.
-    matrix = np.column_stack([p.cells(rows, schema) for p in predictors]).clip(-largest, largest)
+    matrices = [np.column_stack([p.cells(rows, schema) for p in predictors]) for rows, _ in parts]
+    matrix = np.vstack(matrices).clip(-largest, largest)
     kept = _most_telling(matrix, y, bool(typical.levels))
     matrix, predictors = matrix[:, kept], [predictors[at] for at in kept]
     held_out = np.random.default_rng(fitting.seed).permutation(len(y)) < HELD_OUT_SHARE * len(y)
     if typical.levels:
         start, (trees, skill) = 0.0, classifying_tree(matrix, y, held_out, fitting.seed)
     else:
-        start, trees, skill = boosted_trees(matrix, y, held_out, fitting.seed)
+        start, trees, skill = boosted_trees(matrix, _fenced(y), held_out, fitting.seed)
     if not trees or skill < LEAST_SKILL:
         return replace(typical, skill=0.0)
     used = np.setdiff1d(np.concatenate([tree.features for tree in trees]), [-1])
@@ -225,6 +242,12 @@ def _with_trees(typical: Impute, rows: Table, y: Any, fitting: Fitting) -> Imput
     )
 
 
+def _fenced(y: Floats) -> Floats:
+    """Without this, the trees would spend themselves on a few extreme values."""
+    low, high = np.quantile(y, [0.1, 0.9])
+    return y.clip(2 * low - high, 2 * high - low) if high > low else y
+
+
 def _predictors(column: Name, fitting: Fitting) -> list[Predictor]:
     """Only columns that vary in the target too: a dead one there would mislead the trees."""
     source, target = fitting.source.profile, fitting.target.profile
@@ -236,6 +259,7 @@ def _predictors(column: Name, fitting: Fitting) -> list[Predictor]:
         if (
             not is_usable
             or min(source[name].n_distinct, target[name].n_distinct) < 2
+            or target[name].missing_share > MOSTLY_MISSING > source[name].missing_share
             or is_identifier(name, source)
         ):
             continue

@@ -142,6 +142,10 @@ class Fitting(Protocol):
     def target(self) -> Domain: ...
 
     @property
+    def repaired_rows(self) -> Table | None:
+        """Some of the target's rows as the model will get them, if that is settled."""
+
+    @property
     def seed(self) -> int: ...
 
     def transport(self, column: Name) -> RowStep: ...
@@ -171,6 +175,10 @@ class Repair:
     def _to_toml(self) -> Any:
         changed = (f for f in dataclasses.fields(self) if getattr(self, f.name) != f.default)
         return {field.name: getattr(self, field.name) for field in changed}
+
+    def _to_saved(self) -> Any:
+        """As JSON can hold it, and `_from_toml` read it."""
+        return self._to_toml()
 
     @classmethod
     def _from_toml(cls, value: Any) -> "Repair":
