@@ -23,7 +23,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import sourceward as sw
-from sourceward.repairs import Convert, Fill, From, Keep, Missing, Recode
+from sourceward.repairs import Apply, Convert, Fill, From, Keep, Missing, Recode
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PLANS = ["basic", "plus", "pro"]
@@ -193,6 +193,18 @@ def with_declared_repairs(model):
     return sw.adapt(model, tiered(SOURCE), at_another_site(TARGET), repairs=repairs)
 
 
+def with_functions(model):
+    repairs = {
+        "temp": [Convert(0.5, above=70, below=90, keep=[-1]), Apply("log1p"), Apply("expm1")],
+        "load": [*map(Apply, ("exp", "log", "exp10")), Apply("log10", whole=True, keep=[-1])],
+    }
+    return sw.adapt(model, SOURCE, TARGET, repairs=repairs)
+
+
+def with_a_suggestion(model):
+    return sw.adapt(model, SOURCE, TARGET.assign(plan=None).astype({"plan": SOURCE.plan.dtype}))
+
+
 def marked(rows):
     return rows.assign(temp=rows.temp.mask(rows.plan == "plus", -999))
 
@@ -255,6 +267,8 @@ CASES = {
     "percentages": Case(fitted_on_percentages, chance),
     "float32": Case(mapping_all(in_float32), chance, in_float32(ROWS)),
     "declared": Case(with_declared_repairs, chance, at_another_site(ROWS)),
+    "functions": Case(with_functions, chance),
+    "suggestion": Case(with_a_suggestion, chance),
     "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }

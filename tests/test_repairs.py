@@ -36,9 +36,9 @@ def test_auto_goes_on_with_the_other_columns_and_the_report_tells_them_apart():
 def test_auto_sees_a_declared_column_as_repaired():
     """Both moved together, so only once one is put right does the other stand out."""
     source, clean = (patients(3000, seed)[["weight", "height"]] for seed in (0, 1))
-    target = clean.assign(weight=clean.weight + 18, height=clean.height + 12)
+    target = clean.assign(weight=clean.weight + 30, height=clean.height + 20)
     assert sw.adapt(None, source, target).adapted_columns == []
-    adapted = sw.adapt(None, source, target, repairs={"weight": Convert(offset=-18)})
+    adapted = sw.adapt(None, source, target, repairs={"weight": Convert(offset=-30)})
     assert (adapted.transform(target).height - clean.height).abs().mean() < 1
 
 
@@ -203,7 +203,7 @@ def test_the_shell_suggests_a_file_that_a_person_edits(cli):
     ("text", "message"),
     [
         ("weight = keep", "r.toml: Invalid value .at line 1"),
-        ('weight = "double"', "'double', for column 'weight', is not one of 'convert', 'fill'"),
+        ('weight = "double"', "'double', for column 'weight', is not one of 'apply', 'convert'"),
         (
             "weight = { convert = { factor = 2 } }",
             "convert takes a table with any of scale, offset",

@@ -78,11 +78,15 @@ class Adapter:
     @property
     def repairs(self) -> dict[Name, list[Repair]]:
         """The repairs in force, declared or found. Passed to a later fit, they are made again."""
-        plan = self._fitted.plan
-        return {
-            name: [step.as_repair(plan.schema) for step in steps]
-            for name, steps in plan.by_column.items()
-        }
+        return self._fitted.repairs
+
+    @property
+    def suggestions(self) -> dict[Name, list[Repair]]:
+        """Repairs that are suspected but not applied, in the form of `repairs`.
+
+        Pass one to a later fit to accept it. `reasons` gives the numbers behind each.
+        """
+        return self._fitted.suggestions
 
     @property
     def reasons(self) -> dict[Name, str]:

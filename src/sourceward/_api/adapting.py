@@ -150,9 +150,9 @@ def adapt(
     schema = old.profile.schema
     asked_for(schema, columns)  # Its errors come before the target is read.
     declared = Declared.of(repairs, schema)
-    like = target_request("target", old.profile, declared)
-    new = read_target(target, like.but(sample_seed=seed), may_be_ignored=request.columns is None)
-    given = labels and labels.read(like.but(role="labelled rows"), new.profile.schema)
+    new, declared = read_target(target, old.profile, declared, settings, request.columns is None)
+    like = target_request("labelled rows", old.profile, declared)
+    given = labels and labels.read(like, new.profile.schema)
     if caller is None:
         return Adapter(fit(old, new, settings, declared), None, None)
 

@@ -1,13 +1,20 @@
 """Read the target of a source."""
 
+import warnings
+from itertools import islice
 from typing import Any
 
-from sourceward._errors import AbsentColumnError
+from sourceward._detectors.other_names import Match, other_names
+from sourceward._errors import AbsentColumnError, SourcewardError
 from sourceward._fitting.declared import Declared
 from sourceward._io.domains import read_domain
+from sourceward._io.inputs import is_stream
 from sourceward._io.request import Request, request_like
+from sourceward._problem.settings import Settings
 from sourceward._profiles.domain import Domain
 from sourceward._profiles.table_profile import TableProfile
+from sourceward._steps.rename import From
+from sourceward._tables.names import header_key, respelled_headers
 from sourceward._tables.schema import Name
 
 
@@ -27,12 +34,51 @@ def target_request(role: str, source: TableProfile, declared: Declared) -> Reque
     return request.but(optional=declared.optional)
 
 
-def read_target(data: Any, request: Request, may_be_ignored: bool) -> Domain:
-    """`may_be_ignored` says that the source's columns are not known to be the model's."""
+def read_target(
+    data: Any, source: TableProfile, declared: Declared, settings: Settings, may_be_ignored: bool
+) -> tuple[Domain, Declared]:
+    """With the repairs that it was read by, which may have gained columns found under other names.
+
+    `may_be_ignored` says that the source's columns are not known to be the model's.
+    """
+
+    def read(repairs: Declared) -> tuple[Domain, Declared]:
+        request = target_request("target", source, repairs).but(sample_seed=settings.seed)
+        return read_domain(data, request), repairs
+
     try:
-        return read_domain(data, request)
+        return read(declared)
     except AbsentColumnError as error:
-        advice = "If it has another name, or is not collected, say so in `repairs=`."
-        if may_be_ignored:
-            advice += " If it is no feature, name it in `ignore=`."
-        raise AbsentColumnError(f"{error} {advice}") from None
+        refusal = str(error)
+    advice = "If it has another name, or is not collected, say so in `repairs=`."
+    if settings.strategy == "auto" and not (is_stream(data) or source.schema.is_positional):
+        matches = _other_names(data, source, declared)
+        if matches and all(match and match.is_sure for match in matches.values()):
+            chains = {name: [From(match.origin)] for name, match in matches.items() if match}
+            return read(Declared(declared.schema, {**declared.chains, **chains}, set(chains)))
+        if likely := {name: From(match.origin) for name, match in matches.items() if match}:
+            advice += f" The target's other columns suggest {dict(islice(likely.items(), 5))}."
+    if may_be_ignored:
+        advice += " If it is no feature, name it in `ignore=`."
+    raise AbsentColumnError(f"{refusal} {advice}")
+
+
+def _other_names(data: Any, source: TableProfile, declared: Declared) -> dict[Name, Match | None]:
+    """For each absent column, the spare one that is most like it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            whole = read_domain(data, Request("target")).profile
+    except SourcewardError:  # Columns that the model never reads may be unreadable.
+        return {}
+    wanted = {column.name: name for name, column in declared.arriving_types().items()}
+    present = {*whole.schema.names, *respelled_headers(whole.schema.names, wanted)}
+    absent = [
+        name
+        for origin, name in wanted.items()
+        if origin not in present and name not in declared.optional
+    ]
+    if any(name in declared.chains or name not in source.schema.features for name in absent):
+        return {}
+    taken = set(map(header_key, wanted))
+    spare = [name for name in whole.schema.features if header_key(name) not in taken]
+    return other_names(source, whole, absent, spare)

@@ -11,7 +11,7 @@ from sourceward._estimators import record_columns, require_fitted
 from sourceward._fitting.declared import Declared
 from sourceward._fitting.finishing import whole_plan
 from sourceward._fitting.greedy import choose_all
-from sourceward._fitting.pipeline import find_repairs
+from sourceward._fitting.repairs import find_repairs
 from sourceward._io.domains import read_domain
 from sourceward._io.request import Request
 from sourceward._problem.candidates import asked_for

@@ -1,18 +1,24 @@
 """What every detector is given, and what it returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
-from sourceward._detectors.units import ColumnPair
+from sourceward._detectors.number_pair import NumberPair
+from sourceward._detectors.relations import Relations
 from sourceward._problem.problem import Problem
-from sourceward._steps.step import RowStep
+from sourceward._steps.step import Repair, RowStep
 from sourceward._tables.schema import Name
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A verdict on a column, which replaces any earlier one; or, with no column, a note.
+    """A verdict on a column; or, with no column, a note.
+
+    With a `step`, a repair is applied. With `suggested` repairs, it is only proposed. With neither,
+    the column is left alone, for a reason that replaces any earlier one. The repairs in `then`
+    follow a step, and are fitted once every other column has been repaired.
 
     `code` names its sentence in `reasons.py`, which is filled in with `facts`. Without one, the
     step describes itself.
@@ -22,15 +28,21 @@ class Finding:
     code: str | None
     facts: Mapping[str, Any] = field(default_factory=dict)
     step: RowStep | None = None
+    suggested: Sequence[Repair] = ()
+    then: Sequence[Repair] = ()
 
 
 @dataclass
 class Inspection:
-    """The domains as the earlier detectors' steps prepare them, and the `maps` found so far."""
+    """The domains as the earlier detectors' steps prepare them, and what was found so far.
+
+    `suspected` columns have a suggestion that a later detector need not better.
+    """
 
     problem: Problem
     maps: dict[Name, RowStep]
-    _pairs: dict[Name, ColumnPair] = field(default_factory=dict)
+    suspected: set[Name] = field(default_factory=set)
+    _pairs: dict[Name, NumberPair] = field(default_factory=dict)
 
     @property
     def unmapped(self) -> list[Name]:
@@ -38,13 +50,23 @@ class Inspection:
         return [name for name in self.problem.undeclared if name not in self.maps]
 
     @property
-    def has_rows(self) -> bool:
-        return self.problem.source.sample is not None and self.problem.target.sample is not None
+    def faulty(self) -> set[Name]:
+        """The columns that have a repair so far, applied or suggested."""
+        return {*self.problem.plan.adapted, *self.maps, *self.suspected}
 
-    def pair(self, name: Name) -> ColumnPair:
+    def of_kind(self, kind: str, suspected_too: bool = False) -> list[Name]:
+        """Those of them that are single columns of numbers, or of levels."""
+        types = self.problem.plan.schema.types
+        names = (name for name in self.unmapped if suspected_too or name not in self.suspected)
+        return [name for name in names if name in types and types[name].kind == kind]
+
+    @cached_property
+    def relations(self) -> Relations:
+        return Relations(self.problem, self.maps)
+
+    def pair(self, name: Name) -> NumberPair:
         if name not in self._pairs:
-            profiles = self.problem.source.profile, self.problem.target.profile
-            self._pairs[name] = ColumnPair(*(profile[name] for profile in profiles))
+            self._pairs[name] = NumberPair.of(self.problem, name)
         return self._pairs[name]
 
 

@@ -1,14 +1,17 @@
 """What the adapted model is compared with."""
 
+from msgspec.structs import replace
+
 from sourceward._errors import SourcewardError
 from sourceward._problem.scorer import Scorer
 from sourceward._steps.plan import Plan
+from sourceward._steps.step import Stage
 from sourceward._tables.table import Table
 from sourceward._value import Floats
 
 REPAIRED_BASELINE = (
     "The model cannot score the rows as they arrive, so the gain is counted from its score with "
-    "the declared repairs, and leaves out what those are worth."
+    "the repairs, and leaves out what those are worth."
 )
 
 
@@ -16,9 +19,15 @@ def frozen_scores(scorer: Scorer, early: Plan, arriving: Table) -> tuple[Floats,
     """The bare model's scores for rows as they arrive, only renamed; and whether it could."""
     if not (early.row_steps or early.absent or scorer.completion.adapted):
         return scorer.scores(arriving), True
+    # Columns that were found to be swapped reach the bare model as they are.
+    told = [
+        s
+        for s in early.steps_at(Stage.NAME)
+        if s.column in early.declared or early.origins[s.column] not in early.schema.types
+    ]
     try:
-        return scorer.model.scores(early.named(arriving)), True
+        return scorer.model.scores(replace(early, row_steps=tuple(told)).named(arriving)), True
     except SourcewardError:
-        if not early.declared:
+        if not (early.adapted or scorer.completion.adapted):
             raise
         return scorer.scores(early.prepare(arriving)), False

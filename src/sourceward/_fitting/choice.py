@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sourceward._results.findings import Evidence, Step
+from sourceward._results.findings import Evidence, Step, Suggestion
 from sourceward._steps.correction import Correction
 from sourceward._steps.plan import Plan
 from sourceward._tables.schema import Name
@@ -24,3 +24,4 @@ class Choice:
     notes: list[str] = field(default_factory=list)
     correction: Correction | None = None
     held_out: Floats | None = None
+    suggestions: dict[Name, Suggestion] = field(default_factory=dict)

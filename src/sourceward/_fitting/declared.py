@@ -1,6 +1,6 @@
 """The repairs that a user declares: checked against each other, and against the model's columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
@@ -21,10 +21,14 @@ _ORDER = "From comes first, Transport after the repairs of single cells, and Fil
 
 @dataclass(frozen=True)
 class Declared:
-    """`chains` holds the repairs of each of the model's columns that has some, in order."""
+    """`chains` holds the repairs of each of the model's columns that has some, in order.
+
+    Those of the columns in `found` are a `From` that the fit found, and not the user's.
+    """
 
     schema: Schema
     chains: Mapping[Name, Sequence[Repair]]
+    found: Collection[Name] = ()
 
     @staticmethod
     def of(repairs: Any, schema: Schema) -> "Declared":

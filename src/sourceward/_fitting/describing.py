@@ -17,6 +17,7 @@ from sourceward._profiles.table_profile import effective_rows, is_identifier
 from sourceward._results.findings import ColumnFinding, Findings
 from sourceward._running import progress
 from sourceward._steps.plan import Plan
+from sourceward._steps.recode import Respell
 from sourceward._steps.step import Stage
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
@@ -39,12 +40,19 @@ def describe(problem: Problem, scorer: Scorer | None, choice: Choice, plan: Plan
         private = is_identifier(name, source, target)
         kept = [_small(p[name], private and is_identifier(name, p)) for p in (source, target)]
         measurable = all(isinstance(summary, NumberProfile) and summary.total for summary in kept)
-        arriving = _as_it_came(problem, name) if name in declared else None
+        arriving = _as_it_came(problem, name)
         if name in declared:
             reasons[name] = _declared_reason(plan, name, arriving, target[name])
-        elif not any(step.stage == Stage.COMPLETE for step in plan.by_column.get(name, ())):
+        elif name not in choice.suggestions and not any(
+            step.stage == Stage.COMPLETE for step in plan.by_column.get(name, ())
+        ):
             reasons[name] += _missing_remark(source[name], target[name])
-        if type(arriving) is type(source[name]) and arriving and name not in plan.maps:
+        if (
+            name in declared
+            and type(arriving) is type(source[name])
+            and name not in plan.maps
+            and arriving
+        ):
             notes += _harm_notes(name, distance(source[name], arriving), problem.shifts[name])
         columns.append(
             ColumnFinding(
@@ -57,6 +65,7 @@ def describe(problem: Problem, scorer: Scorer | None, choice: Choice, plan: Plan
                 kept[1],
                 wasserstein(source[name], target[name]) if measurable else None,
                 _small(arriving, private),
+                choice.suggestions.get(name),
             )
         )
     columns.sort(key=lambda column: (-(column.effect or 0), not column.adapted, -column.shift))
@@ -68,7 +77,9 @@ def describe(problem: Problem, scorer: Scorer | None, choice: Choice, plan: Plan
 
 def _as_it_came(problem: Problem, name: Name) -> Any:
     """A column's summary before it was prepared, if anything prepared it."""
-    steps = problem.plan.by_column.get(name, ())
+    steps = problem.plan.by_column.get(name, [])
+    if name not in problem.plan.declared:
+        steps = [step for step in steps if not isinstance(step, Respell)]
     origin = problem.plan.origins[name] if any(s.stage == Stage.PREPARE for s in steps) else None
     return None if origin is None else problem.arriving.profile[origin]
 

@@ -71,7 +71,7 @@ def finish(
 
     notes = [*model.caller.notes, *choice.notes]
     held_out, evidence = choice.held_out, choice.evidence
-    suspects_share = settings.strategy == "auto" and supervision is None and output.gives_one_chance
+    suspects_share = supervision is None and output.gives_one_chance
     if settings.maps_scores:
         step, note = _score_map(problem, supervision, choice, output, source, adapted)
         plan, notes = replace(plan, score_steps=(*plan.score_steps, step)), [*notes, note]
@@ -81,7 +81,12 @@ def finish(
             held_out = step.mapped(held_out, output)
             evidence = estimate_gain(supervision, held_out, problem.seed)
     elif suspects_share and source is not None and adapted is not None:
-        share = ClassShare(problem, choice.maps, source[:, 0], adapted[:, 0])
+        maps = choice.maps
+        if settings.strategy == "all":  # Its maps have removed the signal.
+            maps, bare = maps.only(()), scorer.scores(rows_of(problem.target, most))
+        share = ClassShare(
+            problem, maps, source[:, 0], (adapted if maps is choice.maps else bare)[:, 0]
+        )
         notes += filter(None, [share.suspicion(output.positive)])
     if plan.score_steps and not output.scores_decide:
         notes.append(HIDDEN_THRESHOLD if output.link.has_threshold else _HIGHEST_SCORE)

@@ -1,9 +1,12 @@
 """What was decided and why, kept with the adapter for its report and its checks."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
+from sourceward._steps import repair_kinds
+from sourceward._steps.step import Repair
 from sourceward._tables.schema import Name
 from sourceward._value import Floats, Value, require
 
@@ -56,10 +59,30 @@ class Step(Value, frozen=True):
     kept: bool
 
 
+class Suggestion(Value, frozen=True):
+    """Repairs that are not applied. Each entry is a kind's word and its arguments."""
+
+    reason: str
+    entries: tuple[tuple[str, Any], ...]
+
+    def __post_init__(self) -> None:
+        for word, _ in self.entries:
+            require(word in repair_kinds(), f"unknown step `{word}`")
+        require(self.repairs, "a suggestion is empty")
+
+    @staticmethod
+    def of(reason: str, repairs: Iterable[Repair]) -> "Suggestion":
+        return Suggestion(reason, tuple((type(r).__name__.lower(), r._to_saved()) for r in repairs))
+
+    @property
+    def repairs(self) -> list[Repair]:
+        return [repair_kinds()[word]._from_toml(value) for word, value in self.entries]
+
+
 class ColumnFinding(Value, frozen=True):
     """`shift` is a distance from 0 to 1. `effect` is how far its map moves scores on average.
 
-    `target` is the column once prepared. If a declared repair did that, `arriving` is as it came.
+    `target` is the column once prepared. If a repair did that, `arriving` is as it came.
     """
 
     name: Name
@@ -71,6 +94,7 @@ class ColumnFinding(Value, frozen=True):
     target: NumberProfile | LevelProfile | None
     wasserstein: float | None = None
     arriving: NumberProfile | LevelProfile | None = None
+    suggestion: Suggestion | None = None
 
 
 class Curve(Value, frozen=True):

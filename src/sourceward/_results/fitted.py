@@ -9,6 +9,7 @@ from sourceward._profiles.synthetic import synthetic_rows
 from sourceward._profiles.table_profile import SUMMARY_TYPES
 from sourceward._results.findings import Findings
 from sourceward._steps.plan import Plan
+from sourceward._steps.step import Repair
 from sourceward._steps.transport import MapLevels
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
@@ -38,6 +39,24 @@ class Fitted(Value, frozen=True):
     @property
     def schema(self) -> Schema:
         return self.plan.schema
+
+    @property
+    def repairs(self) -> dict[Name, list[Repair]]:
+        steps = self.plan.by_column
+        return {name: [step.as_repair(self.schema) for step in steps[name]] for name in steps}
+
+    @property
+    def suggestions(self) -> dict[Name, list[Repair]]:
+        """Each with the column's repairs that are in force, which declaring it would replace."""
+        in_force = self.repairs
+        return {
+            column.name: sorted(
+                [*in_force.get(column.name, ()), *column.suggestion.repairs],
+                key=lambda repair: repair._stage,
+            )
+            for column in self.findings.columns
+            if column.suggestion
+        }
 
     @cached_property
     def source_summaries(self) -> dict[Name, Summary | None]:

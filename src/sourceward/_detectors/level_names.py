@@ -1,0 +1,36 @@
+"""What the names of levels say about which is which."""
+
+import re
+
+import numpy as np
+
+from sourceward._detectors.spelling import spelling_key
+from sourceward._value import Floats
+
+
+def is_numeral(level: str) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", level))
+
+
+def style_of(level: str) -> str:
+    if is_numeral(level):
+        return "number"
+    return "code" if len(level) <= 2 or any(map(str.isdigit, level)) else "word"
+
+
+def abbreviations(new: list[str], old: list[str]) -> Floats:
+    """1 where one name abbreviates the other, or a share of that if it has rivals."""
+    keys = [[spelling_key(level) for level in side] for side in (new, old)]
+    rows = [[abbreviates(*sorted((a, b), key=len)) for b in keys[1]] for a in keys[0]]
+    found = np.array(rows, float)
+    rivals = np.maximum(found.sum(axis=0), 1) * np.maximum(found.sum(axis=1, keepdims=True), 1)
+    return found / rivals
+
+
+def abbreviates(short: str, long: str) -> bool:
+    """Its letters come in order, from the first. Other digits make another level, as in iOS 18."""
+    digits = [[*filter(str.isdigit, name)] for name in (short, long)]
+    if not short or short[0] != long[0] or digits[0] != digits[1]:
+        return False
+    letters = iter(long)
+    return all(letter in letters for letter in short)

@@ -1,0 +1,43 @@
+"""A number column whose shift no simple repair explains."""
+
+from collections.abc import Iterator
+
+from sourceward._detectors.detector import Finding
+from sourceward._detectors.evidence import FAULT, OUT_OF_RANGE
+from sourceward._detectors.explanations import Account
+from sourceward._problem.problem import Problem
+from sourceward._steps.transport import Transport
+
+# The price of the paper's map, which fits any column and so explains none.
+TRANSPORT = 4 * FAULT
+# The other columns have a say if they explain this share of a column's variance.
+INFORMATIVE = 0.1
+
+
+def unexplained(unchanged: Account, problem: Problem, is_suspected: bool) -> Iterator[Finding]:
+    """`is_suspected` if a conversion explains some of the shift, but not the column's shape."""
+    suspect, misfit = unchanged.suspect, unchanged.misfit()
+    name, pair, explained = suspect.name, suspect.pair, suspect.correlation**2
+    is_shifted = misfit.alone > suspect.background.alone and misfit.outside < OUT_OF_RANGE
+    # The other columns account for at least half of its move.
+    is_foreseen = explained > INFORMATIVE and misfit.level / explained < unchanged.mean**2 / 4
+    if unchanged.continues:
+        yield Finding(name, "counter")
+    elif is_suspected or (misfit.outside >= 0.5 and unchanged.cost() > TRANSPORT):
+        signs = {"squeezed": pair.covered} if suspect.is_squeezed else {"outside": pair.outside}
+        # It orders the rows as it always did, from a place where the other columns do not put it.
+        if (
+            suspect.keeps_relations
+            and unchanged.is_apart
+            and unchanged.cost() > TRANSPORT
+            and not pair.codes
+        ):
+            facts = {"signs": signs | {"apart": unchanged.distance}}
+            yield Finding(name, "recalibrated", facts, problem.transport(name))
+        else:
+            facts = {"signs": signs}
+            yield Finding(
+                name, "unknown_change", facts | {"doubt": "population"}, suggested=[Transport()]
+            )
+    elif is_shifted and is_foreseen:
+        yield Finding(name, "consistent")

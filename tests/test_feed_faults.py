@@ -1,0 +1,185 @@
+"""Each ordinary way in which a feed breaks is found, undone and named truly."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import sourceward as sw
+from sourceward.repairs import Fill, From, Missing, Recode
+from tests.feeds import CLEAN, MONEY, SOME, SOURCE, loans, named, repaired
+
+EXACT = {
+    "reversed": ({"score": -CLEAN.score}, "looks reversed"),
+    "the rest of a share": ({"used": 1 - CLEAN.used}, "looks reversed, by x -1 + 1"),
+    "a reversed rating": ({"rating": 6 - CLEAN.rating}, "reversed|changed in meaning"),
+    "log": ({"income": np.log(CLEAN.income)}, "looks like log(x)"),
+    "log1p": ({"used": np.log1p(CLEAN.used)}, "looks like log(1 + x)"),
+    "log10": ({"amount": np.log10(CLEAN.amount)}, "looks like log10(x)"),
+    "percent": ({"used": CLEAN.used * 100}, "looks like x 100"),
+    "two units": ({"used": CLEAN.used.mask(SOME, CLEAN.used * 1000)}, "holds two units"),
+    "two units, smaller": ({"score": CLEAN.score.mask(SOME, CLEAN.score / 100)}, "two units"),
+    "swapped": ({"income": CLEAN.amount, "amount": CLEAN.income}, "looks swapped"),
+    "counted from one": ({"owner": CLEAN.owner + 1}, "changed in meaning|offset"),
+    "encoder fitted again": (
+        {"job": CLEAN.job.map({"manual": "clerk", "clerk": "manager", "manager": "manual"})},
+        "changed in meaning",
+    ),
+    "renamed, with stragglers": (
+        {"job": CLEAN.job.where(CLEAN.index % 50 == 0, CLEAN.job.str[::2])},
+        "look renamed",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", EXACT)
+def test_a_fault_is_undone_exactly_and_nothing_else_is_named(fault):
+    changes, words = EXACT[fault]
+    target = CLEAN.assign(**changes)
+    adapted, rows = repaired(target)
+    assert set(adapted.adapted_columns) == named(adapted) == set(changes)
+    assert all(any(w in adapted.reasons[name] for w in words.split("|")) for name in changes)
+    again = repaired(target, repairs=adapted.repairs)[1]
+    for found in (rows, again):
+        pd.testing.assert_frame_equal(found, CLEAN, check_dtype=False, rtol=1e-9)
+
+
+@pytest.mark.parametrize("code", [-999, -1, 0, 9999, -200])
+def test_a_new_missing_code_is_filled_from_the_other_columns(code):
+    adapted, rows = repaired(CLEAN.assign(score=CLEAN.score.mask(SOME, code)))
+    assert adapted.repairs == {"score": [Missing(code), Fill()]}
+    assert_array_equal(rows.score[~SOME], CLEAN.score[~SOME])
+    assert (rows.score - CLEAN.score)[SOME].std() < CLEAN.score.std() / 2
+
+
+def test_a_fill_learns_from_the_targets_own_cells_too():
+    """Here the target's scores run higher than the other columns would say in the source."""
+    clean = CLEAN.assign(score=CLEAN.score + 30)
+    rows = repaired(clean.assign(score=clean.score.mask(SOME, -999)))[1]
+    assert -25 < (rows.score - clean.score)[SOME].mean() < 0
+
+
+def test_a_new_code_for_cells_that_the_source_leaves_missing_is_not_filled():
+    source = SOURCE.assign(score=SOURCE.score.mask(SOURCE.index % 4 == 0))
+    adapted, rows = repaired(CLEAN.assign(score=CLEAN.score.mask(SOME, -999)), source)
+    assert adapted.repairs == {"score": [Missing(-999)]}
+    assert_array_equal(rows.score.isna(), SOME)
+
+
+def test_a_code_that_both_domains_hold_is_kept_out_of_a_conversion():
+    source = SOURCE.assign(score=SOURCE.score.mask(SOURCE.index % 4 == 0, -200))
+    clean = CLEAN.score.mask(SOME, -200)
+    _, rows = repaired(CLEAN.assign(score=clean.where(SOME, clean * 10)), source)
+    assert_allclose(rows.score, clean)
+
+
+@pytest.mark.parametrize(("value", "words"), [(np.nan, "empty in the"), (0.0, "constant in the")])
+def test_a_dead_column_is_filled_if_the_others_predict_it_and_else_only_named(value, words):
+    adapted, rows = repaired(CLEAN.assign(score=value, age=value))
+    assert (adapted.adapted_columns, list(adapted.suggestions)) == (["score"], ["age"])
+    assert np.corrcoef(rows.score, CLEAN.score)[0, 1] > 0.85
+    assert all(words in adapted.reasons[name] for name in ("score", "age"))
+
+
+@pytest.mark.parametrize("rate", [7.46, 1 / 18.3])
+def test_columns_that_change_by_one_factor_vouch_for_each_other(rate):
+    adapted, rows = repaired(CLEAN.assign(**(CLEAN[MONEY] * rate).round()))
+    assert set(adapted.adapted_columns) == set(MONEY)
+    assert_allclose((rows[MONEY] / CLEAN[MONEY]).median(), 1, atol=0.08)
+    assert all("(an estimate)" in adapted.reasons[name] for name in MONEY)
+    assert any("together with" in adapted.reasons[name] for name in MONEY)
+
+
+def test_a_column_that_is_squeezed_into_the_sources_range_is_no_sub_population():
+    source, clean = (rows.assign(score=rows.score - 650) for rows in (SOURCE, CLEAN))
+    adapted, rows = repaired(clean.assign(score=clean.score / 41), source)
+    assert named(adapted) == {"score"}
+    assert (rows.score - clean.score).abs().median() < 3
+
+
+def test_a_column_under_another_name_is_found_by_its_values():
+    target = CLEAN.rename(columns={"score": "BUREAU", "job": "occupation"})
+    adapted, rows = repaired(target)
+    assert adapted.repairs == {"score": [From("BUREAU")], "job": [From("occupation")]}
+    pd.testing.assert_frame_equal(rows[list(CLEAN)], CLEAN, check_dtype=False)
+    assert "the target's 'BUREAU' holds" in adapted.reasons["score"]
+
+
+def test_a_flag_under_another_name_is_only_pointed_out():
+    with pytest.raises(sw.SourcewardError, match=r"suggest \{'owner': From\(.*'has_house'"):
+        repaired(CLEAN.rename(columns={"owner": "has_house"}))
+
+
+def test_known_units_are_named_in_words():
+    source, clean = (rows.assign(temp=(rows.score / 20).round(1)) for rows in (SOURCE, CLEAN))
+    reason = repaired(clean, source.assign(temp=source.temp * 1.8 + 32))[0].reasons["temp"]
+    assert "Celsius, where the source has Fahrenheit" in reason
+
+
+@pytest.mark.parametrize("factor", [41.3, 1.87, 26.2, 10.6])
+def test_an_unknown_factor_is_not_passed_off_as_a_known_one(factor):
+    adapted, _ = repaired(CLEAN.assign(score=(CLEAN.score * factor + 0.3).round()))
+    assert "(an estimate)" in adapted.reasons["score"]
+    assert "exactly" not in adapted.reasons["score"]
+
+
+def test_an_estimate_gives_no_value_that_the_column_cannot_take():
+    source = SOURCE.assign(used=(SOURCE.used * 1.1).clip(0, 1))
+    _, rows = repaired(CLEAN.assign(used=(CLEAN.used**1.3 * 37).round(1)), source)
+    assert rows.used.between(0, 1).all()
+
+
+EVERYONE = loans(30_000, 2)
+PARTS = {
+    "low scores": EVERYONE[EVERYONE.score < 590],
+    "a narrow band": EVERYONE[EVERYONE.used.between(0.45, 0.5)],
+    "the rich": EVERYONE[EVERYONE.income > 8_000],
+    "one job": EVERYONE[EVERYONE.job == "manager"],
+    "owners": EVERYONE[EVERYONE.owner == 1],
+    "the young": EVERYONE[EVERYONE.age < 25],
+    "one age": EVERYONE[EVERYONE.age == 30],
+    "a richer country": CLEAN.assign(**(CLEAN[MONEY] * 1.6).round()),
+}
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_another_population_is_never_remapped(part):
+    assert repaired(PARTS[part][:2000])[0].adapted_columns == []
+
+
+@pytest.mark.parametrize(("start", "step"), [(0, 1), (1.7e9, 3600), (45_000, 0.2)])
+@pytest.mark.parametrize("pause", [0, 5_000])
+def test_a_counter_or_a_later_date_is_never_remapped(start, step, pause):
+    times = (start + step * np.arange(9_000)).round()
+    adapted, _ = repaired(
+        CLEAN.assign(when=times[2000 + pause :][:1500]), SOURCE.assign(when=times[:2000])
+    )
+    assert named(adapted) == set()
+    assert "counter or a date" in adapted.reasons["when"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_really_new_levels_are_not_paired_with_old_ones(seed):
+    random = np.random.default_rng(seed)
+
+    def with_districts(rows, prefix):
+        edges = np.sort(random.uniform(0, 1, 14))
+        places = np.digitize(
+            (rows.income.rank(pct=True) + random.uniform(0, 0.8, len(rows))) % 1, edges
+        )
+        return rows.assign(district=[f"{prefix}{'abcdefghijklmno'[at]}ton" for at in places])
+
+    adapted, _ = repaired(with_districts(CLEAN, "New "), with_districts(SOURCE, "Old "))
+    assert adapted.adapted_columns == []
+    assert "Nothing to adapt" not in str(adapted)
+
+
+def test_a_new_level_with_an_old_ones_share_and_traits_is_only_suggested():
+    adapted, _ = repaired(CLEAN.replace({"job": {"clerk": "office"}}))
+    assert (adapted.repairs, adapted.suggestions) == ({}, {"job": [Recode({"office": "clerk"})]})
+
+
+@pytest.mark.parametrize("rows", [200, 1000])
+def test_sound_feeds_raise_no_suspicion(rows):
+    pairs = ((loans(rows, seed), loans(rows, seed + 100)) for seed in range(10, 20))
+    assert [found for pair in pairs if (found := named(repaired(*pair)[0]))] == []
