@@ -215,7 +215,7 @@ def fit(
         if suggest:
             from sourceward._io.repairs_file import write_repairs
 
-            write_repairs(suggest, adapter.repairs, adapter.reasons)
+            write_repairs(suggest, adapter.repairs, adapter.reasons, adapter.suggestions)
     print(in_flags(str(adapter)), f"Saved the adapter to {output}", sep="\n\n")
 
 

@@ -24,6 +24,9 @@ _HEADER = """\
 #   salary = "transport"  # map it onto the source's distribution
 #   age = "keep"          # leave it as it is
 """
+_SUGGESTED = "# Suggested, and not applied. To accept one, remove the # before its column's name.\n"
+
+Chains = Mapping[Name, Sequence[Repair]]
 
 
 def read_repairs(path: FilePath) -> dict[str, list[Repair]]:
@@ -55,8 +58,9 @@ def _chain(column: str, entry: Any) -> list[Repair]:
 
 
 def write_repairs(
-    path: FilePath, repairs: Mapping[Name, Sequence[Repair]], reasons: Mapping[Name, str]
+    path: FilePath, repairs: Chains, reasons: Mapping[Name, str], suggestions: Chains | None = None
 ) -> None:
+    """Suggestions are written as comments."""
     lines = [_HEADER]
     for column, chain in repairs.items():
         entries = [_entry(repair) for repair in chain]
@@ -64,6 +68,13 @@ def write_repairs(
             entries[0] if len(entries) == 1 else "[\n" + "".join(f"  {e},\n" for e in entries) + "]"
         )
         lines.append(f"# {printable(reasons[column])}\n{_key(column)} = {value}\n")
+    if suggestions:
+        lines.append(_SUGGESTED)
+    for column, chain in (suggestions or {}).items():
+        entries = [_entry(repair) for repair in chain]
+        value = entries[0] if len(entries) == 1 else f"[{', '.join(entries)}]"
+        twice = " Remove its entry above, too." * (column in repairs)
+        lines.append(f"# {printable(reasons[column])}.{twice}\n# {_key(column)} = {value}\n")
     write_text(path, "\n".join(lines))
 
 
@@ -79,7 +90,7 @@ def _key(name: Any) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + " }"
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return f"[{', '.join(map(_value, value))}]"
     if isinstance(value, float) and math.isnan(value):
         return "nan"

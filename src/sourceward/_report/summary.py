@@ -22,6 +22,8 @@ SHOWN_LEVELS = 12
 RANKS = np.linspace(0.005, 0.995, 67)
 # A column has gone absent if it is filled this much less often than in the source.
 ABSENT_RATIO = 0.2
+# The share of cells that makes a column empty, out of range or full of unknown levels.
+TROUBLED_SHARE = 0.25
 
 
 def summarise(fitted: Fitted) -> dict[str, Any]:
@@ -46,6 +48,7 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
             "gain": evidence.gain,
             "interval": evidence.interval and list(evidence.interval),
         },
+        "suggestions": suggestions(fitted),
         "notes": notes(fitted),
         "absent_columns": absent_columns(fitted),
         "columns": [_column(fitted, c, c.name in detailed) for c in findings.columns],
@@ -71,10 +74,58 @@ def verdict(fitted: Fitted) -> str:
     if mapped:
         changes.append(f"{mapped:,} of {total:,} columns {'is' if mapped == 1 else 'are'} adapted")
     changes += [step.describe() for step in fitted.plan.score_steps]
-    if not changes:
+    suggested = sum(bool(column.suggestion) for column in fitted.findings.columns)
+    concerns = []
+    if suggested:
+        concerns.append(
+            f"{suggested:,} {'repair is' if suggested == 1 else 'repairs are'} suggested"
+        )
+    if troubled := troubled_columns(fitted):
+        concerns.append(f"{listed(troubled, 3)} {'needs' if len(troubled) == 1 else 'need'} a look")
+    if not (changes or concerns):
         return "Nothing to adapt: the model is left as it is."
-    sentence = " and ".join(changes)
+    sentence = " and ".join(changes) or "nothing is adapted"
+    sentence += f", but {' and '.join(concerns)}" if concerns else ""
     return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def suggestions(fitted: Fitted) -> list[dict[str, Any]]:
+    chains = fitted.suggestions
+    return [
+        {
+            "column": c.name,
+            "repairs": list(map(repr, chains[c.name])),
+            "reason": c.suggestion.reason,
+        }
+        for c in fitted.findings.columns
+        if c.suggestion
+    ]
+
+
+def troubled_columns(fitted: Fitted) -> list[Name]:
+    """Those left empty, out of range or full of unknown levels, unless the model ignores them."""
+
+    def is_troubled(source: Any, target: Any) -> bool:
+        if not source or not source.n_distinct:
+            return False
+        if target.missing_share > source.missing_share + TROUBLED_SHARE:
+            return True
+        if isinstance(source, LevelProfile):
+            unknown = target.shares.sum() - target.shares_of(source.names).sum()
+            return bool(unknown > TROUBLED_SHARE and not source.unlisted)
+        if not target.n_distinct:
+            return False
+        below, reached = target.rank_interval_of(source.values[[0, -1]])
+        return bool(below[0] + 1 - reached[1] > TROUBLED_SHARE)
+
+    handled = {*fitted.plan.adapted, *fitted.plan.declared}
+    return [
+        column.name
+        for column in fitted.findings.columns
+        if not (column.name in handled or column.suggestion or column.effect == 0)
+        and fitted.schema.features[column.name] != "time"
+        and is_troubled(column.source, column.target)
+    ]
 
 
 def notes(fitted: Fitted) -> list[str]:
@@ -106,6 +157,7 @@ def absent_columns(fitted: Fitted) -> list[Name]:
         for column in fitted.findings.columns
         if column.source is not None
         and column.name not in completed
+        and not column.suggestion
         and presence(column.target) < ABSENT_RATIO * presence(column.source)
         and presence(column.source) * fitted.findings.target_rows >= 20
         and presence(column.source) >= 0.05
@@ -133,6 +185,7 @@ def _column(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[str, 
         "name": column.name,
         "kind": fitted.schema.features[column.name],
         "adapted": column.adapted,
+        "suggested": bool(column.suggestion),
         "declared": column.name in fitted.plan.declared,
         "reason": column.reason,
         "effect": column.effect,

@@ -4,7 +4,7 @@ import textwrap
 
 from sourceward._detectors.reasons import UNSHIFTED
 from sourceward._errors import printable
-from sourceward._report.summary import notes, verdict
+from sourceward._report.summary import notes, suggestions, verdict
 from sourceward._results.fitted import Fitted
 
 SHOWN_COLUMNS, SHOWN_UNTOUCHED = 15, 5
@@ -14,24 +14,33 @@ WIDTH = 100
 def as_text(fitted: Fitted) -> str:
     columns = fitted.findings.columns
     adapted = [column for column in columns if column.adapted][:SHOWN_COLUMNS]
-    others = [column for column in columns if not column.adapted]
+    others = [column for column in columns if not (column.adapted or column.suggestion)]
     # Columns that could not be measured at all are the ones that a user most needs to hear of.
     others.sort(key=lambda column: column.reason == UNSHIFTED)
     shown = adapted + others[: max(SHOWN_UNTOUCHED, SHOWN_COLUMNS - len(adapted))]
     names = [printable(str(c.name))[:30] for c in shown]
     width = max(map(len, names), default=0)
     lines = [verdict(fitted), *_wrapped(fitted.findings.evidence.statement), ""]
+    suggested = suggestions(fitted)
+    for entry in suggested[:SHOWN_COLUMNS]:
+        repairs = textwrap.shorten(", ".join(entry["repairs"]), WIDTH, placeholder=" ...")
+        lines += [
+            *_wrapped(f"Suggested for {entry['column']!r}: {repairs}"),
+            *_wrapped(entry["reason"], "  "),
+            "",
+        ]
     for name, column in zip(names, shown, strict=True):
         ending = "" if column.adapted or column.name in fitted.plan.declared else ": left alone"
         lines.append(
             f"  {'*' if column.adapted else ' '} {name:{width}}  {printable(column.reason)}{ending}"
         )
-    if len(columns) > len(shown):
-        lines.append(f"    and {len(columns) - len(shown):,} more columns, in the report")
+    told = {*(c.name for c in shown), *(entry["column"] for entry in suggested[:SHOWN_COLUMNS])}
+    if len(columns) > len(told):
+        lines.append(f"    and {len(columns) - len(told):,} more columns, in the report")
     for note in notes(fitted):
         lines += ["", *_wrapped(f"Note: {note}")]
     return "\n".join(lines)
 
 
-def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(printable(text), WIDTH, subsequent_indent="  ")
+def _wrapped(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(printable(text), WIDTH, initial_indent=indent, subsequent_indent="  ")

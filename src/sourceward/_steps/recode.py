@@ -182,8 +182,15 @@ class Recode(Repair):
             level_name(old): math.nan if new is None else new for old, new in self.mapping.items()
         }
 
+    def _to_saved(self) -> Any:
+        return list(self.mapping.items())
+
     @classmethod
     def _from_toml(cls, value: Any) -> Repair:
+        if isinstance(value, list) and all(
+            isinstance(p, list | tuple) and len(p) == 2 for p in value
+        ):
+            return cls(dict(value))
         if isinstance(value, dict) and any(isinstance(new, dict) for new in value.values()):
             raise InputError('A value with a dot needs quotes, as in "1.5" = 2.')
         return cls(value)
