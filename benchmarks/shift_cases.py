@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 SOURCE_ROWS, TARGET_ROWS = 20_000, 12_000
 UNLISTED_A_TABLE = 8
 RARE_POSITIVES = 0.1
+NOTICEABLE = 0.01
 
 
 @dataclass(frozen=True)
@@ -72,25 +73,32 @@ class Case:
             return metrics.accuracy_score(y, model.predict(X))
         return max(metrics.r2_score(y, model.predict(X)), -1.0)
 
-    def with_fault(self, fault):
-        """The target with its most important columns in other units, or with renamed levels."""
-        X = self.source.X
-        ranked = X.columns[
-            np.argsort(-self.frozen_trees.booster_.feature_importance("gain"), kind="stable")
-        ]
-        if fault == "renamed":
-            names = [c for c in ranked if X[c].dtype == "category" and X[c].nunique() <= 30][:1]
-            changes = dict.fromkeys(names, _renamed)
-        else:
-            names = [c for c in ranked if X[c].dtype == float]
-            changes = dict(zip(names, NUMBER_FAULTS[fault], strict=False))
-        if not changes:
-            return None
+    @property
+    def ranked_columns(self):
+        """By their importance to the frozen trees."""
+        gains = self.frozen_trees.booster_.feature_importance("gain")
+        return self.source.X.columns[np.argsort(-gains, kind="stable")]
+
+    def changed(self, new_columns):
+        """With `new_columns(X)` in place of the target's own."""
         offered, scored = (
-            Rows(rows.X.assign(**{c: change(rows.X[c]) for c, change in changes.items()}), rows.y)
+            Rows(rows.X.assign(**new_columns(rows.X)), rows.y)
             for rows in (self.offered, self.scored)
         )
         return replace(self, offered=offered, scored=scored)
+
+    def with_fault(self, fault):
+        """The target with its most important columns in other units, or with renamed levels."""
+        X = self.source.X[self.ranked_columns]
+        if fault == "renamed":
+            names = [c for c in X if X[c].dtype == "category" and X[c].nunique() <= 30][:1]
+            changes = dict.fromkeys(names, _renamed)
+        else:
+            names = [c for c in X if X[c].dtype == float]
+            changes = dict(zip(names, NUMBER_FAULTS[fault], strict=False))
+        if not changes:
+            return None
+        return self.changed(lambda rows: {c: change(rows[c]) for c, change in changes.items()})
 
 
 def _renamed(column):

@@ -5,9 +5,8 @@ import pandas as pd
 
 import sourceward as sw
 from benchmarks.common import arguments, cached, print_table
-from benchmarks.shift_cases import Rows, cases
+from benchmarks.shift_cases import NOTICEABLE, Rows, cases
 
-NOTICEABLE = 0.01
 RETRAINING_WEIGHT = 5.0
 METHODS = {
     "auto": {},
