@@ -124,7 +124,8 @@ def _accounts(suspects: list[Suspect]) -> dict[Name, list[Account]]:
         backed = (a for a in tried if _is_plausible(a) and _is_backed(a, tried))
         accounts[suspect.name] = [suspect.unchanged, *backed]
     for account in [a for explainer in explainers for a in explainer.explain_together(accounts)]:
-        accounts[account.suspect.name] += [account] * _is_plausible(account)
+        if _is_plausible(account):
+            accounts[account.suspect.name].append(account)
     return accounts
 
 
