@@ -183,3 +183,45 @@ def test_a_new_level_with_an_old_ones_share_and_traits_is_only_suggested():
 def test_sound_feeds_raise_no_suspicion(rows):
     pairs = ((loans(rows, seed), loans(rows, seed + 100)) for seed in range(10, 20))
     assert [found for pair in pairs if (found := named(repaired(*pair)[0]))] == []
+
+
+def with_values(values, name="extra"):
+    """The source and the target, each with a column made from its own rows and its place."""
+    return [rows.assign(**{name: values(rows, new)}) for new, rows in ((1, CLEAN), (0, SOURCE))]
+
+
+LARGER_OR_EARLIER = {
+    "a larger state's counts": lambda rows, new: (rows.score * (5.3 if new else 1)).round(),
+    "earlier days": lambda rows, new: rows.rating * 6 + rows.index % 6 + (60 if new else 244),
+    "other wards": lambda rows, new: rows.owner + (3 if new else 1),
+    "the next grade": lambda rows, new: rows.rating + new,
+    "another year's quarters": lambda rows, new: f"{1979 + new}:" + rows.rating.astype(str),
+    "a flag that is off": lambda rows, new: 0 if new else rows.owner,
+}
+
+
+@pytest.mark.parametrize("change", LARGER_OR_EARLIER)
+def test_what_another_place_or_time_gives_too_is_at_most_suggested(change):
+    assert repaired(*with_values(LARGER_OR_EARLIER[change]))[0].adapted_columns == []
+
+
+@pytest.mark.parametrize(
+    ("values", "common"),
+    [
+        (lambda rows: (rows.score * 4 + rows.index % 4).where(rows.owner == 1, 99), 999),
+        (lambda rows: rows.rating + 9, 9),
+        (lambda rows: rows.rating - 4, -4),
+    ],
+    ids=["a price", "a small number", "a negative number"],
+)
+def test_a_common_value_that_is_written_as_the_others_are_is_no_missing_code(values, common):
+    target, source = with_values(lambda rows, new: values(rows).mask(new & (rows.age < 45), common))
+    assert repaired(target, source)[0].adapted_columns == []
+
+
+def test_a_stem_among_many_new_names_is_no_abbreviation():
+    staying = [f"{first}{last}" for first in "bcdf" for last in ("ana", "eno", "iri")]
+    names = [[*staying, "marissa", *(f"k{n}" for n in staying)]]
+    names.append([*staying, "maris", *(f"z{n}" for n in staying)])
+    target, source = with_values(lambda rows, new: np.array(names[new])[rows.index % 25])
+    assert named(repaired(target, source)[0]) == set()

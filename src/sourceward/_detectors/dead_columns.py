@@ -79,7 +79,9 @@ def _verdict(
         return
     code, plain = ("emptied", []) if value is None else ("constant", [as_written(value)])
     facts["codes"] = plain
-    is_impossible = (
+    # A flag that is off in every row is what one site, year or product looks like.
+    is_flag = value is not None and source.n_distinct == 2
+    is_impossible = not is_flag and (
         evidence > CLEAR or inspection.relations.unlike_rows_with(name, value) >= OUT_OF_RANGE
     )
     fill = Fill()._step(name, problem) if may_fill and is_filler and is_impossible else None

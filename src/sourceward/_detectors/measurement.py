@@ -144,7 +144,8 @@ def _is_plausible(account: Account) -> bool:
         return False
     if account.outside < 0.5 and account.alone < CLOSE:
         return True
-    return account.could_continue or (account.outside < ALL_OUT and account.is_proven)
+    is_later = account.could_continue and account.alone < account.suspect.unchanged.alone
+    return is_later or (account.outside < ALL_OUT and account.is_proven)
 
 
 def _best(accounts: list[Account]) -> Account:

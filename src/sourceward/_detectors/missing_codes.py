@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._detectors.codes import (
+    MOST_AT_AN_END,
     STANDS_OUT,
     as_written,
     is_round,
@@ -25,6 +26,8 @@ from sourceward._tables.schema import Name
 
 # Among values that the source holds too, only so long a run of nines is surely a code.
 LONG_CODE = 999
+# Two last digits that this share of the other cells have too are a habit of the column.
+HABIT = 0.1
 # A model learns no meaning for missing cells that are rarer, or fewer, than this.
 FEW_GAPS, FEWEST_GAPS = 0.01, 20
 
@@ -60,11 +63,24 @@ def _new_codes(source: NumberProfile, target: NumberProfile, rows: float) -> lis
             continue
         if share_of(target, value) < STANDS_OUT * share_of(source, value):
             continue
-        if (is_outside and value in apart) or (
-            is_spike(target, value) and (is_code or _is_lone_zero(source, target))
-        ):
+        is_written = (is_code and not _is_ordinary(source, target, value)) or (
+            value == 0 and _is_lone_zero(source, target)
+        )
+        if (is_outside and value in apart) or (is_written and is_spike(target, value)):
             found.append(value)
     return found
+
+
+def _is_ordinary(source: NumberProfile, target: NumberProfile, value: float) -> bool:
+    """Whether it is written as its neighbours are: 9 among miles, or 999 among prices."""
+    is_other = target.values != value
+    if abs(value) < LONG_CODE:
+        beyond = min(np.sum(target.values < value), np.sum(target.values > value))
+        # Nines lie above a scale, and negative codes below one that has no such values.
+        is_in_place = value > source.values[-1] or value < 0 <= source.values[0]
+        return bool(beyond >= MOST_AT_AN_END or not is_in_place)
+    ends_alike = is_other & (np.abs(target.values) % 100 == abs(value) % 100)
+    return bool(target.weights[ends_alike].sum() >= HABIT * target.weights[is_other].sum())
 
 
 def _is_lone_zero(source: NumberProfile, target: NumberProfile) -> bool:

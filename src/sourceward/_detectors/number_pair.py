@@ -137,6 +137,11 @@ class NumberPair:
         old, new = self.resolutions
         return old.rounding == new.rounding and (self.same_step or old.step == new.step)
 
+    @cached_property
+    def is_written_alike(self) -> bool:
+        """Both have a grid, and the same one. Another population keeps it; a conversion seldom."""
+        return self.same_step or (self.same_grid and bool(self.resolutions[0].rounding))
+
     def coincidence(
         self, repair: Callable[[Floats], Floats], among: Any = None
     ) -> tuple[float, float]:

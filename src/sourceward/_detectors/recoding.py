@@ -167,6 +167,16 @@ class _CodeList:
             return True
         return summed(support.traits, pairs) - summed(support.traits, self.kept) > SURE
 
+    @property
+    def could_be_further(self) -> bool:
+        """Other wards, or the next grades: numbers that are all new, or all moved on in order.
+
+        Counting from one and not from zero is too common a fault to be taken for that.
+        """
+        places = [j for _, j in sorted(self.readings[0].pairs.items())]
+        is_rebased = {self.old[0], self.new[0]} == {"0", "1"}
+        return not is_rebased and (not self.kept or places == sorted(places))
+
     def certain(self) -> Pairs:
         """Levels that are alike can be told apart by nothing, and stay a suggestion."""
         fit, pairs, support = self.readings[0]
@@ -230,7 +240,7 @@ def _verdict(codes: _CodeList) -> Iterator[Finding]:
             yield Finding(name, "unknown_codes", facts, suggested=[Transport()])
         return
     # An encoder can move a few of its numbers. Words that are all known seldom move but together.
-    is_likely = codes.are_numbers or codes.share(codes.moved) > 0.5
+    is_likely = not codes.could_be_further if codes.are_numbers else codes.share(codes.moved) > 0.5
     certain = codes.certain() if codes.evidence > SURE and codes.is_impossible and is_likely else {}
     if certain:
         facts = codes.facts(certain)

@@ -1,6 +1,7 @@
 """Levels that arrive under new names, though a few rows may keep the old ones."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -60,6 +61,12 @@ def _commonest(profile: LevelProfile, among: Any, least: float) -> list[str]:
     return [profile.names[at] for at in order[:MAX_MATCHED_LEVELS]]
 
 
+def _are_of_one_series(new: list[str], old: list[str]) -> bool:
+    """Whether the new names differ from the old only in their digits."""
+    forms = [{re.sub(r"[0-9]+", "0", level) for level in side} for side in (new, old)]
+    return forms[0] <= forms[1]
+
+
 def _verdict(
     inspection: Inspection, name: Name, new: list[str], old: list[str]
 ) -> Iterator[Finding]:
@@ -68,11 +75,11 @@ def _verdict(
     staying = target.shares_of(source.names)
     is_whole = staying.sum() < STRAGGLERS
     is_one_for_one = is_whole and len(new) == len(old)
-    names = NAMES * abbreviations(new, old)
-    # Among the codes a, b and c, one is bound to be some word's initial.
-    names *= not is_whole or names.any(axis=1).mean() >= 0.5
-    is_restyled = not names.any() and not {*map(style_of, new)} & {*map(style_of, source.names)}
     has_turnover = min(len(new), int((staying >= STRAGGLERS * source.shares).sum())) >= TURNOVER
+    names = NAMES * abbreviations(new, old)
+    # Among many new names, one is bound to be some word's initial or stem.
+    names *= not (is_whole or has_turnover) or names.any(axis=1).mean() >= 0.5
+    is_restyled = not names.any() and not {*map(style_of, new)} & {*map(style_of, source.names)}
     if has_turnover and not (is_restyled or names.any()):
         return
     tried = [
@@ -95,6 +102,8 @@ def _verdict(
 
     # Shares alone pair any lists that happen to be cut alike.
     is_backed = is_whole or summed(support.traits + names, pairs) > 0
+    # 1978:4 is no other name for 1979:4, however alike their rows.
+    is_backed &= not _are_of_one_series(new, old)
     if not is_whole:
         pairs = {i: j for i, j in pairs.items() if (support.total + names)[i, j] > 0}
     likely = {i: j for i, j in pairs.items() if chances[i, j] > 0.5}

@@ -30,7 +30,7 @@ def unexplained(unchanged: Account, problem: Problem, is_suspected: bool) -> Ite
             suspect.keeps_relations
             and unchanged.is_apart
             and unchanged.cost() > TRANSPORT
-            and not pair.codes
+            and not (pair.codes or pair.is_written_alike)
         ):
             facts = {"signs": signs | {"apart": unchanged.distance}}
             yield Finding(name, "recalibrated", facts, problem.transport(name))

@@ -19,6 +19,7 @@ from sourceward._detectors.evidence import (
     OUT_OF_RANGE,
     REMAINDER,
     SURE,
+    USUAL,
 )
 from sourceward._detectors.explanations import Account
 from sourceward._detectors.resolution import PRECISION, PROOF
@@ -32,6 +33,10 @@ from sourceward._transport.numbers import NumberMap
 LOST = 0.25
 # Quantiles that agree to this part of their size fix a conversion's numbers.
 PINNED = 0.02
+# Counts and amounts of two real populations seldom differ by so large a factor.
+BEYOND_GROWTH = 8.0
+# A column with more values than this holds amounts, which have units, and not counts.
+MOST_COUNTS = 100
 
 
 def verdict(
@@ -63,7 +68,15 @@ def verdict(
     fits = (
         best.is_proven or best.continues or _is_like_the_source(best, is_estimate, bool(vouching))
     )
-    could_be_real = not signs or (explanation.only_suggests and "apart" not in signs)
+    # Two columns can be one quantity, as a least and a greatest are. Three seldom can.
+    is_shared = bool(vouching) or any(
+        len(a.explanation.together) > 2 and _same_factor(a, best) for a in accounts
+    )
+    could_be_real = (
+        not signs
+        or (explanation.only_suggests and "apart" not in signs)
+        or (pair.is_written_alike and _could_have_moved(best, signs, is_shared))
+    )
     if is_sure and fits and not could_be_real:
         return Finding(name, explanation.code, facts, _as_map(explanation.step))
     facts["doubt"] = "population" if could_be_real else "unsure"
@@ -77,6 +90,23 @@ def with_partners(finding: Finding, account: Account, others: list[Account]) -> 
     partners = [a.suspect.name for a in others if a is not account and _same_factor(a, account)]
     facts = {**finding.facts, "others": partners}
     return dataclasses.replace(finding, code=finding.code if partners else "converted", facts=facts)
+
+
+def _could_have_moved(account: Account, signs: Mapping[str, Any], is_shared: bool) -> bool:
+    """Whether a larger state, an earlier year or a later id could give a column that is still on
+    the source's grid. Lying outside the source's range does not rule those out."""
+    suspect, explanation = account.suspect, account.explanation
+    conversion = explanation.facts.get("conversion")
+    if account.is_proven or explanation.is_partial or signs.keys() & {"turned", "squeezed", "fit"}:
+        return False
+    is_amount = suspect.pair.source.n_distinct > MOST_COUNTS
+    if (is_shared and is_amount) or (conversion and conversion.suits(suspect.name)):
+        return False
+    is_all_out = suspect.pair.outside >= ALL_OUT
+    if explanation.is_estimate or explanation.together or explanation.reverses:
+        factor = conversion.stretch if conversion and not conversion.offset else 1.0
+        return not (is_all_out and factor >= BEYOND_GROWTH)
+    return not is_all_out and account.alone >= USUAL.among(suspect.pair.rows).alone
 
 
 def _differ(first: Account, second: Account) -> bool:
