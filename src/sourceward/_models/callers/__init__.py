@@ -5,8 +5,11 @@ from typing import Any
 from sourceward._errors import InputError, InputTypeError, ModelError, SourcewardError
 from sourceward._models.callers import catboost, estimators, lightgbm, onnx, torch, xgboost
 from sourceward._models.callers.caller import Call, Caller
+from sourceward._models.callers.decision_rules import decider
 
 __all__ = ["Call", "Caller", "caller_of"]
+
+_BOOSTERS = "lightgbm", "xgboost", "catboost"
 
 
 def caller_of(model: Any, output_name: str | None = None) -> Caller:
@@ -40,6 +43,8 @@ def _by_library(model: Any, output_name: str | None) -> Caller:
         caller = estimators.estimator(model)
         for reader in estimators.readers(model):
             caller = _with_declared_columns(caller, reader, is_bare=reader is model)
+        if (last := decider(model)) is not model and type(last).__module__.startswith(_BOOSTERS):
+            caller.aim = _by_library(last, None).aim
         return caller
     if callable(model):
         return Caller(model)

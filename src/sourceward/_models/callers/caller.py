@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._errors import ModelError
+from sourceward._models.callers.objectives import Aim
 from sourceward._models.links import Form
 from sourceward._tables import is_sparse
 from sourceward._tables.levels import level_name
@@ -60,7 +61,7 @@ class Caller:
 
     `scores` gives its richest output. `labels` gives classes, if it has a method for that.
     `task`, `form` and `threshold` are set only where the model states them. It chooses its last
-    class where the score is above `threshold`.
+    class where the score is above `threshold`. `aim` is set if it does not estimate the mean.
     """
 
     scores: Call
@@ -72,9 +73,14 @@ class Caller:
     rule: Rule = "unknown"
     threshold: float | None = None
     own_scale: OwnScale | None = None
+    aim: Aim = None
     sorts_classes: bool = False
     inputs: Inputs = field(default_factory=Inputs)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def quantile(self) -> float | None:
+        return self.aim if isinstance(self.aim, float) else None
 
     def taking_gaps_in_flags(self) -> "Caller":
         """pandas holds booleans with a missing cell as objects, which boosters refuse."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import ModelError
+from sourceward._models.callers import objectives
 from sourceward._models.callers.caller import Call, Caller, Inputs, category_type
 from sourceward._models.callers.decision_rules import decider, rule_of
 from sourceward._tables.schema import ColumnType, Name
@@ -42,6 +43,7 @@ def estimator(model: Any) -> Caller:
         _declared_task(model, classes),
         rule=rule,
         threshold=threshold,
+        aim=objectives.of_estimator(last),
         inputs=_inputs(model),
     )
 
