@@ -3,8 +3,8 @@
 All of it is chosen from unlabelled target rows, so the labels stay fresh for judging the result.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import astuple, dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -42,6 +42,34 @@ class Features:
     changes: Floats
     terms: Floats
 
+    def with_views(self, count: int) -> "Features":
+        return Features(self.links, self.changes[:count], self.terms)
+
+    def on_view(self, at: int) -> "Features":
+        """As if that view's maps were in force."""
+        return Features(self.links + self.changes[at], self.changes[:0], self.terms)
+
+
+@dataclass(frozen=True)
+class Learned:
+    """Coefficients with a row for each feature and a column for each score."""
+
+    intercept: Floats
+    slope: Floats
+    blend: Floats
+    terms: Floats
+
+    @staticmethod
+    def mixed(parts: Sequence["Learned"], shares: Sequence[float] | Floats) -> "Learned":
+        """Shares that add up to less than 1 shrink the correction."""
+        fields = zip(*map(astuple, parts), strict=True)
+        return Learned(*(np.tensordot(shares, np.array(field), 1) for field in fields))
+
+    def links(self, features: Features) -> Floats:
+        blended = np.einsum("vnk,vk->nk", features.changes, self.blend)
+        moved = self.intercept + blended + features.terms @ self.terms
+        return features.links * (1 + self.slope) + moved
+
 
 class Design:
     """`repairs` are the maps in force. `fallback` stands in for a target given as a profile."""
@@ -58,7 +86,7 @@ class Design:
         rows = (
             fallback if problem.target.sample is None else rows_of(problem.target, UNLABELLED_ROWS)
         )
-        self._views, effects = self._choose_views(problem, shifted, rows)
+        self.views, effects = self._choose_views(problem, shifted, rows)
         self._terms = _empty_terms(problem, effects)
         links = scorer.output.links(scorer.scores(self.repairs.finish(rows)))
         self._shapes = self._prior_shapes(problem, rows, links)
@@ -71,7 +99,7 @@ class Design:
         changes = [
             links(self.repairs.viewed(self._transports.only(view.mapped).maps, view.repaired))
             - base
-            for view in self._views
+            for view in self.views
         ]
         terms = [
             term.look_up(rows, self.repairs.schema, shapes)
@@ -82,20 +110,20 @@ class Design:
         )
 
     def correction(
-        self, intercept: Floats, slope: Floats, blend: Floats, terms: Floats, floor: float | None
+        self, learned: Learned, views: Sequence[View], floor: float | None
     ) -> Correction:
-        """From coefficients with a row for each feature, and a column for each score."""
         views = tuple(
-            replace(v, weights=w) for v, w in zip(self._views, blend, strict=True) if w.any()
+            replace(v, weights=w) for v, w in zip(views, learned.blend, strict=True) if w.any()
         )
-        parts = np.split(terms, np.cumsum([shapes.shape[1] for shapes in self._shapes]))
+        parts = np.split(learned.terms, np.cumsum([shapes.shape[1] for shapes in self._shapes]))
         tables = tuple(
             replace(term, values=(shapes @ part).ravel())
             for term, shapes, part in zip(self._terms, self._shapes, parts, strict=False)
             if part.any()
         )
         used = self._transports.only(dict.fromkeys(name for view in views for name in view.mapped))
-        return Correction(intercept, slope, views, tables, cast(Any, used.row_steps), floor)
+        transports = cast(Any, used.row_steps)
+        return Correction(learned.intercept, learned.slope, views, tables, transports, floor)
 
     def _choose_views(
         self, problem: Problem, moved: Collection[Name], rows: Table
@@ -125,7 +153,7 @@ class Design:
         views = [View((), False, unset)] if maps.keys() - set(declared) else []
         views += [View(tuple(ranked), True, unset)] if len(ranked) > 1 else []
         views += [View((name,), True, unset) for name in ranked]
-        return views[: min(problem.settings.calls - 1, MAX_VIEWS)], effects
+        return views[:MAX_VIEWS], effects
 
     def _prior_shapes(self, problem: Problem, rows: Table, links: Floats) -> list[Floats]:
         """For each term, a matrix whose columns are shapes that its table may take, as likely as

@@ -4,16 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sourceward._evaluation.gain import in_words, measure_gain, verdict
 from sourceward._evaluation.labelled import Index
 from sourceward._evaluation.supervision import Supervision
 from sourceward._results.findings import Evidence
 from sourceward._value import Floats
 
-CONFIDENCE = 0.9
 # Resampling rows leaves out how much the choice itself varies with the labels.
 WIDENING = 1.2
-FEWEST_LABELS = 30
-FEWEST_OF_A_CLASS = 5
+ROUNDING = 1e-12
 
 NO_LABELS = Evidence("No labels were used, so no gain is claimed.")
 
@@ -41,48 +40,28 @@ def _on_one_scale(scores: list[Floats]) -> list[Floats]:
 
 
 def estimate_gain(supervision: Supervision, adapted: Floats, seed: int) -> Evidence:
-    outcomes, metric, frozen = supervision.labelled.outcomes, supervision.metric, supervision.frozen
-    if shortage := _shortage(supervision):
-        return Evidence(f"Too few labels to tell: {shortage}.", metric.name, len(outcomes))
-    before, after = metric(frozen, outcomes), metric(adapted, outcomes)
-    resamples = 1_000 if metric.is_quick and len(outcomes) <= 2_000 else 200
-    weights = outcomes.resampled_weights(resamples, seed)
-    gains = metric.weighted(adapted, outcomes.y, weights)
-    gains -= metric.weighted(frozen, outcomes.y, weights)
-    gains = gains[np.isfinite(gains)]
-    if len(gains) < resamples / 2 or not np.isfinite([before, after]).all():
-        return Evidence(
-            "Too few labels to tell: the metric is undefined.", metric.name, len(outcomes)
+    outcomes, metric = supervision.labelled.outcomes, supervision.metric
+    output = supervision.scorer.output
+    gain = measure_gain(supervision.frozen, adapted, outcomes, metric, output, seed)
+    if isinstance(gain, str):
+        return Evidence(f"Too few labels to tell: {gain}.", metric.name, len(outcomes))
+    interval = gain.interval(WIDENING)
+    change, opening = in_words(metric, gain.before, gain.after, interval), verdict(interval)
+    statement = f"On {len(outcomes):,} labelled rows, {change}."
+    if opening:
+        statement = (
+            f"{opening}On {len(outcomes):,} labelled rows, each held out from the choice, "
+            f"{change}. This holds for rows like the labelled ones. Later rows may differ."
         )
-    low, high = np.quantile(gains, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    gain = after - before
-    low = float(gain - WIDENING * max(gain - low, 0))
-    high = float(gain + WIDENING * max(high - gain, 0))
-    name = metric.name.replace("_", " ")
-    if low == high == 0:
-        statement = f"On {len(outcomes):,} labelled rows, {name} stays at {before:.3f}."
-        return Evidence(statement, metric.name, len(outcomes), before, after, (low, high))
-    sign = "better" if low > 0 else "worse" if high < 0 else None
-    verdict = (
-        f"The adapted model is {sign}." if sign else "These labels cannot tell a gain from a loss."
-    )
-    statement = (
-        f"{verdict} On {len(outcomes):,} labelled rows, each held out from the choice, "
-        f"{name} goes from {before:.3f} to {after:.3f}: a gain of "
-        f"{gain:+.3f} ({CONFIDENCE:.0%} interval {low:+.3f} to {high:+.3f})."
-    )
-    return Evidence(statement, metric.name, len(outcomes), before, after, (low, high))
+    return Evidence(statement, metric.name, len(outcomes), gain.before, gain.after, interval)
 
 
-def _shortage(supervision: Supervision) -> str | None:
-    outcomes, output = supervision.labelled.outcomes, supervision.scorer.output
-    if outcomes.n_groups < FEWEST_LABELS:
-        unit = "rows" if outcomes.n_groups == len(outcomes) else "groups"
-        return f"there are {outcomes.n_groups} {unit}, and an estimate needs {FEWEST_LABELS}"
-    for code, label in enumerate(output.classes if output.link.has_positive else ()):
-        if (count := len(np.unique(outcomes.groups[outcomes.y == code]))) < FEWEST_OF_A_CLASS:
-            return (
-                f"only {count} are {label!r}, "
-                f"and an estimate needs {FEWEST_OF_A_CLASS} of each class"
-            )
-    return None
+def is_worse(supervision: Supervision, new: Floats, old: Floats, seed: int) -> bool:
+    """By any amount under a metric that the user chose, and otherwise beyond chance."""
+    outcomes, metric = supervision.labelled.outcomes, supervision.metric
+    if not metric(new, outcomes) < metric(old, outcomes) - ROUNDING:
+        return False
+    if not metric.is_default:
+        return True
+    gain = measure_gain(old, new, outcomes, metric, supervision.scorer.output, seed)
+    return not isinstance(gain, str) and gain.interval()[1] < 0

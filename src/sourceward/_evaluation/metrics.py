@@ -4,7 +4,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,10 +12,11 @@ import numpy as np
 
 from sourceward._errors import InputError, InputTypeError
 from sourceward._evaluation.labelled import Outcomes
-from sourceward._evaluation.quick_metrics import Weighted, quick_metric
+from sourceward._evaluation.quick_metrics import Weighted, negative_pinball_loss, quick_metric
 from sourceward._models.outputs import Output
 from sourceward._value import Floats
 
+PINBALL = "neg_pinball_loss"
 _LOSS = re.compile("(loss|error|deviance)$")
 
 
@@ -24,14 +25,19 @@ class Metric:
     name: str
     weighted: Weighted
     is_quick: bool = True
+    is_default: bool = False
 
     def __call__(self, scores: Floats, outcomes: Outcomes) -> float:
         return float(self.weighted(scores, outcomes.y, outcomes.weights[None, :])[0])
 
 
-def resolve_metric(metric: Any, output: Output) -> Metric:
+def resolve_metric(metric: Any, output: Output, quantile: float | None = None) -> Metric:
+    """`quantile` is the one that a regression model estimates, if any."""
     if metric is None:
-        metric = output.link.default_metric(output.form)
+        default = PINBALL if quantile else output.link.default_metric(output.form)
+        return replace(resolve_metric(default, output, quantile), is_default=True)
+    if quantile and metric == PINBALL:
+        return Metric(PINBALL, negative_pinball_loss(quantile))
     if isinstance(metric, str) and (quick := quick_metric(metric, output)):
         return Metric(metric, quick)
     if isinstance(metric, str):

@@ -48,6 +48,10 @@ def quick_metric(name: str, output: Output) -> Weighted | None:
     return known.get(name)
 
 
+def negative_pinball_loss(quantile: float) -> Weighted:
+    return lambda s, y, w: -_mean((y - s) * (quantile - (y < s)), w).mean(axis=1)
+
+
 def ranked_counts(scores: Floats, hits: Any, weights: Floats) -> tuple[Floats, Floats]:
     """The weight of the hits, and of all rows, at or above each distinct score from the top."""
     order = np.argsort(-scores, kind="stable")

@@ -45,7 +45,7 @@ def fit(
 ) -> Fitted:
     """`labelled` holds rows as they arrive. `names_classes` if the user named the classes."""
     settings.check_fits(model.output if model else None)
-    resolved = model and resolve_metric(metric, model.output)
+    resolved = model and resolve_metric(metric, model.output, model.caller.quantile)
     repairs = find_repairs(source, arriving, settings, declared)
     scorer = supervision = unused = None
     if model and labelled and (obstacle := unusable_because(labelled.outcomes, model.output)):

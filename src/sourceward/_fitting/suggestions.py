@@ -5,11 +5,12 @@ import dataclasses
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward._corrections.blending import EVIDENCE_FOLDS
 from sourceward._detectors.detector import Finding
 from sourceward._errors import SourcewardError
 from sourceward._evaluation.labelled import Labelled
 from sourceward._evaluation.metrics import Metric
-from sourceward._fitting.auto import EVIDENCE_FOLDS, SURE_WINS
+from sourceward._fitting.auto import SURE_WINS
 from sourceward._fitting.greedy import RESAMPLES
 from sourceward._fitting.repairs import Repairs
 from sourceward._models.black_box import BlackBox
