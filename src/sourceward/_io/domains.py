@@ -29,8 +29,7 @@ def read_domain(data: Any, request: Request) -> Domain:
         from sourceward._io.spark import read_spark
 
         return read_spark(data, request)
-    named = [request.weights] if isinstance(request.weights, str) else []
-    batches = Batches(data, request.but(also=named))
+    batches = Batches(data, request.but(also=request.named_besides))
     tables = iter(batches)
     first = next(tables, None)
     if first is None:

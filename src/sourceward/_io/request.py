@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from sourceward._errors import InputError, require_columns
+from sourceward._io.carried import Carried
 from sourceward._io.raw import is_unnamed
 from sourceward._profiles.distances import Summary
 from sourceward._profiles.levels import LevelProfile
@@ -53,11 +54,17 @@ class Request:
     whole: Collection[Name] = ()
     gappy: Collection[Name] = ()
     weights: Any = None
+    carried: Carried | None = None
     sample_seed: int | None = None
 
     @property
     def where(self) -> str:
         return f"the {self.role}"
+
+    @property
+    def named_besides(self) -> list[str]:
+        weights = [self.weights] if isinstance(self.weights, str) else []
+        return [*weights, *(self.carried.columns if self.carried else ())]
 
     @property
     def known_names(self) -> list[Name]:

@@ -32,13 +32,17 @@ PROFILES_TO_DRIVER = 8
 def read_spark(frame: Any, request: Request) -> Domain:
     if not isinstance(request.weights, str | None):
         raise InputError("For a Spark DataFrame, give the weights as the name of a column.")
+    if request.carried and not request.carried.columns:
+        argument = request.carried.argument
+        raise InputError(f"For a Spark DataFrame, give `{argument}=` as the name of a column.")
     refuse_streaming(frame)
     frame = on_the_sessions_clock(
-        with_headers(frame, request.headers_for(frame.columns)), request.like
+        with_headers(frame, request.but(also=request.named_besides).headers_for(frame.columns)),
+        request.like,
     )
     empty = as_table(no_rows(frame))
     schema = request.schema_for(empty.schema(), from_file=True)
-    names = [*map(str, schema.names), *filter(None, [request.weights])]
+    names = [*map(str, schema.names), *request.named_besides]
     require_columns(names, empty.names, request.where)
     frame = frame.select([column_of(frame, name) for name in dict.fromkeys(names)])
     on_executor = Request(request.role, like=schema, weights=request.weights)
@@ -68,7 +72,8 @@ def read_spark(frame: Any, request: Request) -> Domain:
         return Domain(profile, None)
     share = min(1.0, 1.1 * sample_size(schema) / max(profile.n_rows, 1))
     drawn = as_table(collected(frame.sample(fraction=share, seed=request.sample_seed)))
-    return Domain(profile, summarise([drawn], schema, request).sample)
+    sampled = summarise([drawn], schema, request)
+    return Domain(profile, sampled.sample, carried=sampled.carried)
 
 
 def _packed(profile: Any) -> Any:

@@ -22,12 +22,14 @@ PIECE_ROWS = 2**20
 
 
 def summarise(tables: Iterable[Table], schema: Schema, request: Request) -> Domain:
-    sampler = Sampler(schema, request.sample_seed)
+    sampler, carried = Sampler(schema, request.sample_seed), request.carried
     given = None if isinstance(request.weights, str | None) else checked_weights(request.weights)
 
     def profiles() -> Iterator[TableProfile]:
         done = 0
         for whole in tables:
+            first = done
+            beside = None if carried is None else carried.of(whole, done, request.where)
             whole = whole.matched(schema, request.where)
             own = schema if request.like or not done else _with_own_levels(schema, whole)
             for table in _pieces(whole):
@@ -35,16 +37,19 @@ def summarise(tables: Iterable[Table], schema: Schema, request: Request) -> Doma
                 if isinstance(request.weights, str):
                     require_columns([request.weights], table.names, request.where)
                     weights = checked_weights(table.numbers(request.weights))
+                part = None if beside is None else beside[done - first :][: table.n_rows]
                 done += table.n_rows
                 if weights is not None and len(weights) < table.n_rows:
                     break
-                sampler.offer(table, weights)
+                sampler.offer(table, weights, part)
                 yield profile_table(table.by_column(), own, weights)
         if given is not None and len(given) != done:
             raise InputError(f"There are {len(given):,} weights; give one for each row.")
+        if carried is not None:
+            carried.check_count(done, request.where)
 
     profile = merge_stream(profiles())
-    return Domain(profile, sampler.rows)
+    return Domain(profile, sampler.rows, carried=sampler.carried)
 
 
 def _pieces(table: Table) -> Iterator[Table]:

@@ -2,24 +2,34 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from sourceward._profiles.synthetic import synthetic_rows
-from sourceward._profiles.table_profile import (
-    TableProfile,
-)
+from sourceward._profiles.table_profile import TableProfile, profile_table
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 
 
 @dataclass(frozen=True)
 class Domain:
-    """`spellings` are the cells of a file that were read as a known level spelled otherwise."""
+    """`spellings` are the cells of a file that were read as a known level spelled otherwise.
+
+    `carried` holds a value for each sampled row: the source's outcome, or the target's time.
+    """
 
     profile: TableProfile
     sample: Table | None
     spellings: Mapping[Name, dict[str, str]] = field(default_factory=dict)
+    carried: Any = None
+
+    def part(self, rows: Any) -> "Domain":
+        """As far as these rows of the sample show it."""
+        assert self.sample is not None
+        sample = self.sample.take(rows)
+        profile = profile_table(sample.by_column(), self.profile.schema)
+        return Domain(profile, sample, self.spellings, self.carried[rows])
 
 
 def rows_of(domain: Domain, most: int) -> Table:

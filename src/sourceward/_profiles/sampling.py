@@ -25,8 +25,10 @@ class Sampler:
         self._random = None if seed is None else np.random.default_rng(seed)
         self._priorities = np.zeros(0)
         self.rows: Table | None = None
+        self.carried: Any = None
 
-    def offer(self, table: Table, weights: Floats | None) -> None:
+    def offer(self, table: Table, weights: Floats | None, carried: Any = None) -> None:
+        """`carried` holds a value for each row, to be kept if the row is."""
         if self._random is None:
             return
         priorities = self._random.random(table.n_rows)
@@ -43,6 +45,9 @@ class Sampler:
             kept = self._smallest(priorities)
             self.rows = rows.take(kept) if len(kept) < len(priorities) else rows
             self._priorities = priorities[kept]
+            if carried is not None:
+                earlier = [] if self.carried is None or not len(self.carried) else [self.carried]
+                self.carried = np.concatenate([*earlier, carried[at]])[kept]
 
     def _smallest(self, priorities: Floats) -> Any:
         if len(priorities) <= self._size:
