@@ -153,6 +153,15 @@ def corrected_by_a_view(model):
     return sw.adapt(model, source, target, labeled=(target, wavy(clean)))
 
 
+def with_trees_over_time(model):
+    """Outcomes have an interaction that the model lacks."""
+    source, target = table(600, 5), table(600, 6).assign(month=np.arange(600) // 150)
+    old, new = (
+        model(rows) + 9 * (rows.plan == "pro") * (rows.temp > 20) for rows in (source, target)
+    )
+    return sw.adapt(model, source, target, labeled=(target, new), time="month", source_labels=old)
+
+
 def mapping_all(convert=lambda rows: rows, **settings):
     return lambda model: sw.adapt(
         model, convert(SOURCE), convert(TARGET), strategy="all", **settings
@@ -269,6 +278,7 @@ CASES = {
     "declared": Case(with_declared_repairs, chance, at_another_site(ROWS)),
     "functions": Case(with_functions, chance),
     "suggestion": Case(with_a_suggestion, chance),
+    "trees_over_time": Case(with_trees_over_time, amount),
     "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }

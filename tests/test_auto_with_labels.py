@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -77,11 +79,13 @@ def test_without_a_shift_labels_change_nothing():
     assert changed == 0
 
 
-def test_copies_within_a_group_are_not_evidence():
+def test_rows_within_a_group_are_not_independent_evidence():
     people, odds = population(40, 50, plans=(0.2, 0.3, 0.5))
     person = np.repeat(np.arange(40), 15)
-    labeled = people.iloc[person], outcomes(odds, 1)[person]
-    naive = sw.adapt(MODEL, SOURCE, TARGET, labeled=labeled)
+    visits = people.iloc[person].assign(load=lambda rows: rows.load + np.arange(600) * 1e-6)
+    labeled = visits, outcomes(odds, 1)[person]
+    with warnings.catch_warnings(action="ignore"):  # So few people are unlike the target.
+        naive = sw.adapt(MODEL, SOURCE, TARGET, labeled=labeled)
     grouped = sw.adapt(MODEL, SOURCE, TARGET, labeled=labeled, groups=person)
     assert naive.evidence.interval[0] > 0
     assert grouped.evidence.interval[0] <= 0
@@ -96,7 +100,7 @@ def test_rows_of_no_weight_do_not_count():
 
 def test_too_few_positives_are_said_to_be_too_few():
     at = np.r_[np.flatnonzero(Y == 1)[:3], np.flatnonzero(Y == 0)[:100]]
-    evidence = sw.adapt(MODEL, SOURCE, TARGET, labeled=(TARGET.iloc[at], Y[at])).evidence
+    evidence = sw.adapt(MODEL, SOURCE, TARGET[Y == 0], labeled=(TARGET.iloc[at], Y[at])).evidence
     assert evidence.statement.startswith("Too few labels to tell: only 3 are 1")
     assert evidence.interval is None
 

@@ -41,8 +41,8 @@ def test_labels_in_sorted_order_are_assumed_with_a_note():
 def test_a_wrong_order_claims_no_gain_until_the_classes_are_named(codes, classes, rows):
     booster, labeled = trees(codes).booster_, (ROWS[rows], np.array(classes)[codes][rows])
     with pytest.warns(sw.SourcewardWarning, match="another order.*`classes=`"):
-        assert sw.adapt(booster, ROWS, ROWS, labeled=labeled).evidence.gain is None
-    named = sw.adapt(booster, ROWS, ROWS, labeled=labeled, classes=classes)
+        assert sw.adapt(booster, ROWS, ROWS[rows], labeled=labeled).evidence.gain is None
+    named = sw.adapt(booster, ROWS, ROWS[rows], labeled=labeled, classes=classes)
     assert named.classes_.tolist() == classes
     assert named.evidence.before > 0.8
 
@@ -101,7 +101,7 @@ def test_two_unbounded_outputs_are_passed_on_as_values():
 
 def test_a_class_that_no_label_holds_is_noted():
     model, rows = LogisticRegression().fit(ROWS, GRADES), GRADES < 2
-    adapted = sw.adapt(model, ROWS, ROWS, labeled=(ROWS[rows], GRADES[rows]))
+    adapted = sw.adapt(model, ROWS, ROWS[rows], labeled=(ROWS[rows], GRADES[rows]))
     assert any("No labelled row is of class 2" in note for note in adapted.notes)
 
 

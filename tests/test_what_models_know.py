@@ -212,7 +212,7 @@ def test_a_multilabel_models_threshold_is_not_guessed():
     y = np.c_[BINARY, GRADES == 2] * 1
     strict = FixedThresholdClassifier(LogisticRegression(), threshold=0.85)
     inputs = MultiOutputClassifier(strict).fit(NUMBERS, y), NUMBERS, NUMBERS
-    labeled = NUMBERS, np.c_[GRADES > 0, BINARY] * 1
+    labeled = NUMBERS, 1 - y
     with pytest.raises(sw.SourcewardError, match="threshold="):
         sw.adapt(*inputs, labeled=labeled).predict(NUMBERS)
     told = sw.adapt(*inputs, labeled=labeled, threshold=0.85)

@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from sourceward._api.adapter import Adapter
 from sourceward._api.domains import read_target, target_request
-from sourceward._api.labels import LabelArguments
+from sourceward._api.labels import LabelArguments, source_label_argument, with_encoded_labels
 from sourceward._errors import InputError, names_in
 from sourceward._fitting.declared import Declared
 from sourceward._fitting.pipeline import fit
+from sourceward._io.carried import Carried
 from sourceward._io.domains import read_domain
 from sourceward._io.repairs_file import read_repairs
 from sourceward._io.request import Request
+from sourceward._io.times import check_times, read_times
 from sourceward._models.black_box import open_black_box, warn_unless_faithful
 from sourceward._models.callers import Caller, caller_of
 from sourceward._models.inference import Hints
@@ -39,6 +41,8 @@ def adapt(
     labeled: tuple[Any, Any] | None = None,
     groups: Any = None,
     sample_weight: Any = None,
+    time: str | None = None,
+    source_labels: Any = None,
     strategy: str = "auto",
     columns: Columns = None,
     categorical: Sequence[Name] | None = None,
@@ -76,6 +80,12 @@ def adapt(
         Target rows and their outcomes. `y` may be the name of a column of `rows`.
     groups, sample_weight : array or column name, optional
         For the labelled rows: which belong together, and how much each counts.
+    time : str, optional
+        A column of the target and the labelled rows, of dates or of numbers that grow with time.
+        A correction is then tested going forward, and its interval is for the next period. A feed
+        that broke on some date is fitted from the rows since. Served rows need no such column.
+    source_labels : array or column name, optional
+        The source's outcomes. With `labeled`, they let a correction learn interactions.
     strategy : {"auto", "all", "greedy"}
         "auto" repairs changes of measurement, then learns from any labels. "all" maps every
         column. "greedy" adds columns while they help on the labelled rows.
@@ -129,22 +139,26 @@ def adapt(
     seed = seed_of(random_state)
     settings = Settings(
         strategy, max_calls, inputs_only, align_scores, positive_share,
-        columns, p, tails, costs or {}, unseen, block_output, seed,
+        columns, p, tails, costs or {}, unseen, block_output, seed, time,
     )  # fmt: skip
-    labels = LabelArguments.of(labeled, groups, sample_weight)
+    times = None if time is None else Carried("time", time, read_times)
+    labels = LabelArguments.of(labeled, groups, sample_weight, times)
+    old_labels = source_label_argument(source_labels)
     if labels is None and strategy == "greedy":
         raise InputError("`strategy='greedy'` needs labels. Give them with `labeled=(rows, y)`.")
-    if labels is not None and model is None:
+    if (labels or old_labels) and model is None:
         raise InputError("Labels can only be used with a model. Give one, or leave the labels out.")
     repairs = read_repairs(repairs) if isinstance(repairs, str | os.PathLike) else repairs
     caller = None if model is None else caller_of(model, output_name)
 
     outcome = [labels.y] if labels and isinstance(labels.y, str) else []
+    outcome += old_labels.columns if old_labels else []
     request = request_for(caller, "source").but(
         categorical=names_in("categorical", categorical),
         ignored=[*names_in("ignore", ignore), *outcome],
         blocks=blocks or {},
         sample_seed=seed,
+        carried=old_labels,
     )
     old = _source(source, request, caller)
     schema = old.profile.schema
@@ -153,6 +167,8 @@ def adapt(
     new, declared = read_target(target, old.profile, declared, settings, request.columns is None)
     like = target_request("labelled rows", old.profile, declared)
     given = labels and labels.read(like, new.profile.schema)
+    if given and time is not None:
+        check_times(time, given.carried, new.carried)
     if caller is None:
         return Adapter(fit(old, new, settings, declared), None, None)
 
@@ -163,6 +179,8 @@ def adapt(
     output = box.output.with_positive(pos_label).with_threshold(threshold)
     box = dataclasses.replace(box, output=replace(output, name=output_name))
     warn_unless_faithful(box, source)
+    if old_labels:
+        old = with_encoded_labels(old, box.output)
     labelled = given.encoded(box.output, seed) if given else None
     fitted = fit(old, new, settings, declared, box, labelled, metric, classes is not None)
     return Adapter(fitted, model, box)

@@ -7,9 +7,11 @@ from typing import Any
 from sourceward._detectors.other_names import Match, other_names
 from sourceward._errors import AbsentColumnError, SourcewardError
 from sourceward._fitting.declared import Declared
+from sourceward._io.carried import Carried
 from sourceward._io.domains import read_domain
 from sourceward._io.inputs import is_stream
 from sourceward._io.request import Request, request_like
+from sourceward._io.times import read_times
 from sourceward._problem.settings import Settings
 from sourceward._profiles.domain import Domain
 from sourceward._profiles.table_profile import TableProfile
@@ -43,8 +45,9 @@ def read_target(
     """
 
     def read(repairs: Declared) -> tuple[Domain, Declared]:
-        request = target_request("target", source, repairs).but(sample_seed=settings.seed)
-        return read_domain(data, request), repairs
+        times = None if settings.time is None else Carried("time", settings.time, read_times)
+        request = target_request("target", source, repairs)
+        return read_domain(data, request.but(sample_seed=settings.seed, carried=times)), repairs
 
     try:
         return read(declared)

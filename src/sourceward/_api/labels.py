@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._corrections.losses import as_scores
 from sourceward._errors import InputError, InputTypeError, require_columns
 from sourceward._evaluation.labelled import Labelled, Outcomes, encode_outcomes
+from sourceward._io.carried import Carried, column_cells
 from sourceward._io.inputs import Batches, checked_weights, is_spark
 from sourceward._io.request import Request
 from sourceward._models.outputs import Output
-from sourceward._tables.building import numpy_column
+from sourceward._profiles.domain import Domain
 from sourceward._tables.joining import concatenate
 from sourceward._tables.levels import factorize
 from sourceward._tables.schema import Schema
 from sourceward._tables.table import Table
 
 MAX_LABELS = 1_000_000
-MAX_USED_LABELS = 20_000
 _WHERE = "the labelled rows"
 
 
@@ -27,19 +28,21 @@ class GivenLabels:
     y: Any
     groups: Any
     weights: Any
+    carried: Any = None
 
-    def encoded(self, output: Output, seed: int) -> Labelled:
+    def outcomes(self, output: Output) -> Outcomes:
         n_rows = self.rows.n_rows
         weights = np.ones(n_rows) if self.weights is None else checked_weights(self.weights)
         groups = np.arange(n_rows) if self.groups is None else factorize(self.groups).codes
         # A row of no group is a group of its own.
         groups = np.where(groups < 0, n_rows + np.arange(n_rows), groups)
-        used = np.flatnonzero(weights > 0)
-        if len(used) > MAX_USED_LABELS:
-            used = np.sort(np.random.default_rng(seed).choice(used, MAX_USED_LABELS, replace=False))
-        scaled = weights / weights[used].mean() if len(used) else weights
-        outcomes = Outcomes(encode_outcomes(self.y, output), scaled, groups)
-        return Labelled(self.rows.take(used), outcomes.take(used))
+        return Outcomes(encode_outcomes(self.y, output), weights, groups)
+
+    def encoded(self, output: Output, seed: int) -> Labelled:
+        """What is carried is taken for the rows' times."""
+        outcomes = self.outcomes(output)
+        used = outcomes.sample(np.arange(len(outcomes)), seed)
+        return Labelled(self.rows, outcomes, self.carried).take(used)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,9 +53,12 @@ class LabelArguments:
     y: Any
     groups: Any
     weights: Any
+    carried: Carried | None = None
 
     @staticmethod
-    def of(labeled: Any, groups: Any, weights: Any) -> "LabelArguments | None":
+    def of(
+        labeled: Any, groups: Any, weights: Any, carried: Carried | None
+    ) -> "LabelArguments | None":
         if labeled is None:
             if groups is not None or weights is not None:
                 raise InputError(
@@ -62,7 +68,7 @@ class LabelArguments:
             return None
         if not (isinstance(labeled, tuple | list) and len(labeled) == 2):
             raise InputTypeError("labeled must be a pair (rows, y); y may be a column's name.")
-        return LabelArguments(labeled[0], labeled[1], groups, weights)
+        return LabelArguments(labeled[0], labeled[1], groups, weights, carried)
 
     @property
     def column_names(self) -> list[str]:
@@ -71,6 +77,7 @@ class LabelArguments:
     def read(self, request: Request, schema: Schema) -> GivenLabels:
         """`schema` is that of the rows as they arrive."""
         tables = self._tables(request.but(columns=schema.names, types=schema.types), schema)
+        beside = self._carried(tables)
         rows = concatenate([t.matched(schema, _WHERE).compact(schema) for t in tables], schema)
 
         def values(role: str, given: Any) -> Any:
@@ -85,7 +92,16 @@ class LabelArguments:
 
         groups = None if self.groups is None else values("groups", self.groups)
         weights = None if self.weights is None else values("weights", self.weights)
-        return GivenLabels(rows, values("labels", self.y), groups, weights)
+        return GivenLabels(rows, values("labels", self.y), groups, weights, beside)
+
+    def _carried(self, tables: list[Table]) -> Any:
+        if self.carried is None:
+            return None
+        starts = np.cumsum([0, *(table.n_rows for table in tables)])
+        self.carried.check_count(starts[-1], _WHERE)
+        return np.concatenate(
+            [self.carried.of(t, at, _WHERE) for t, at in zip(tables, starts, strict=False)]
+        )
 
     def _tables(self, request: Request, schema: Schema) -> list[Table]:
         data = self.rows
@@ -94,7 +110,8 @@ class LabelArguments:
 
             data = collected(on_the_sessions_clock(data.limit(MAX_LABELS + 1), schema))
         tables, n_rows = [], 0
-        for table in Batches(data, request.but(also=self.column_names)):
+        also = [*self.column_names, *(self.carried.columns if self.carried else ())]
+        for table in Batches(data, request.but(also=also)):
             require_columns(self.column_names, table.names, _WHERE)
             tables.append(table)
             if (n_rows := n_rows + table.n_rows) > MAX_LABELS:
@@ -105,13 +122,24 @@ class LabelArguments:
 
 
 def column_values(tables: list[Table], name: str) -> Any:
-    return np.concatenate([_cells(table, name) for table in tables])
+    return np.concatenate([column_cells(table, name) for table in tables])
 
 
-def _cells(table: Table, name: str) -> Any:
-    column = table.column_type(name)
-    if column.dtype == "bool" and (levels := table.levels(name)).codes.min(initial=0) >= 0:
-        return np.array([level == "True" for level in levels.names], dtype=bool)[levels.codes]
-    values = numpy_column(table.column(column), column)
-    whole = values.dtype.kind == "f" and np.isfinite(values).all() and not (values % 1).any()
-    return values.astype(np.int64) if whole else values
+def source_label_argument(given: Any) -> Carried | None:
+    if given is None or isinstance(given, str):
+        return None if given is None else Carried("source_labels", given)
+    if not (values := np.asarray(given)).ndim:
+        raise InputTypeError("`source_labels=` takes a column's name, or an outcome for each row.")
+    return Carried("source_labels", values)
+
+
+def with_encoded_labels(source: Domain, output: Output) -> Domain:
+    if source.carried is None:
+        raise InputError(
+            "`source_labels=` needs the source's rows, which a profile does not hold. Give those."
+        )
+    try:
+        y = as_scores(encode_outcomes(source.carried, output), output)
+    except InputError as error:
+        raise InputError(f"`source_labels=` cannot be used. {error}") from error
+    return dataclasses.replace(source, carried=y)

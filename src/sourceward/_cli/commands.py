@@ -140,6 +140,12 @@ def fit(
     sample_weight: Annotated[
         str | None, Option(metavar="COLUMN", help="How much each labelled row counts.")
     ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COLUMN", help="When each target and labelled row is from.")
+    ] = None,
+    source_labels: Annotated[
+        str | None, Option(metavar="COLUMN", help="The outcome's column in --source.")
+    ] = None,
     metric: Annotated[str | None, Option(help="A scikit-learn scorer name.")] = None,
     classes: Annotated[
         list[str] | None,
@@ -188,6 +194,8 @@ def fit(
             labeled=None if labeled is None else (table(labeled), label),
             groups=groups,
             sample_weight=sample_weight,
+            time=time,
+            source_labels=source_labels,
             strategy=strategy,
             columns=chosen[0] if chosen and by_kind else chosen,
             categorical=options.names(categorical),

@@ -27,7 +27,7 @@ from sourceward._value import Floats
 UNLABELLED_ROWS = 2_000
 VIEW_TRIAL_ROWS = 300
 MAX_VIEWS = 7
-MAX_TERMS = 150
+MAX_TERMS, MAX_USABLE_COLUMNS = 150, 1_000
 KNOT_RANKS = np.array([0.01, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.99])
 MAX_TERM_LEVELS = 40
 # How the terms' prior variance is shared out: evenly, by part in the model's score, and by shift.
@@ -41,6 +41,9 @@ class Features:
     links: Floats
     changes: Floats
     terms: Floats
+
+    def take(self, rows: Any) -> "Features":
+        return Features(self.links[rows], self.changes[:, rows], self.terms[rows])
 
     def with_views(self, count: int) -> "Features":
         return Features(self.links, self.changes[:count], self.terms)
@@ -72,7 +75,10 @@ class Learned:
 
 
 class Design:
-    """`repairs` are the maps in force. `fallback` stands in for a target given as a profile."""
+    """`repairs` are the maps in force, and `usable` the columns that may have a term.
+
+    `fallback` stands in for a target given as a profile.
+    """
 
     def __init__(
         self,
@@ -80,6 +86,7 @@ class Design:
         scorer: Scorer,
         repairs: Plan,
         shifted: Collection[Name],
+        usable: Collection[Name],
         fallback: Table,
     ) -> None:
         self._scorer, self._transports, self.repairs = scorer, problem.candidates, repairs
@@ -87,7 +94,7 @@ class Design:
             fallback if problem.target.sample is None else rows_of(problem.target, UNLABELLED_ROWS)
         )
         self.views, effects = self._choose_views(problem, shifted, rows)
-        self._terms = _empty_terms(problem, effects)
+        self._terms = _empty_terms(problem, usable, effects)
         links = scorer.output.links(scorer.scores(self.repairs.finish(rows)))
         self._shapes = self._prior_shapes(problem, rows, links)
 
@@ -184,16 +191,23 @@ class Design:
         ]
 
 
-def _empty_terms(problem: Problem, effects: dict[Name, float]) -> list[Term]:
+def usable_columns(problem: Problem) -> list[Name]:
+    """Those that vary in the target, most shifted first. Later rows have other times."""
     source, target = problem.source.profile, problem.target.profile
     usable = [
         name
         for name, kind in source.schema.features.items()
         if name in problem.asked and kind in ("number", "category")
         and target[name].n_distinct + bool(target[name].missing) > 1
-        and not is_identifier(name, source, target)
+        and not is_identifier(name, source, target) and name != problem.settings.time
     ]  # fmt: skip
-    terms = []
+    return sorted(usable, key=lambda name: -problem.shifts[name])[:MAX_USABLE_COLUMNS]
+
+
+def _empty_terms(
+    problem: Problem, usable: Collection[Name], effects: dict[Name, float]
+) -> list[Term]:
+    target, terms = problem.target.profile, []
     for name in sorted(usable, key=lambda n: (-effects.get(n, 0), -problem.shifts[n]))[:MAX_TERMS]:
         summary = target[name]
         if isinstance(summary, LevelProfile):

@@ -1,6 +1,6 @@
 """How much of a correction left-out rows back, and at what cost in model calls."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,12 +8,16 @@ import numpy as np
 from sourceward._corrections.design import Features
 from sourceward._corrections.learning import Extent, Learner, Lesson
 from sourceward._corrections.losses import Loss
+from sourceward._evaluation.labelled import Index
 from sourceward._steps.correction import View
+from sourceward._value import Floats
 
 # The t statistics that left-out rows must reach: for a full correction, then for recalibration.
 BARS_AFTER_A_SHIFT, BARS_WITHOUT_A_SHIFT = (0.0, 1.5), (2.5, 3.0)
 # A map is the best of several tried. More calls are also paid for on every row served.
-BAR_FOR_A_MAP, BAR_FOR_MORE_CALLS = 2.0, 3.0
+BAR_FOR_A_MAP, BAR_FOR_A_MAP_IF_MILD, BAR_FOR_MORE_CALLS = 1.5, 2.5, 3.0
+# The mean shift of the most shifted columns, from where it is mild to where it is large.
+MOST_SHIFTED, MILD_TO_LARGE = 3, (0.1, 0.4)
 
 
 @dataclass(frozen=True)
@@ -30,32 +34,62 @@ class Form:
     advantage: float = 0.0
 
 
-def forms(features: Features, views: Sequence[View], calls: int, loss: Loss) -> list[Form]:
-    """The plain form, last, after any other that clearly beats it."""
+def mildness_of(shifts: Iterable[float]) -> float:
+    """From 1 for domains that look much alike to 0 for ones that clearly differ."""
+    return float(np.interp(np.mean(sorted(shifts)[-MOST_SHIFTED:]), MILD_TO_LARGE, (1, 0)))
+
+
+def forms(
+    features: Features,
+    views: Sequence[View],
+    calls: int,
+    loss: Loss,
+    mildness: float,
+    forward: Sequence[tuple[Index, Index]],
+) -> list[Form]:
+    """The plain form, last, after any other that clearly beats it.
+
+    It must do so on the later rows of the `forward` splits too, if there are any.
+    """
     everything = np.arange(len(loss.y))
 
     def form_of(some: Features) -> Form:
-        learner = Learner(some, loss)
+        learner = Learner(some, loss, mildness)
         return Form(learner, learner.learn(everything, left_out=True))
 
     def against(form: Form, other: Form) -> Form:
         new, old = form.lesson.left_out["full"], other.lesson.left_out["full"]
         return replace(form, advantage=loss.advantage(new, old))
 
+    def wins(form: Form, other: Form, bar: float) -> bool:
+        if form.advantage <= bar or not forward:
+            return form.advantage > bar
+        tested = np.concatenate([later for _, later in forward])
+        new, old = (_going_forward(each.learner, forward) for each in (form, other))
+        return loss.advantage(new, old, tested) > bar
+
     def recalibrated_fit(at: int) -> float:
         bare = replace(features.on_view(at), terms=features.terms[:, :0])
-        return Learner(bare, loss).learn(everything).log_evidence
+        return Learner(bare, loss, mildness).learn(everything).log_evidence
 
     found = [form_of(features.with_views(0))]
     if mapping := [at for at, view in enumerate(views) if view.repaired]:
         best = max(mapping, key=recalibrated_fit)
         mapped = against(replace(form_of(features.on_view(best)), adopted=views[best]), found[0])
-        found = [mapped, *found] if mapped.advantage > BAR_FOR_A_MAP else found
+        bar = BAR_FOR_A_MAP + mildness * (BAR_FOR_A_MAP_IF_MILD - BAR_FOR_A_MAP)
+        found = [mapped, *found] if wins(mapped, found[0], bar) else found
     if served := views[: calls - 1]:
         blended = replace(form_of(features.with_views(len(served))), views=served)
         blended = against(blended, found[0])
-        found = [blended, *found] if blended.advantage > BAR_FOR_MORE_CALLS else found
+        found = [blended, *found] if wins(blended, found[0], BAR_FOR_MORE_CALLS) else found
     return found
+
+
+def _going_forward(learner: Learner, splits: Sequence[tuple[Index, Index]]) -> Floats:
+    links = learner.features.links.copy()
+    for earlier, later in splits:
+        links[later] = learner.learn(earlier).learned["full"].links(learner.features.take(later))
+    return links
 
 
 def bars(is_shifted: bool, loss: Loss) -> tuple[float, float]:

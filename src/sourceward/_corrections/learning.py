@@ -16,8 +16,8 @@ from sourceward._value import Floats
 # Prior deviations of all terms together, from no change to a rewrite. The fits are averaged by
 # their marginal likelihood, which is steadier than picking one.
 TERM_DEVIATIONS = (0, 0.18, 0.35, 0.7, 1.4, 2.8, 5.6)
-# Most shifts are mild, and a few labels can suggest a rewrite by chance.
-LOG_PRIOR = -0.6 * np.array([0, 0, 0, 1, 2, 2, 2])
+# Their log prior after a mild shift, where a few labels suggest a rewrite mostly by chance.
+MILD_LOG_PRIOR = np.array([0, 0, 0, -1, -2, -2, -2])
 INTERCEPT_DEVIATION, SLOPE_DEVIATION, VIEW_DEVIATION = 2.0, 0.5, 0.5
 MAX_COMPONENTS = 250
 # A regression's links are scaled so that its labels vary about as much as logits do.
@@ -38,8 +38,8 @@ class Lesson:
 class Learner:
     """Fits each score column on its own: one class against the rest, one label, or one value."""
 
-    def __init__(self, features: Features, loss: Loss) -> None:
-        self.features, self.loss = features, loss
+    def __init__(self, features: Features, loss: Loss, mildness: float) -> None:
+        self.features, self.loss, self._mildness = features, loss, mildness
         self._axes = _principal_axes(features.terms)
         self._components = features.terms @ self._axes
 
@@ -61,7 +61,7 @@ class Learner:
         evidence = np.sum([[fit.log_evidence for fit in path] for path in paths], axis=0)
         shares: dict[Extent, Floats] = {
             "recalibration": np.eye(len(evidence))[0],
-            "full": softmax(evidence + LOG_PRIOR[: len(evidence)]),
+            "full": softmax(evidence + self._mildness * MILD_LOG_PRIOR[: len(evidence)]),
         }
         lesson = Lesson({}, {"none": leading[0]}, float(evidence[0]))
         for extent, share in shares.items():

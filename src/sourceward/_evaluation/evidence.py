@@ -1,11 +1,14 @@
 """Estimate a gain from labelled rows that took no part in choosing what is measured."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
-from sourceward._evaluation.gain import in_words, measure_gain, verdict
+from sourceward._evaluation.gain import in_words, measure_gain, shortage, verdict
 from sourceward._evaluation.labelled import Index
+from sourceward._evaluation.next_period import forecast_gain
 from sourceward._evaluation.supervision import Supervision
 from sourceward._results.findings import Evidence
 from sourceward._value import Floats
@@ -21,6 +24,11 @@ def cross_fitted(
     supervision: Supervision, choose: Callable[[Index], Floats], folds: int, seed: int
 ) -> Floats:
     """Each row's scores under a choice made without it. `choose` scores all the rows."""
+    if supervision.forward_splits:
+        held_out = supervision.frozen.copy()
+        for earlier, own in supervision.forward_splits:
+            held_out[own] = choose(earlier)[own]
+        return held_out
     splits = supervision.labelled.outcomes.folds(folds, seed)
     scores = [choose(training) for training, _ in splits]
     output = supervision.scorer.output
@@ -40,11 +48,31 @@ def _on_one_scale(scores: list[Floats]) -> list[Floats]:
 
 
 def estimate_gain(supervision: Supervision, adapted: Floats, seed: int) -> Evidence:
+    evidence = _on_labelled_rows(supervision, adapted, seed)
+    if supervision.is_typical or evidence.before is None or evidence.after is None:
+        return evidence
+    change = in_words(supervision.metric, evidence.before, evidence.after, evidence.interval)
+    statement = (
+        "The labelled rows are unlike the target, so no gain is claimed for it. "
+        f"On those rows alone, {change}."
+    )
+    return structs.replace(evidence, statement=statement)
+
+
+def _on_labelled_rows(supervision: Supervision, adapted: Floats, seed: int) -> Evidence:
+    if supervision.periods and supervision.forward_splits:
+        return forecast_gain(supervision, supervision.periods, adapted, seed)
     outcomes, metric = supervision.labelled.outcomes, supervision.metric
     output = supervision.scorer.output
     gain = measure_gain(supervision.frozen, adapted, outcomes, metric, output, seed)
     if isinstance(gain, str):
         return Evidence(f"Too few labels to tell: {gain}.", metric.name, len(outcomes))
+    if supervision.periods and gain.resampled.any():
+        statement = (
+            "The labelled rows are of one period, which cannot tell what the next will bring. "
+            f"On rows held out within it, {in_words(metric, gain.before, gain.after, None)}."
+        )
+        return Evidence(statement, metric.name, len(outcomes), gain.before, gain.after)
     interval = gain.interval(WIDENING)
     change, opening = in_words(metric, gain.before, gain.after, interval), verdict(interval)
     statement = f"On {len(outcomes):,} labelled rows, {change}."
@@ -59,9 +87,14 @@ def estimate_gain(supervision: Supervision, adapted: Floats, seed: int) -> Evide
 def is_worse(supervision: Supervision, new: Floats, old: Floats, seed: int) -> bool:
     """By any amount under a metric that the user chose, and otherwise beyond chance."""
     outcomes, metric = supervision.labelled.outcomes, supervision.metric
-    if not metric(new, outcomes) < metric(old, outcomes) - ROUNDING:
+    gains = [
+        metric(new[rows], outcomes.take(rows)) - metric(old[rows], outcomes.take(rows))
+        for rows in supervision.tested_parts
+        if not shortage(outcomes.take(rows), supervision.scorer.output)
+    ] or [metric(new, outcomes) - metric(old, outcomes)]
+    if not np.mean(gains) < -ROUNDING:
         return False
     if not metric.is_default:
         return True
-    gain = measure_gain(old, new, outcomes, metric, supervision.scorer.output, seed)
-    return not isinstance(gain, str) and gain.interval()[1] < 0
+    interval = estimate_gain(replace(supervision, frozen=old), new, seed).interval
+    return interval is not None and interval[1] < 0

@@ -38,8 +38,8 @@ def measure_gain(
     old: Floats, new: Floats, outcomes: Outcomes, metric: Metric, output: Output, seed: int
 ) -> Gain | str:
     """Or the reason why these labels are too few to tell."""
-    if shortage := _shortage(outcomes, output):
-        return shortage
+    if lack := shortage(outcomes, output):
+        return lack
     before, after = metric(old, outcomes), metric(new, outcomes)
     resamples = 1_000 if metric.is_quick and len(outcomes) <= 2_000 else 200
     weights = outcomes.resampled_weights(resamples, seed)
@@ -71,7 +71,7 @@ def verdict(interval: tuple[float, float]) -> str:
     return f"The adapted model is {'better' if low > 0 else 'worse'}. "
 
 
-def _shortage(outcomes: Outcomes, output: Output) -> str | None:
+def shortage(outcomes: Outcomes, output: Output) -> str | None:
     if outcomes.n_groups < FEWEST_LABELS:
         unit = "rows" if outcomes.n_groups == len(outcomes) else "groups"
         return f"there are {outcomes.n_groups} {unit}, and an estimate needs {FEWEST_LABELS}"

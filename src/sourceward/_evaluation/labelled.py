@@ -12,6 +12,7 @@ from sourceward._tables.table import Table
 from sourceward._value import Floats
 
 Index = NDArray[np.intp]
+MAX_USED_LABELS = 20_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,13 @@ class Outcomes:
     def take(self, rows: Index) -> "Outcomes":
         groups = np.unique(self.groups[rows], return_inverse=True)[1]
         return Outcomes(self.y[rows], self.weights[rows], groups)
+
+    def sample(self, rows: Index, seed: int) -> Index:
+        """Those of these rows that have weight, or as many of them as are ever used."""
+        used = rows[self.weights[rows] > 0]
+        if len(used) <= MAX_USED_LABELS:
+            return used
+        return np.sort(np.random.default_rng(seed).choice(used, MAX_USED_LABELS, replace=False))
 
     @property
     def n_groups(self) -> int:
@@ -52,6 +60,14 @@ class Outcomes:
 class Labelled:
     rows: Table
     outcomes: Outcomes
+    times: Any = None
+
+    def take(self, rows: Index) -> "Labelled":
+        """With weights whose mean is 1."""
+        some = self.outcomes.take(rows)
+        weights = some.weights / some.weights.mean() if len(rows) else some.weights
+        times = None if self.times is None else self.times[rows]
+        return Labelled(self.rows.take(rows), Outcomes(some.y, weights, some.groups), times)
 
 
 def encode_outcomes(labels: Any, output: Output) -> NDArray[Any]:

@@ -36,8 +36,11 @@ def score_charts(
         or output.link.classifies != output.link.picks_one_class
     ):
         return tuple(curves)
-    outcomes = supervision.labelled.outcomes
-    for label, scores in zip(("target", "adapted"), (supervision.frozen, held_out), strict=True):
+    rows = supervision.tested
+    outcomes = supervision.labelled.outcomes.take(rows)
+    if output.link.has_positive and not (outcomes.y == output.positive).any():
+        return tuple(curves)
+    for label, scores in (("target", supervision.frozen[rows]), ("adapted", held_out[rows])):
         if not output.link.classifies:
             truth = outcomes.y[:, 0]
         else:

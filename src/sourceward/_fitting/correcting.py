@@ -1,21 +1,30 @@
 """Learn a correction of the scores from labels, and ship it only if held-out rows back it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from sourceward._corrections.blending import Blending
-from sourceward._corrections.design import Design
-from sourceward._corrections.guard import Form, backed_extents, forms
+from msgspec import structs
+
+from sourceward._corrections.blending import Blend, Blending
+from sourceward._corrections.design import Design, Learned, usable_columns
+from sourceward._corrections.forward import LASTING, ForwardBlending
+from sourceward._corrections.guard import Form, backed_extents, bars, forms, mildness_of
+from sourceward._corrections.leaks import leaking_columns
+from sourceward._corrections.learning import Extent
 from sourceward._corrections.losses import Loss
+from sourceward._corrections.retraining import MAX_SCORES, Retraining
 from sourceward._evaluation.evidence import estimate_gain, is_worse
 from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting.choice import Choice
 from sourceward._fitting.class_notes import unlabelled_classes
 from sourceward._problem.problem import Problem
 from sourceward._running import progress
+from sourceward._steps.correction import Correction
 from sourceward._tables.schema import Name
+from sourceward._tables.table import Table
 from sourceward._value import Floats
 
+_DID_NOT_LAST = "What earlier periods taught did not hold in later ones, so there is no correction."
 _UNBACKED = "Left-out labelled rows did not back a correction of the scores, so there is none."
 _RECALIBRATED = "The labels recalibrate the scores. They did not back a fuller correction."
 
@@ -26,37 +35,84 @@ def corrected(
     """The first candidate that both the guard and the metric accept, from the boldest down."""
     progress("Learning from the labels")
     scorer, rows, seed = supervision.scorer, supervision.labelled.rows, problem.seed
-    design = Design(problem, scorer, label_free.maps, shifted, fallback=rows)
     loss = Loss.of(supervision.labelled.outcomes, scorer.output, scorer.model.caller.quantile)
+    repaired_rows = label_free.maps.finish(rows)
+    repaired, usable = scorer.scores(repaired_rows), usable_columns(problem)
+    leaks, notes = leaking_columns(problem, scorer, rows, loss, usable)
+    usable = [name for name in usable if name not in leaks]
+    if problem.source.carried is not None and (why := _no_trees_because(loss, usable)):
+        notes.append(f"The source's labels were not used, since {why}.")
+    design = Design(problem, scorer, label_free.maps, shifted, usable, fallback=rows)
     # A feed that needed a declared repair is from elsewhere, even if no shift is left in it.
     is_elsewhere = bool(shifted) or not set(problem.plan.declared).isdisjoint(problem.plan.adapted)
-    repaired = scorer.scores(label_free.maps.finish(rows))
-    blending = Blending(supervision, _floor(repaired, loss), seed)
-    verdict = _UNBACKED
+    verdict, floor = _UNBACKED, _floor(repaired, loss)
 
-    def judged(choice: Choice, held_out: Floats, *notes: str | None) -> Choice:
-        evidence = estimate_gain(supervision, held_out, seed)
-        return replace(choice, evidence=evidence, held_out=held_out, notes=[*filter(None, notes)])
+    def judged(choice: Choice, held_out: Floats, *more: str | None) -> Choice:
+        evidence, told = estimate_gain(supervision, held_out, seed), [*filter(None, more), *notes]
+        return replace(choice, evidence=evidence, held_out=held_out, notes=told)
 
-    for form in forms(design.features(rows), design.views, problem.settings.calls, loss):
+    features, calls = design.features(rows), problem.settings.calls
+    mildness = mildness_of(problem.shifts.values())
+    for form in forms(features, design.views, calls, loss, mildness, supervision.forward_splits):
+        progress("Estimating the gain")
         mapped = _with_adopted_maps(label_free, problem, form)
-        for extent in backed_extents(form.lesson, loss, is_elsewhere):
-            progress("Estimating the gain")
-            blend = blending.across_folds(form, extent)
-            if blend is None and not form.adopted:
-                continue
-            held_out = blend.held_out if blend else scorer.scores(mapped.maps.finish(rows))
+        finished = mapped.maps.finish(rows) if form.adopted else repaired_rows
+        trees = _retraining(problem, scorer.completion.finish(finished), loss, usable)
+        shared = supervision, loss, trees, floor, bars(is_elsewhere, loss)[0], seed
+        if supervision.periods and supervision.forward_splits:
+            blending: Blending = ForwardBlending(*shared, LASTING, supervision.periods)
+        else:
+            blending = Blending(*shared, LASTING if supervision.periods else 1.0)
+        for extent, blend in blending.blends(form, backed_extents(form.lesson, loss, is_elsewhere)):
+            if blend is None:
+                if extent != "none":
+                    verdict = _DID_NOT_LAST
+                if extent != "none" or not form.adopted:
+                    continue
+            held_out = blend.held_out if blend else scorer.scores(finished)
             if is_worse(supervision, held_out, repaired, seed):
                 name = supervision.metric.name.replace("_", " ")
                 verdict = f"A correction made {name} worse on held-out rows, so there is none."
             elif blend is None:
-                return judged(mapped, held_out, _UNBACKED)
+                return judged(mapped, held_out, verdict)
             else:
-                correction = design.correction(blend.learned, form.views, blending.floor)
-                notes = _RECALIBRATED if extent == "recalibration" else None, blend.note
-                choice = replace(mapped, correction=correction)
-                return judged(choice, held_out, *notes, unlabelled_classes(supervision))
+                choice = replace(mapped, correction=_step(design, form, blend, floor))
+                accounts = _account(extent, blend), blend.note, unlabelled_classes(supervision)
+                return judged(choice, held_out, *accounts)
     return judged(label_free, repaired, verdict)
+
+
+def _step(design: Design, form: Form, blend: Blend, floor: float | None) -> Correction:
+    share = blend.trees_share
+    learned = Learned.mixed([blend.learned], [1 - share])
+    correction = design.correction(replace(learned, slope=learned.slope - share), form.views, floor)
+    return structs.replace(correction, forests=tuple(f.scaled(share) for f in blend.forests))
+
+
+def _account(extent: Extent, blend: Blend) -> str | None:
+    if blend.forests:
+        return (
+            f"Small trees, fitted on the source's labels and the target's, make "
+            f"{blend.trees_share:.0%} of the score, and the model makes the rest."
+        )
+    return _RECALIBRATED if extent == "recalibration" else None
+
+
+def _no_trees_because(loss: Loss, usable: Sequence[Name]) -> str | None:
+    if loss.quantile:
+        return "trees would aim at the mean, and the model aims at a quantile"
+    if loss.y.shape[1] > MAX_SCORES:
+        return f"the model gives over {MAX_SCORES} scores a row"
+    return None if usable else "no column can be learned from"
+
+
+def _retraining(
+    problem: Problem, labelled: Table, loss: Loss, usable: Sequence[Name]
+) -> Retraining | None:
+    rows, y = problem.source.sample, problem.source.carried
+    if rows is None or y is None or _no_trees_because(loss, usable):
+        return None
+    return Retraining(rows, y, labelled, loss, problem.plan.schema, usable, problem.seed)
 
 
 def _with_adopted_maps(choice: Choice, problem: Problem, form: Form) -> Choice:

@@ -46,6 +46,13 @@ class Repairs:
             told.setdefault(name, []).append(sentence(finding))
         return self._left_alone | {name: "; ".join(sentences) for name, sentences in told.items()}
 
+    def changes(self, name: Name) -> bool:
+        return name in {
+            *self.problem.plan.adapted,
+            *self.maps,
+            *(s.column for s in self.last_steps),
+        }
+
     def record(self, findings: Iterable[Finding]) -> None:
         early: list[RowStep] = []
         for finding in findings:

@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Output
 from sourceward._steps.plan import Plan
+from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 from sourceward._value import Floats
 
 REMEMBERED_TABLES = 4
+TRIED_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,19 @@ class Scorer:
     @property
     def output(self) -> Output:
         return self.model.output
+
+    def reads(self, rows: Table, name: Name) -> bool:
+        """Whether the scores of these rows change when the column's cells change places."""
+        column = self.completion.schema.types.get(name)
+        if column is None:  # A block.
+            return True
+        some = rows.take(
+            np.linspace(0, rows.n_rows - 1, min(rows.n_rows, TRIED_ROWS)).astype(np.intp)
+        )
+        shuffled = some.column(column)[np.random.default_rng(0).permutation(some.n_rows)]
+        return not np.array_equal(
+            self.scores(some), self.scores(some.with_columns({name: shuffled}))
+        )
 
     def scores(self, mapped: Table) -> Floats:
         for table, scores in self._recent:

@@ -20,7 +20,7 @@ Cost = Callable[[Any, Any], float] | Any
 
 @dataclass(frozen=True)
 class Settings:
-    """`adapt` describes each. A `TransportMap` sets those from `columns` on."""
+    """`adapt` describes each. A `TransportMap` sets those from `columns` to `seed`."""
 
     strategy: str = "all"
     max_calls: int = 1
@@ -34,6 +34,7 @@ class Settings:
     unseen: Unseen = "keep"
     block_output: BlockOutput = "draw"
     seed: int = 0
+    time: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("strategy", self.strategy, ("auto", "all", "greedy"))
@@ -50,6 +51,11 @@ class Settings:
             raise InputTypeError(
                 "`columns=` lists the columns that may be mapped, and takes no dict. "
                 "Say what to do with each in `repairs=`."
+            )
+        if not isinstance(self.time, str | None):
+            raise InputTypeError(
+                "`time=` takes the name of a column of the target and the labelled rows; "
+                f"got {type(self.time).__name__}."
             )
         calls, share = self.max_calls, self.positive_share
         if not (isinstance(calls, int | np.integer) and 1 <= calls <= MAX_CALLS):

@@ -47,6 +47,16 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
             "after": evidence.after,
             "gain": evidence.gain,
             "interval": evidence.interval and list(evidence.interval),
+            "periods": [
+                {
+                    "period": p.period,
+                    "n_labels": p.n_labels,
+                    "before": p.before,
+                    "after": p.after,
+                    "gain": p.gain,
+                }
+                for p in evidence.periods
+            ],
         },
         "suggestions": suggestions(fitted),
         "notes": notes(fitted),
@@ -283,5 +293,6 @@ def _correction(fitted: Fitted) -> dict[str, Any] | None:
             }
             for view in correction.views
         ],
+        "trees": sum(len(forest.trees) for forest in correction.forests),
         "terms": sorted(terms, key=lambda term: -term["range"]),
     }

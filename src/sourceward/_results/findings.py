@@ -11,6 +11,26 @@ from sourceward._tables.schema import Name
 from sourceward._value import Floats, Value, require
 
 
+class PeriodGain(Value, frozen=True):
+    """One period's labelled rows, scored by what was learned from earlier ones.
+
+    Attributes
+    ----------
+    period : str
+    n_labels : int
+    before, after, gain : float
+    """
+
+    period: str
+    n_labels: int
+    before: float
+    after: float
+
+    @property
+    def gain(self) -> float:
+        return self.after - self.before
+
+
 class Evidence(Value, frozen=True):
     """What the labelled rows say about the gain.
 
@@ -24,7 +44,10 @@ class Evidence(Value, frozen=True):
         The frozen model's score, and the adapted one on rows that took no part in the choice.
     gain : float or None
     interval : (float, float) or None
-        A 90% interval for the gain. The figures are None where the labels cannot tell.
+        A 90% interval for the gain; with ``time=``, for the next period's. The figures are None
+        where the labels cannot tell.
+    periods : tuple
+        With ``time=``, each period that was tested. `before` and `after` are their means.
     """
 
     statement: str
@@ -33,6 +56,7 @@ class Evidence(Value, frozen=True):
     before: float | None = None
     after: float | None = None
     interval: tuple[float, float] | None = None
+    periods: tuple[PeriodGain, ...] = ()
 
     @property
     def gain(self) -> float | None:

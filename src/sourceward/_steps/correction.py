@@ -2,19 +2,22 @@
 
 On the link scale, with z the score of the repaired row:
 
-    z + intercept + slope * z + sum over views of weight * (view's score - z) + sum of terms
+    z + intercept + slope * z + sum over views of weight * (view's score - z) + sum of terms + trees
 
 A view is the row with other maps applied, and costs one model call. A term is a look-up table of
-one column. Every coefficient has an entry for each score column.
+one column. Trees read several, once those are repaired.
+Every coefficient has an entry for each score column.
 """
 
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
 from sourceward._steps.step import RowStep, ScoreStep, Scoring
 from sourceward._steps.transport import MapLevels, MapNumbers
+from sourceward._steps.trees import Tree
 from sourceward._tables.levels import positions
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
@@ -64,8 +67,42 @@ class Term(Value, frozen=True):
         return np.where(np.isnan(cells)[:, None], entries[-1], found)
 
 
+class Forest(Value, frozen=True):
+    """`start` plus the trees' answers. An input is a number column, or a category's term."""
+
+    inputs: tuple[Name | Term, ...]
+    trees: tuple[Tree, ...]
+    start: float
+
+    def __post_init__(self) -> None:
+        require(all(t.features.max() < len(self.inputs) for t in self.trees), "an input is unknown")
+        tables = (term for term in self.inputs if isinstance(term, Term))
+        require(all(len(t.values) == t.n_entries for t in tables), "an input is malformed")
+
+    @staticmethod
+    def cells(column: Name | Term, table: Table, schema: Schema) -> Floats:
+        if isinstance(column, Term):
+            return column.look_up(table, schema)[:, 0]
+        return table.measured(schema.types[column])
+
+    def links(self, table: Table, schema: Schema) -> Floats:
+        cells = (self.cells(column, table, schema) for column in self.inputs)
+        matrix = np.column_stack([np.zeros((table.n_rows, 0)), *cells])
+        return sum((t.predict(matrix) for t in self.trees), np.full(table.n_rows, self.start))
+
+    def scaled(self, share: float) -> "Forest":
+        trees = (
+            replace(tree, values=np.where(tree.features < 0, share, 1) * tree.values)
+            for tree in self.trees
+        )
+        return Forest(self.inputs, tuple(trees), share * self.start)
+
+
 class Correction(ScoreStep, frozen=True, tag="correction"):
-    """`floor` keeps a regression of counts or prices from going negative."""
+    """`floor` keeps a regression of counts or prices from going negative.
+
+    `forests` holds one for each score, or none.
+    """
 
     intercept: Floats
     slope: Floats
@@ -73,10 +110,12 @@ class Correction(ScoreStep, frozen=True, tag="correction"):
     terms: tuple[Term, ...] = ()
     transports: tuple[MapNumbers | MapLevels, ...] = ()
     floor: float | None = None
+    forests: tuple[Forest, ...] = ()
 
     def __post_init__(self) -> None:
         widths = {len(self.intercept), len(self.slope), *(len(view.weights) for view in self.views)}
         widths |= {len(term.values) // term.n_entries for term in self.terms}
+        widths |= {len(self.forests)} - {0}
         require(len(widths) == 1, "lengths differ")
         known = {step.column for step in self.transports}
         require(all(known.issuperset(view.mapped) for view in self.views), "a view lacks a map")
@@ -85,9 +124,10 @@ class Correction(ScoreStep, frozen=True, tag="correction"):
         require(len(self.slope) == width, "the correction does not fit")
         for step in self.transports:
             step.check(schema)
-        for term in self.terms:
-            kind = "number" if term.levels is None else "category"
-            require(schema.features.get(term.name) == kind, "a term does not fit its column")
+        for read in (*self.terms, *(column for forest in self.forests for column in forest.inputs)):
+            name, levels = (read.name, read.levels) if isinstance(read, Term) else (read, None)
+            kind = "number" if levels is None else "category"
+            require(schema.features.get(name) == kind, "a term does not fit its column")
 
     def apply(self, scores: Floats, scoring: Scoring) -> Floats:
         output, transports = scoring.output, {step.column: step for step in self.transports}
@@ -98,6 +138,8 @@ class Correction(ScoreStep, frozen=True, tag="correction"):
             total += view.weights * (output.links(viewed) - links)
         for term in self.terms:
             total += term.look_up(scoring.prepared, scoring.schema)
+        for at, forest in enumerate(self.forests):
+            total[:, at] += forest.links(scoring.repaired, scoring.schema)
         return output.from_links(total if self.floor is None else np.maximum(total, self.floor))
 
     def describe(self) -> str:

@@ -199,11 +199,10 @@ class Plan(Value, frozen=True):
         prepared = self.prepare(table)
         if self.calls > 1:
             prepared = prepared.compact(self.schema)
-        drawn = [model(self.finish(prepared, draw, self.draws)) for draw in range(self.draws)]
-        scores, scoring = (
-            np.mean(drawn, axis=0),
-            _Scoring(self, model, output, self.schema, prepared),
-        )
+        first = self.finish(prepared, 0, self.draws)
+        later = (self.finish(prepared, draw, self.draws) for draw in range(1, self.draws))
+        scores = np.mean([model(first), *map(model, later)], axis=0)
+        scoring = _Scoring(self, model, output, self.schema, prepared, first)
         for step in self.score_steps:
             scores = step.apply(scores, scoring)
         return scores
@@ -216,6 +215,7 @@ class _Scoring:
     output: Output
     schema: Schema
     prepared: Table
+    repaired: Table
 
     def scores_with(self, maps: Mapping[Name, RowStep], keeps_found: bool) -> Floats:
         return self.model(self.plan.viewed(maps, keeps_found).finish(self.prepared))

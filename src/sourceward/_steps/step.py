@@ -106,6 +106,10 @@ class Scoring(Protocol):
     @property
     def prepared(self) -> Table: ...
 
+    @property
+    def repaired(self) -> Table:
+        """The rows as the model got them, in the first draw."""
+
     def scores_with(self, maps: Mapping[Name, RowStep], keeps_found: bool) -> Floats:
         """The model's scores with these maps too, or in place of those that the fit found."""
 

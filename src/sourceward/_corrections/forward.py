@@ -1,0 +1,119 @@
+"""Settle a correction by going forward in time: learn from earlier periods, and score the next.
+
+Each tested period shows which memory, how much of the correction and how much of the trees would
+have served it best. The correction that ships is the average of those, with recent ones first.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from sourceward._corrections.blending import EVEN, SHARES, Blend, Blending
+from sourceward._corrections.design import Learned
+from sourceward._corrections.guard import Form
+from sourceward._corrections.learning import Extent
+from sourceward._evaluation.labelled import Index
+from sourceward._evaluation.periods import Periods
+from sourceward._value import Floats
+
+# In periods: a memory that never fades, one that fades slowly, and one of little but the last.
+HALF_LIVES = (np.inf, 3.0, 1.0)
+SLOW = HALF_LIVES[1]
+# The share of a correction that is trusted to last before any period has shown it. It counts as
+# much as the latest period does.
+LASTING = 0.6
+NEGLIGIBLE_WEIGHT = 0.01
+BAR_FOR_A_RECENT_CHANGE, RECENT_PERIODS = 2.0, 3
+# How quickly a tested period loses its say in the mix.
+VOTE_HALF_LIFE = 1.5
+
+
+@dataclass(frozen=True)
+class ForwardBlending(Blending):
+    """A mix is a share of the links for each half-life's correction, and then one for the trees."""
+
+    periods: Periods
+
+    def blends(self, form: Form, backed: Sequence[Extent]) -> Iterator[tuple[Extent, Blend | None]]:
+        # A recent change is lost among all periods together, so the guard may have missed it.
+        bar = max(self.bar, BAR_FOR_A_RECENT_CHANGE)
+        if "full" not in backed and (blend := self._forward(form, "full", bar)):
+            yield "full", blend
+        for extent in backed:
+            yield extent, self._forward(form, extent, self.bar if extent == "none" else None)
+
+    def _forward(self, form: Form, extent: Extent, bar: float | None) -> Blend | None:
+        """`bar` is the t statistic that it must reach going forward, if the guard set none."""
+        if extent == "none" and self.retraining is None:
+            return None
+        features, splits = form.learner.features, self.periods.splits
+        links = features.links.copy()
+        moves = np.zeros((len(HALF_LIVES) + 1, *links.shape))
+        best: list[Floats] = []
+        for earlier, own in splits:
+            some = features.take(own)
+            steps = [learned.links(some) for learned in self._learned(form, extent, earlier)]
+            steps.append(self._next_period_trees[own] if self.retraining else some.links)
+            moves[:, own] = np.array(steps) - some.links
+            links[own] += np.tensordot(self._mix(best), moves[:, own], 1)
+            tried = np.tensordot(self._mixes, moves[:, own], 1) + some.links
+            best.append(self._mixes[np.argmin([self.loss.total(each, own) for each in tried])])
+        everything, mix = np.arange(len(links)), self._mix(best)
+        if not self._has_held(features.links + np.tensordot(mix, moves, 1), features.links, bar):
+            return None
+
+        shares, trees_share = mix[:-1] / (1 - mix[-1]), float(mix[-1])
+        learned = Learned.mixed(self._learned(form, extent, everything), shares)
+        recency = self.periods.recency(everything, SLOW)
+        forests = tuple(self.retraining.forests(everything, recency)) if self.retraining else ()
+        note = (
+            f"The correction is kept at {shares.sum():.0%} of what the labels alone would make it, "
+            "since part of what one period teaches is gone by the next."
+        )
+        return Blend(
+            learned, self.scores(links), forests, trees_share, None if extent == "none" else note
+        )
+
+    def _learned(self, form: Form, extent: Extent, rows: Index) -> list[Learned]:
+        if extent == "none":
+            return [form.lesson.learned[extent]] * len(HALF_LIVES)
+        found = []
+        for half_life in HALF_LIVES:
+            recency = self.periods.recency(rows, half_life)
+            kept = recency > NEGLIGIBLE_WEIGHT
+            found.append(form.learner.learn(rows[kept], recency[kept]).learned[extent])
+        return found
+
+    def _mix(self, best: list[Floats]) -> Floats:
+        trees = EVEN if self.retraining else 0.0
+        prior = np.append(
+            np.full(len(HALF_LIVES), (1 - trees) * self.kept / len(HALF_LIVES)), trees
+        )
+        weights = 0.5 ** (np.arange(len(best))[::-1] / VOTE_HALF_LIFE)
+        return np.average([prior, *best], axis=0, weights=np.r_[1.0, weights])
+
+    @cached_property
+    def _mixes(self) -> Floats:
+        shares = product(np.eye(len(HALF_LIVES)), SHARES, SHARES if self.retraining else [0.0])
+        return np.array([np.append(one * kept * (1 - trees), trees) for one, kept, trees in shares])
+
+    def _has_held(self, links: Floats, uncorrected: Floats, bar: float | None) -> bool:
+        """Whether the mix that ships would have saved loss, with recent periods counting more."""
+        periods = [own for _, own in self.periods.splits][::-1]
+        saved = [self.loss.total(uncorrected[p], p) - self.loss.total(links[p], p) for p in periods]
+        if len(periods) > 1 and 0.5 ** (np.arange(len(periods)) / VOTE_HALF_LIFE) @ saved <= 0:
+            return False
+        recent = np.concatenate(periods[:RECENT_PERIODS])
+        return bar is None or self.loss.advantage(links, uncorrected, recent) > bar
+
+    @cached_property
+    def _next_period_trees(self) -> Floats:
+        assert self.retraining
+        links = np.zeros_like(self.loss.y, dtype=float)
+        for earlier, own in self.periods.splits:
+            forests = self.retraining.forests(earlier, self.periods.recency(earlier, SLOW))
+            links[own] = self.retraining.links(forests, own)
+        return links

@@ -1,0 +1,58 @@
+"""Check the labelled rows, let them test the suggested repairs, and ready them for a strategy."""
+
+from dataclasses import replace
+
+from sourceward._errors import warn
+from sourceward._evaluation.copies import with_copies_grouped
+from sourceward._evaluation.labelled import Labelled, unusable_because
+from sourceward._evaluation.metrics import Metric
+from sourceward._evaluation.supervision import Supervision
+from sourceward._fitting.baseline import REPAIRED_BASELINE, frozen_scores
+from sourceward._fitting.likeness import unlikeness
+from sourceward._fitting.repairs import Repairs
+from sourceward._fitting.suggestions import try_suggestions
+from sourceward._models.black_box import BlackBox
+from sourceward._problem.scorer import Scorer
+from sourceward._steps.plan import Plan
+from sourceward._transport.row_hash import RowHash
+
+
+def scorer_after(repairs: Repairs, model: BlackBox) -> Scorer:
+    problem = repairs.problem
+    return Scorer(
+        model, Plan(problem.plan.schema, RowHash(problem.seed), tuple(repairs.last_steps))
+    )
+
+
+def supervise(
+    repairs: Repairs, model: BlackBox, labelled: Labelled, metric: Metric
+) -> tuple[Supervision | None, str | None]:
+    """Or None, and why the labels are not used. `labelled` holds rows as they arrive."""
+
+    def as_repaired() -> tuple[Supervision, bool]:
+        scorer, plan = scorer_after(repairs, model), repairs.problem.plan
+        frozen, is_bare = frozen_scores(scorer, plan, labelled.rows)
+        prepared = replace(labelled, rows=plan.prepare(labelled.rows))
+        return Supervision(scorer, prepared, metric, frozen), is_bare
+
+    if obstacle := unusable_because(labelled.outcomes, model.output):
+        return _unused(obstacle)
+    labelled, notes = with_copies_grouped(labelled, repairs.problem.arriving)
+    if obstacle := unusable_because(labelled.outcomes, model.output):
+        return _unused(" ".join([*notes, obstacle]))
+    supervision, is_bare = as_repaired()
+    if unlike := unlikeness(repairs, supervision):
+        if unlike.disqualifying:
+            return _unused(unlike.sentence)
+        warn(unlike.sentence)
+        notes.append(unlike.sentence)
+    if repairs.suggested:
+        try_suggestions(repairs, model, labelled, metric)
+        supervision, is_bare = as_repaired()
+    repairs.notes += [*notes, *([] if is_bare else [REPAIRED_BASELINE])]
+    return replace(supervision, is_typical=not unlike), None
+
+
+def _unused(obstacle: str) -> tuple[None, str]:
+    warn(sentence := f"{obstacle} The labels were not used.")
+    return None, sentence
