@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from sourceward._errors import SourcewardError
+from sourceward._models.black_box import BlackBox
 from sourceward._problem.scorer import Scorer
 from sourceward._steps.plan import Plan
 from sourceward._steps.step import Stage
@@ -31,3 +32,9 @@ def frozen_scores(scorer: Scorer, early: Plan, arriving: Table) -> tuple[Floats,
         if not (early.adapted or scorer.completion.adapted):
             raise
         return scorer.scores(early.prepare(arriving)), False
+
+
+def unadapted_scores(plan: Plan, model: BlackBox, arriving: Table) -> tuple[Floats, bool]:
+    """The same, from a finished plan."""
+    completion = Plan(plan.schema, plan.row_hash, tuple(plan.steps_at(Stage.COMPLETE)))
+    return frozen_scores(Scorer(model, completion), plan, arriving)

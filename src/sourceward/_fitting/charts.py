@@ -10,6 +10,7 @@ from sourceward._results.findings import Curve
 from sourceward._value import Floats
 
 POINTS, SCORE_POINTS = 50, 101
+ROWS_IN_A_TAIL = 2
 CALIBRATION_BINS = 10
 ROWS_A_BIN = 25
 
@@ -22,8 +23,10 @@ def score_charts(
 ) -> tuple[Curve, ...]:
     """`samples` are the scores of source rows, and of target rows before and after adapting."""
     headline = output.headline
-    # Closer together in the tails, where `check` reads the alert rate from them.
-    ranks = rank_grid(SCORE_POINTS)[2:-2]
+    # Closer together in the tails, where alert rates are read from them.
+    ranks = rank_grid(SCORE_POINTS)
+    n_rows = 0 if samples[1] is None else len(samples[1])
+    ranks = ranks[1:-1] if ranks[1] * n_rows >= ROWS_IN_A_TAIL else ranks[2:-2]
     curves = [
         Curve("scores", label, np.quantile(headline(scores), ranks), ranks)
         for label, scores in zip(("source", "target", "adapted"), samples, strict=True)

@@ -10,6 +10,7 @@ from sourceward._errors import InputError, warn
 from sourceward._evaluation.evidence import estimate_gain
 from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting import score_maps
+from sourceward._fitting.alert_rates import moved_alert_rate
 from sourceward._fitting.baseline import frozen_scores
 from sourceward._fitting.charts import score_charts
 from sourceward._fitting.choice import Choice
@@ -21,6 +22,7 @@ from sourceward._problem.scorer import Scorer
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.sampling import SAMPLE_ROWS
 from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
+from sourceward._results.thresholds import Thresholds
 from sourceward._serving.binding import fingerprint_of
 from sourceward._serving.predictor import Predictor
 from sourceward._steps.plan import Plan
@@ -61,6 +63,8 @@ def finish(
     settings, model, output = problem.settings, scorer.model, scorer.output
     most = SAMPLE_ROWS if settings.maps_scores else ROWS_TO_DESCRIBE
     source = None if problem.source.sample is None else model.scores(rows_of(problem.source, most))
+    # Thresholds will have to be found again, and they often lie far out in a tail.
+    most = SAMPLE_ROWS if choice.correction and output.link.has_positive else most
     frozen = adapted = None
     if problem.arriving.sample is not None:
         rows = rows_of(problem.arriving, most)
@@ -91,8 +95,10 @@ def finish(
     if plan.score_steps and not output.scores_decide:
         notes.append(HIDDEN_THRESHOLD if output.link.has_threshold else _HIGHEST_SCORE)
 
-    final = dataclasses.replace(choice, notes=notes, evidence=evidence)
     charts = score_charts(output, (source, frozen, adapted), supervision, held_out)
+    if choice.correction and not settings.align_scores:
+        notes += filter(None, [moved_alert_rate(output, Thresholds.of_charts(charts))])
+    final = dataclasses.replace(choice, notes=notes, evidence=evidence)
     fitted = Fitted(plan, replace(describe(problem, scorer, final, plan), charts=charts), output)
     if model.caller.inputs.objects:  # Once saved, the made-up rows would hold their names instead.
         return fitted

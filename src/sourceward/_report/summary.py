@@ -9,6 +9,7 @@ from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._results.findings import ColumnFinding
 from sourceward._results.fitted import Fitted
+from sourceward._results.thresholds import Thresholds
 from sourceward._steps.correction import Correction
 from sourceward._steps.recode import Replace
 from sourceward._steps.step import Stage
@@ -67,6 +68,7 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
             for step in findings.selection_path
         ],
         "correction": _correction(fitted),
+        "thresholds": _thresholds(fitted),
         "charts": {
             chart: {
                 c.label: {"x": c.x.tolist(), "y": c.y.tolist()}
@@ -264,6 +266,16 @@ def _flows(level_map: LevelMap, target: LevelProfile) -> list[dict[str, Any]]:
         if len(flows) == SHOWN_LEVELS:
             break
     return flows
+
+
+def _thresholds(fitted: Fitted) -> list[dict[str, float]]:
+    kept, output = Thresholds.of_charts(fitted.findings.charts), fitted.output
+    if not (kept and output and output.link.has_positive and fitted.plan.score_steps):
+        return []
+    return [
+        {"alert_rate": kept.rates(old)[0], "frozen": old, "adapted": kept.matching(old)}
+        for old in (kept.usual() if output.form != "vote" else ())
+    ]
 
 
 def _correction(fitted: Fitted) -> dict[str, Any] | None:
