@@ -92,6 +92,10 @@ def result_lines():
             yield from (f"Adapter.{name}.{member}" for member in dir(result) if member[0] != "_")
         yield from key_lines("report.json", adapted.summary())
         yield from key_lines("check.json", checked.to_dict())
+    adapted = sw.adapt(frozen_model, rows, rows)
+    evaluated = adapted.evaluate(rows, rows.web, by="plan")
+    yield from (f"Adapter.evaluate().{member}" for member in dir(evaluated) if member[0] != "_")
+    yield from key_lines("evaluation.json", evaluated.to_dict())
     numbers, y = rows[["temp", "age"]], rows.web
     for kind in (sw.TransportMap, sw.FeatureAbsenceClassifier, sw.ImportanceWeightedClassifier):
         fitted = kind().fit(numbers, y, X_target=numbers)

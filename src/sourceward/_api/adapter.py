@@ -30,6 +30,7 @@ from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 
 if TYPE_CHECKING:
+    from sourceward._evaluation.comparison import Evaluation
     from sourceward._monitoring import CheckResult
 
 
@@ -183,6 +184,67 @@ class Adapter:
         domain = read_domain(rows, request.but(sample_seed=None if self._box is None else 0))
         batches.warn_of_new_spellings(self._fitted.plan, domain.spellings)
         return check_rows(self._fitted, self._box, domain)
+
+    def evaluate(
+        self,
+        rows: Any,
+        y: Any,
+        *,
+        by: Any = None,
+        groups: Any = None,
+        sample_weight: Any = None,
+        metric: Any = None,
+    ) -> "Evaluation":
+        """Compare the frozen model with the adapted one, on labels that the fit never saw.
+
+        Parameters
+        ----------
+        rows : table, path, iterator of batches or Spark DataFrame
+            Target rows, as they arrive.
+        y : array or column name
+            Their outcomes.
+        by : array or column name, optional
+            Also give the gain for each of its values, such as each sex or region.
+        groups, sample_weight : array or column name, optional
+            Which rows belong together, and how much each counts.
+        metric : str or callable, optional
+            As for `adapt`. The default is the one that the adapter was fitted by.
+
+        Returns
+        -------
+        Evaluation
+            With `status`, `overall`, `groups`, `harmed`, `notes` and `to_dict()`.
+        """
+        from sourceward._api.evaluating import evaluate, grouping
+        from sourceward._api.labels import LabelArguments
+
+        labels = LabelArguments(rows, y, groups, sample_weight, grouping(by))
+        return evaluate(self._fitted, self._predictor(), labels, metric)
+
+    def matching_threshold(self, threshold: float, rows: Any = None) -> float:
+        """The threshold at which the adapted model alerts as often as the frozen one did.
+
+        Parameters
+        ----------
+        threshold : float
+            The frozen model's. A row alerts if the score of the class of interest, or a
+            regression's value, is at least this.
+        rows : table, optional
+            The rows to count alerts on. The default is the fitted target, whose scores are kept
+            as quantiles.
+
+        Returns
+        -------
+        float
+        """
+        from sourceward._api import thresholds
+
+        threshold, plan = thresholds.check_threshold(self._fitted, threshold), self._fitted.plan
+        if not (plan.adapted or plan.score_steps):
+            return threshold
+        if rows is None:
+            return thresholds.on_the_fitted_target(self._fitted, threshold)
+        return thresholds.on_rows(self._predictor(), rows, threshold)
 
     def to_sql(
         self, table: str = "target", *, dialect: str = "duckdb", keep: Sequence[str] = ()

@@ -34,6 +34,7 @@ app = typer.Typer(
 )
 
 _CHECK_EXIT_CODES = {"ok": 0, "changed": 1, "harmful": 3, "too_few_rows": 4}
+_EVALUATE_EXIT_CODES = {"worse": 3, "too_few_labels": 4}
 
 
 def _show_version(asked: bool) -> None:
@@ -287,6 +288,40 @@ def check(
         result = options.adapter_from(adapter, frozen).check(table(rows))
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
     raise typer.Exit(_CHECK_EXIT_CODES[result.status])
+
+
+@app.command()
+@reads_tables
+def evaluate(
+    *,
+    table: OpenTable,
+    adapter: AdapterFile,
+    rows: Annotated[Path, typer.Argument(metavar="ROWS", help="Fresh target rows with outcomes.")],
+    model: Annotated[str, Option(help=options.MODEL_HELP)],
+    label: Annotated[str, Option(metavar="COLUMN", help="The outcome's column.")],
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also give the gain for each of its values.")
+    ] = None,
+    groups: Annotated[
+        str | None, Option(metavar="COLUMN", help="Which rows belong together.")
+    ] = None,
+    sample_weight: RowWeights = None,
+    metric: Annotated[str | None, Option(help="A scikit-learn scorer name.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    trust_model: TrustModel = False,
+) -> None:
+    """Compare the frozen model with the adapted one on fresh labels.
+
+    Exits with 3 if the adapted model is worse, 1 if it is worse only for some group, 4 if the
+    labels are too few, and otherwise 0.
+    """
+    with working(inputs=()):
+        adapted = options.adapter_from(adapter, options.model_from(model, trust_model))
+        result = adapted.evaluate(
+            table(rows), label, by=by, groups=groups, sample_weight=sample_weight, metric=metric
+        )
+    print(json.dumps(result.to_dict(), indent=1) if as_json else in_flags(str(result)))
+    raise typer.Exit(_EVALUATE_EXIT_CODES.get(result.status, int(bool(result.harmed))))
 
 
 @app.command()

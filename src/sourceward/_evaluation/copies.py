@@ -5,20 +5,24 @@ from dataclasses import replace
 import numpy as np
 
 from sourceward._evaluation.labelled import Index, Labelled, Outcomes
-from sourceward._profiles.domain import Domain, rows_of
 from sourceward._tables.schema import Schema
 from sourceward._tables.table import Table
 
 # Copies share their label. Rows that are only alike often differ in it.
 AGREEMENT = 0.95
 # In a target with fewer distinct rows than this, equal rows are to be expected.
-FEW_DISTINCT, TARGET_ROWS = 200, 2_000
+FEW_DISTINCT = 200
 NOTABLE_SHARE = 0.05
 
 
-def with_copies_grouped(labelled: Labelled, target: Domain) -> tuple[Labelled, list[str]]:
-    """Copies are then held out together, and weigh as much in all as the distinct rows would."""
-    outcomes, schema = labelled.outcomes, target.profile.schema
+def with_copies_grouped(
+    labelled: Labelled, schema: Schema, target: Table
+) -> tuple[Labelled, list[str]]:
+    """Copies are then held out together, and weigh as much in all as the distinct rows would.
+
+    `target` holds some rows of the kind that were labelled.
+    """
+    outcomes = labelled.outcomes
     kinds = _kinds_of_rows(labelled.rows, schema)
     if labelled.times is not None:
         kinds = _refined(kinds, labelled.times)
@@ -28,20 +32,19 @@ def with_copies_grouped(labelled: Labelled, target: Domain) -> tuple[Labelled, l
     labels = np.unique(outcomes.y, axis=0, return_inverse=True)[1].ravel()
     firsts = np.unique(_refined(kinds, labels), return_index=True)[1]
     agreement = np.mean(np.bincount(kinds[firsts])[sizes > 1] == 1)
-    if agreement < AGREEMENT or _has_few_kinds(target):
+    if agreement < AGREEMENT or _has_few_kinds(target, schema):
         return labelled, []
     share = len(sizes) / len(outcomes)
     grouped = Outcomes(outcomes.y, outcomes.weights * share, _joined(outcomes.groups, kinds))
     note = (
         f"{len(outcomes) - len(sizes):,} of the {len(outcomes):,} labelled rows repeat another. "
-        "Copies were held out together, and were not counted as further evidence."
+        "Copies were not counted as further evidence."
     )
     return replace(labelled, outcomes=grouped), [note] * (1 - share >= NOTABLE_SHARE)
 
 
-def _has_few_kinds(target: Domain) -> bool:
-    rows = rows_of(target, TARGET_ROWS)
-    return _kinds_of_rows(rows, target.profile.schema).max() < min(FEW_DISTINCT, rows.n_rows / 2)
+def _has_few_kinds(rows: Table, schema: Schema) -> bool:
+    return _kinds_of_rows(rows, schema).max() < min(FEW_DISTINCT, rows.n_rows / 2)
 
 
 def _kinds_of_rows(rows: Table, schema: Schema) -> Index:

@@ -13,6 +13,8 @@ from sourceward._fitting.repairs import Repairs
 from sourceward._fitting.suggestions import try_suggestions
 from sourceward._models.black_box import BlackBox
 from sourceward._problem.scorer import Scorer
+from sourceward._profiles.domain import rows_of
+from sourceward._results.fitted import ROWS_TO_DESCRIBE
 from sourceward._steps.plan import Plan
 from sourceward._transport.row_hash import RowHash
 
@@ -37,7 +39,10 @@ def supervise(
 
     if obstacle := unusable_because(labelled.outcomes, model.output):
         return _unused(obstacle)
-    labelled, notes = with_copies_grouped(labelled, repairs.problem.arriving)
+    arriving = repairs.problem.arriving
+    labelled, notes = with_copies_grouped(
+        labelled, arriving.profile.schema, rows_of(arriving, ROWS_TO_DESCRIBE)
+    )
     if obstacle := unusable_because(labelled.outcomes, model.output):
         return _unused(" ".join([*notes, obstacle]))
     supervision, is_bare = as_repaired()

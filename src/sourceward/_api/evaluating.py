@@ -1,0 +1,68 @@
+"""`Adapter.evaluate`."""
+
+from typing import Any
+
+import numpy as np
+
+from sourceward._api.labels import LabelArguments
+from sourceward._errors import InputError, InputTypeError
+from sourceward._evaluation.comparison import Evaluation, check_groups, compare
+from sourceward._evaluation.copies import with_copies_grouped
+from sourceward._evaluation.labelled import Labelled
+from sourceward._evaluation.metrics import Metric, resolve_metric
+from sourceward._fitting.baseline import REPAIRED_BASELINE, unadapted_scores
+from sourceward._io.carried import Carried
+from sourceward._profiles.synthetic import synthetic_rows
+from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
+from sourceward._serving.batches import serving_request
+from sourceward._serving.predictor import Predictor
+from sourceward._tables.levels import factorize
+from sourceward._tables.table import Table
+
+
+def evaluate(
+    fitted: Fitted, predictor: Predictor, labels: LabelArguments, metric: Any
+) -> Evaluation:
+    plan, model = predictor.plan, predictor.model
+    resolved, notes = _metric(metric, fitted, predictor)
+    given = labels.read(serving_request(fitted).but(role="labelled rows"), plan.arriving)
+    by = None if given.carried is None else factorize(given.carried)
+    if by is not None:
+        check_groups(by)
+    labelled = Labelled(given.rows, given.outcomes(model.output))
+    like_target = synthetic_rows(plan.arriving, fitted.arriving_summaries, ROWS_TO_DESCRIBE)
+    labelled, copies = with_copies_grouped(labelled, plan.arriving, like_target)
+    frozen, is_bare = unadapted_scores(plan, model, given.rows)
+    notes += [*copies, *([] if is_bare else [REPAIRED_BASELINE])]
+    adapted = predictor.scores(given.rows)
+    return compare(frozen, adapted, labelled.outcomes, by, resolved, model.output, notes)
+
+
+def grouping(by: Any) -> Carried | None:
+    if by is None or isinstance(by, str):
+        return None if by is None else Carried("by", by, _level_names)
+    if (values := np.asarray(by)).ndim != 1:
+        raise InputTypeError("`by=` takes the name of one column, or a value for each row.")
+    return Carried("by", values)
+
+
+def _level_names(table: Table, name: str) -> np.ndarray:
+    if table.column_type(name).kind in ("number", "category"):
+        levels = table.levels(name)
+    else:
+        cells = table.column(table.column_type(name)).to_pandas()
+        levels = factorize(cells.astype(str).mask(cells.isna()).to_numpy(object))
+    return np.array([*levels.names, None], dtype=object)[levels.codes]
+
+
+def _metric(given: Any, fitted: Fitted, predictor: Predictor) -> tuple[Metric, list[str]]:
+    """The one that the adapter was fitted by, if its name is enough to compute it again."""
+    output, quantile = predictor.model.output, predictor.model.caller.quantile
+    if given is not None:
+        return resolve_metric(given, output, quantile), []
+    name = fitted.findings.evidence.metric
+    try:
+        return resolve_metric(name, output, quantile), []
+    except InputError:
+        note = f"The fit was judged by {name!r}, which is not saved. To use it, pass `metric=`."
+        return resolve_metric(None, output, quantile), [note]
