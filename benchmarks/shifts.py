@@ -13,6 +13,7 @@ METHODS = {
     "inputs only": {"inputs_only": True},
     "all": {"strategy": "all"},
     "greedy": {"strategy": "greedy"},
+    "source labels": None,
     "retrained": None,
 }
 
@@ -32,7 +33,8 @@ def run(clean, options, method, draw):
         weights = np.r_[np.ones(len(case.source.y)), np.full(len(at), RETRAINING_WEIGHT)]
         return {"gain": case.score(case.trees(both, weights)) - frozen}
     labeled = (labelled.X, labelled.y) if options.labels else None
-    adapted = sw.adapt(model, case.source.X, case.offered.X, labeled=labeled, **METHODS[method])
+    settings = {"source_labels": case.source.y} if method == "source labels" else METHODS[method]
+    adapted = sw.adapt(model, case.source.X, case.offered.X, labeled=labeled, **settings)
     gain, interval = case.score(adapted) - frozen, adapted.evidence.interval
     covered = interval and float(interval[0] - 1e-9 <= gain <= interval[1] + 1e-9)
     return {
