@@ -15,7 +15,7 @@ import sourceward
 def arguments(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
-        "--data", type=Path, required=True, help="folder of amazon/, shifts/, words/"
+        "--data", type=Path, required=True, help="folder of amazon/, shifts/, streams/, words/"
     )
     parser.add_argument(
         "--cache", type=Path, default=Path(".cache"), help="delete it to start anew"

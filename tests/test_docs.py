@@ -25,7 +25,10 @@ def examples(page):
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
 def test_examples_run(page, domains, cli):
-    source, target, y = domains.source, domains.target, domains.y_target[:300]
+    source, y = domains.source, domains.y_target[:300]
+    target = domains.target
+    if page.name == "labels.md":
+        target = target.assign(month=target.index % 4 + 1)
     trees = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1)
     trees.fit(source.astype({"plan": "category"}), domains.y_source).booster_.save_model(
         "model.txt"
