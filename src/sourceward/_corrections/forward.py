@@ -2,10 +2,13 @@
 
 Each tested period shows which memory, how much of the correction and how much of the trees would
 have served it best. The correction that ships is the average of those, with recent ones first.
+
+A correction's level and its shape are chosen apart. A base rate may drift from period to period
+while the columns' effects last, and one memory for both would forget what the labels taught.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 
@@ -17,6 +20,7 @@ from sourceward._corrections.guard import Form
 from sourceward._corrections.learning import Extent
 from sourceward._evaluation.labelled import Index
 from sourceward._evaluation.periods import Periods
+from sourceward._steps.correction import Forest
 from sourceward._value import Floats
 
 # In periods: a memory that never fades, one that fades slowly, and one of little but the last.
@@ -36,6 +40,7 @@ class ForwardBlending(Blending):
     """A mix is a share of the links for each half-life's correction, and then one for the trees."""
 
     periods: Periods
+    _grown: dict[int, list[Forest]] = field(default_factory=dict, init=False)
 
     def blends(self, form: Form, backed: Sequence[Extent]) -> Iterator[tuple[Extent, Blend | None]]:
         # A recent change is lost among all periods together, so the guard may have missed it.
@@ -49,26 +54,37 @@ class ForwardBlending(Blending):
         """`bar` is the t statistic that it must reach going forward, if the guard set none."""
         if extent == "none" and self.retraining is None:
             return None
-        features, splits = form.learner.features, self.periods.splits
+        features, loss = form.learner.features, self.loss
         links = features.links.copy()
-        moves = np.zeros((len(HALF_LIVES) + 1, *links.shape))
-        best: list[Floats] = []
-        for earlier, own in splits:
-            some = features.take(own)
-            steps = [learned.links(some) for learned in self._learned(form, extent, earlier)]
-            steps.append(self._next_period_trees[own] if self.retraining else some.links)
-            moves[:, own] = np.array(steps) - some.links
-            links[own] += np.tensordot(self._mix(best), moves[:, own], 1)
-            tried = np.tensordot(self._mixes, moves[:, own], 1) + some.links
-            best.append(self._mixes[np.argmin([self.loss.total(each, own) for each in tried])])
-        everything, mix = np.arange(len(links)), self._mix(best)
-        if not self._has_held(features.links + np.tensordot(mix, moves, 1), features.links, bar):
+        shapes, levels = np.zeros((2, len(HALF_LIVES) + 1, *links.shape))
+        best_shapes: list[Floats] = []
+        best_levels: list[Floats] = []
+
+        def mixed(rows: Index) -> Floats:
+            shape = np.tensordot(self._mix(best_shapes), shapes[:, rows], 1)
+            level = np.tensordot(self._mix(best_levels), levels[:, rows], 1)
+            return np.asarray(features.links[rows] + shape + level)
+
+        for earlier, own in self.periods.splits:
+            parts = self._learned(form, extent, earlier)
+            levels[:, own] = self._levels(form, parts, earlier)[:, None]
+            shapes[:, own] = self._moves(form, parts, earlier, own) - levels[:, own]
+            links[own] = mixed(own)
+            tried = features.links[own] + np.tensordot(self._mixes, shapes[:, own], 1)
+            best = np.argmin([loss.total(loss.levelled(each, own), own) for each in tried])
+            best_shapes.append(self._mixes[best])
+            tried = tried[best] + np.tensordot(self._mixes, levels[:, own], 1)
+            best_levels.append(self._mixes[np.argmin([loss.total(each, own) for each in tried])])
+        everything, mix = np.arange(len(links)), self._mix(best_shapes)
+        if not self._has_held(mixed(everything), features.links, bar):
             return None
 
+        parts = self._learned(form, extent, everything)
         shares, trees_share = mix[:-1] / (1 - mix[-1]), float(mix[-1])
-        learned = Learned.mixed(self._learned(form, extent, everything), shares)
-        recency = self.periods.recency(everything, SLOW)
-        forests = tuple(self.retraining.forests(everything, recency)) if self.retraining else ()
+        rise = (self._mix(best_levels) - mix) @ self._levels(form, parts, everything)
+        learned = Learned.mixed(parts, shares)
+        learned = replace(learned, intercept=learned.intercept + rise / (1 - trees_share))
+        forests = tuple(self._forests_from(everything))
         note = (
             f"The correction is kept at {shares.sum():.0%} of what the labels alone would make it, "
             "since part of what one period teaches is gone by the next."
@@ -86,6 +102,17 @@ class ForwardBlending(Blending):
             kept = recency > NEGLIGIBLE_WEIGHT
             found.append(form.learner.learn(rows[kept], recency[kept]).learned[extent])
         return found
+
+    def _moves(self, form: Form, parts: Sequence[Learned], taught: Index, rows: Index) -> Floats:
+        """How far each part, and then the trees that `taught` grew, move the links of `rows`."""
+        some, trees = form.learner.features.take(rows), self.retraining
+        last = trees.links(self._forests_from(taught), rows) if trees else some.links
+        return np.array([*(part.links(some) for part in parts), last]) - some.links
+
+    def _levels(self, form: Form, parts: Sequence[Learned], taught: Index) -> Floats:
+        """The mean moves in the latest period that they were learned from."""
+        latest = taught[self.periods.recency(taught, SLOW) == 1]
+        return np.asarray(self._moves(form, parts, taught, latest).mean(axis=1))
 
     def _mix(self, best: list[Floats]) -> Floats:
         trees = EVEN if self.retraining else 0.0
@@ -109,11 +136,8 @@ class ForwardBlending(Blending):
         recent = np.concatenate(periods[:RECENT_PERIODS])
         return bar is None or self.loss.advantage(links, uncorrected, recent) > bar
 
-    @cached_property
-    def _next_period_trees(self) -> Floats:
-        assert self.retraining
-        links = np.zeros_like(self.loss.y, dtype=float)
-        for earlier, own in self.periods.splits:
-            forests = self.retraining.forests(earlier, self.periods.recency(earlier, SLOW))
-            links[own] = self.retraining.links(forests, own)
-        return links
+    def _forests_from(self, earlier: Index) -> list[Forest]:
+        if self.retraining and len(earlier) not in self._grown:
+            recency = self.periods.recency(earlier, SLOW)
+            self._grown[len(earlier)] = self.retraining.forests(earlier, recency)
+        return self._grown.get(len(earlier), [])

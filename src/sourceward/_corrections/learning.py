@@ -70,20 +70,13 @@ class Learner:
             shift = intercept[0] * unit - (factors * means).sum(axis=0)
             if groups is not None:
                 links = _averaged([[fit.left_out for fit in path] for path in paths], share) * unit
-                rise = self._to_quantile(y - links, weights)
+                # The ridge finds the mean. Left-out errors show how far above it a quantile is.
+                rise = loss.at_quantile(y - links, weights)
                 lesson.left_out[extent], shift = links + rise, shift + rise
             terms = self._axes @ terms * unit
             lesson.learned[extent] = Learned(shift, factors[0], factors[1:], terms)
         lesson.learned["none"] = Learned.mixed([lesson.learned["full"]], [0.0])
         return lesson
-
-    def _to_quantile(self, errors: Floats, weights: Floats) -> Floats | float:
-        """The ridge finds the mean. A quantile lies as far above it as left-out errors show."""
-        if self.loss.quantile is None:
-            return 0.0
-        return np.quantile(
-            errors, self.loss.quantile, axis=0, weights=weights, method="inverted_cdf"
-        )
 
     def _path(
         self, design: Floats, offset: Floats, y: Floats, weights: Floats, groups: Index | None

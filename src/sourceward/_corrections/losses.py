@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from sourceward._corrections.ridge import losses
 from sourceward._evaluation.labelled import Index, Outcomes
 from sourceward._models.outputs import Output
 from sourceward._value import Floats
+
+NEWTON_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,25 @@ class Loss:
     def total(self, links: Floats, rows: Index) -> float:
         """`links` are those of `rows` alone."""
         return float(self._each(links, rows).sum())
+
+    def levelled(self, links: Floats, rows: Index) -> Floats:
+        """The links of `rows`, each score's moved by the constant that suits those rows best."""
+        y, weights = self.y[rows], self.outcomes.weights[rows]
+        if self.quantile is not None:
+            return links + self.at_quantile(y - links, weights)
+        if not self.logistic:
+            return links + np.average(y - links, axis=0, weights=weights)
+        for _ in range(NEWTON_STEPS):
+            chance = expit(links)
+            step = weights @ (y - chance) / (weights @ (chance * (1 - chance)) + 1)
+            links = links + step.clip(-2, 2)
+        return links
+
+    def at_quantile(self, errors: Floats, weights: Floats) -> Floats | float:
+        """The errors' quantile that the model aims at, or 0 if it aims at none."""
+        if self.quantile is None:
+            return 0.0
+        return np.quantile(errors, self.quantile, axis=0, weights=weights, method="inverted_cdf")
 
     def advantage(self, candidate: Floats, baseline: Floats, rows: Index | None = None) -> float:
         """The t statistic, over groups of rows, of the loss that the candidate saves."""
