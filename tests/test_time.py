@@ -72,6 +72,16 @@ def test_recent_rows_count_more_after_a_change():
     assert slope_of(fitted(rows, y)) > 0.6
 
 
+@pytest.mark.parametrize(
+    ("levels", "low", "high"), [([0, 0, 0, 0, 4, 4, 4], 2, 4.2), ([2, -2] * 3 + [2], -0.7, 0.7)]
+)
+def test_the_level_follows_a_lasting_move_alone_and_the_slope_is_kept(levels, low, high):
+    rows, y = months([1.5] * len(levels))
+    adapted = fitted(rows, y + np.repeat(levels, ROWS_A_MONTH))
+    assert 1.2 < slope_of(adapted) < 1.6
+    assert low < np.mean(adapted.predict(SOURCE) - model(SOURCE)) < high
+
+
 def test_what_never_held_in_the_next_period_is_not_shipped():
     rows, y = months([3, -2, 3, -2, 3, -2, 3])
     assert fitted(rows, y, time=None).changes_output

@@ -8,9 +8,8 @@ from sourceward._evaluation.supervision import Supervision
 from sourceward._results.findings import Evidence, PeriodGain
 from sourceward._value import Floats
 
-# A period's gain is measured on a few labels, but the next one's is wanted for all its rows. The
-# noise of measuring is itself uncertain, so only this share of it is taken out of the spread.
-NOISE_REMOVED = 0.5
+# In periods. A gain grows as the labels gather and the model ages, so recent ones say most.
+HALF_LIFE = 3.0
 
 
 def forecast_gain(
@@ -33,10 +32,10 @@ def forecast_gain(
     if not gains:
         advice = "Label more rows, or give `time=` longer periods."
         return Evidence(f"Too few labels to tell: {shortage}. {advice}", metric.name, len(outcomes))
-    before, after = (
-        float(np.mean(side)) for side in zip(*((g.before, g.after) for g in gains), strict=True)
-    )
-    interval = _prediction_interval(gains) if len(gains) > 1 else None
+    weights = 0.5 ** (np.arange(len(gains))[::-1] / HALF_LIFE)
+    weights /= weights.sum()
+    before, after = map(float, weights @ np.array([(gain.before, gain.after) for gain in gains]))
+    interval = _prediction_interval(gains, weights) if len(gains) > 1 else None
     change = in_words(metric, before, after, None)
     if interval is None:
         statement = (
@@ -53,18 +52,18 @@ def forecast_gain(
             outlook = f"The adapted model should be {sign} in the next period."
         statement = (
             f"{outlook} Over {len(gains)} periods, each scored by what was learned before it, "
-            f"{change} on average. The {CONFIDENCE:.0%} interval for the next period is "
-            f"{low:+.3f} to {high:+.3f}, if it differs from these as they do from each other."
+            f"{change} on average, with recent periods counting more. The {CONFIDENCE:.0%} "
+            f"interval for the next period is {low:+.3f} to {high:+.3f}, if it differs from these "
+            "as they do from each other."
         )
     return Evidence(statement, metric.name, len(outcomes), before, after, interval, tuple(measured))
 
 
-def _prediction_interval(gains: list[Gain]) -> tuple[float, float]:
+def _prediction_interval(gains: list[Gain], weights: Floats) -> tuple[float, float]:
     """Student's, for one more period. A few periods can agree by chance, but never beyond noise."""
     from scipy.stats import t
 
     sizes, noise = [gain.size for gain in gains], np.mean([gain.resampled.var() for gain in gains])
-    spread = max(np.var(sizes, ddof=1), noise)
-    variance = spread - NOISE_REMOVED * noise + spread / len(gains)
+    variance = max(np.var(sizes, ddof=1), noise) * (1 + weights @ weights)
     margin = t.ppf((1 + CONFIDENCE) / 2, len(gains) - 1) * np.sqrt(variance)
-    return float(np.mean(sizes) - margin), float(np.mean(sizes) + margin)
+    return float(weights @ sizes - margin), float(weights @ sizes + margin)
