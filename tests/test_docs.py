@@ -28,7 +28,7 @@ def test_examples_run(page, domains, cli):
     source, y = domains.source, domains.y_target[:300]
     target = domains.target
     if page.name == "labels.md":
-        target = target.assign(month=target.index % 4 + 1)
+        target = domains.clean.assign(month=target.index % 4 + 1)
     trees = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1)
     trees.fit(source.astype({"plan": "category"}), domains.y_source).booster_.save_model(
         "model.txt"

@@ -35,7 +35,7 @@ def on_the_fitted_target(fitted: Fitted, threshold: float) -> float:
     if not kept.covers(threshold):
         raise InputError(
             f"Too few of the fitted target's rows score on each side of {threshold:g}: nearly all "
-            f"are from {kept.frozen[0]:.3g} to {kept.frozen[-1]:.3g}. Pass more with `rows=`."
+            f"are from {kept.frozen[0]:.6g} to {kept.frozen[-1]:.6g}. Pass more with `rows=`."
         )
     return kept.matching(threshold)
 
