@@ -99,3 +99,21 @@ def test_labels_of_alerts_alone_claim_no_gain_until_they_are_weighted():
     weighted = sw.adapt(model, SOURCE, TARGET, labeled=labeled, sample_weight=weights)
     assert weighted.evidence.statement.startswith("The adapted model is better")
     assert "holds for rows like the labelled ones" in weighted.evidence.statement
+
+
+def test_labels_whose_index_is_in_another_order_are_named():
+    rows, y = TARGET[:200].sample(frac=1, random_state=0), pd.Series(Y[:200])
+    adapted = sw.adapt(model, SOURCE, TARGET, labeled=(rows, y.loc[rows.index]))
+    with pytest.warns(sw.SourcewardWarning, match="The labels have the rows' index in another"):
+        adapted.evaluate(rows, y)
+    with pytest.warns(sw.SourcewardWarning, match="The source's labels have the rows' index"):
+        sw.adapt(model, SOURCE, TARGET, source_labels=pd.Series(Y_SOURCE)[::-1])
+
+
+def test_a_column_left_out_of_columns_gets_no_term():
+    rows = TARGET.assign(other0=TARGET.other0 + Y, other1=TARGET.other1 + 1)
+    labeled, kept = (rows[:600], Y[:600]), [name for name in rows if name != "other0"]
+    for columns, is_used in ((None, True), (kept, False)):
+        adapted = sw.adapt(model, SOURCE, rows, labeled=labeled, columns=columns)
+        moved = adapted.predict_proba(rows.assign(other0=0.0)) != adapted.predict_proba(rows)
+        assert moved.any() == is_used

@@ -9,7 +9,12 @@ from msgspec.structs import replace
 
 from sourceward._api.adapter import Adapter
 from sourceward._api.domains import read_target, target_request
-from sourceward._api.labels import LabelArguments, source_label_argument, with_encoded_labels
+from sourceward._api.labels import (
+    LabelArguments,
+    source_label_argument,
+    warn_if_reordered,
+    with_encoded_labels,
+)
 from sourceward._errors import InputError, names_in
 from sourceward._fitting.declared import Declared
 from sourceward._fitting.pipeline import fit
@@ -144,6 +149,7 @@ def adapt(
     times = None if time is None else Carried("time", time, read_times)
     labels = LabelArguments.of(labeled, groups, sample_weight, times)
     old_labels = source_label_argument(source_labels)
+    warn_if_reordered(source, source_labels, "source's labels")
     if labels is None and strategy == "greedy":
         raise InputError("`strategy='greedy'` needs labels. Give them with `labeled=(rows, y)`.")
     if (labels or old_labels) and model is None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._corrections.losses import as_scores
-from sourceward._errors import InputError, InputTypeError, require_columns
+from sourceward._errors import InputError, InputTypeError, require_columns, warn
 from sourceward._evaluation.labelled import Labelled, Outcomes, encode_outcomes
 from sourceward._io.carried import Carried, column_cells
 from sourceward._io.inputs import Batches, checked_weights, is_spark
@@ -86,6 +86,7 @@ class LabelArguments:
                 raise InputError(
                     f"There are {rows.n_rows:,} labelled rows, but {role} of shape {found.shape}."
                 )
+            warn_if_reordered(self.rows, given, role)
             if role == "groups" and found.ndim > 1:
                 raise InputError("groups takes one value a row. Join its columns into one.")
             return found
@@ -119,6 +120,19 @@ class LabelArguments:
         if not n_rows:
             raise InputError("There are no labelled rows. Add some, or leave the labels out.")
         return tables
+
+
+def warn_if_reordered(rows: Any, values: Any, role: str) -> None:
+    """A pandas user may expect them to be paired by index."""
+    ours, theirs = (getattr(each, "index", None) for each in (rows, values))
+    if not all(getattr(index, "is_unique", False) for index in (ours, theirs)):
+        return
+    assert ours is not None and theirs is not None
+    if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
+        warn(
+            f"The {role} have the rows' index in another order, but are paired with the rows by "
+            "position. To pair them by index, add `.loc[rows.index]`."
+        )
 
 
 def column_values(tables: list[Table], name: str) -> Any:
