@@ -12,6 +12,7 @@ import numpy as np
 
 # The odds that a repair needs to be applied, and that a rival must lose by to go unmentioned.
 SURE, CLEAR = math.log(100), math.log(20)
+HINT = math.log(5)
 # The price of supposing a fault at all: about one column in twenty has one.
 FAULT = math.log(20)
 # Real shifts have heavy tails: one twice as large is 2**4 times rarer, and no more.

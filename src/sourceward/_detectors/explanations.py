@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._detectors.evidence import EDGE, OUT_OF_RANGE, STRONG, USUAL, Misfit, surprise
+from sourceward._detectors.evidence import (
+    CLEAR,
+    EDGE,
+    HINT,
+    OUT_OF_RANGE,
+    STRONG,
+    SURE,
+    USUAL,
+    Misfit,
+    surprise,
+)
 from sourceward._detectors.number_pair import FEW_PERIODS, NumberPair
 from sourceward._detectors.relations import Relations, standardised
 from sourceward._detectors.resolution import NEARLY_ALL, PROOF, SAME_STEP
@@ -30,8 +40,8 @@ class Explanation:
     """`step` repairs the column, and None leaves it as it is. `code` and `facts` word it.
 
     An estimate has numbers that were fitted, so its meeting the source's grid proves nothing. One
-    that `only_suggests` is a change that populations make too. One that `may_continue` can give
-    later dates. One that `needs_proof` is from a list so long that something on it always fits.
+    that `may_continue` can give later dates. One that `needs_proof` is from a list so long that
+    something on it always fits.
     `together` holds the means of other columns that are repaired with it.
     """
 
@@ -40,7 +50,6 @@ class Explanation:
     step: Linear | Function | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
     is_estimate: bool = False
-    only_suggests: bool = False
     may_continue: bool = False
     needs_proof: bool = False
     together: Mapping[Name, float] = field(default_factory=dict)
@@ -107,6 +116,20 @@ class Suspect:
     @cached_property
     def unchanged(self) -> "Account":
         return Account(self, UNCHANGED)
+
+    def as_another_population(self, growth: float = 1.0) -> float:
+        """The cost of the account that another place or time gave these values.
+
+        That seldom changes how a column is written, or leaves the source's range by a large
+        `growth`. But it moves related columns unevenly, so only a close relation holds the level.
+        """
+        pair, unchanged = self.pair, self.unchanged
+        misfit = unchanged.misfit()
+        if pair.is_written_alike or not self.keeps_relations:
+            misfit = misfit._replace(level=0.0)
+        moved = surprise(misfit, self.background) + max(math.log(growth) - HINT, 0) * misfit.outside
+        grid = -SURE if pair.is_written_alike else CLEAR * pair.is_regridded
+        return min(moved, unchanged.as_later) - unchanged.credit + grid
 
     @cached_property
     def cells(self) -> Floats:
@@ -254,6 +277,14 @@ class Account:
 
     def evidence(self) -> float:
         return self.suspect.unchanged.cost() - self.cost()
+
+    def lead_over_another_population(self) -> float:
+        explanation, pair = self.explanation, self.suspect.pair
+        conversion = explanation.facts.get("conversion")
+        rival = self.suspect.as_another_population(conversion.stretch if conversion else 1)
+        # A mirror image is written alike too. But so are the next ids, whose relations can turn.
+        is_mirror = explanation.reverses and not (explanation.is_estimate or pair.could_count)
+        return rival + SURE * (is_mirror and pair.is_written_alike) - self.cost()
 
     def lead_over_estimates(self, accounts: Iterable["Account"]) -> float:
         """With no estimate to compare it with, the lead is nothing."""

@@ -56,7 +56,7 @@ def _judged(
 
     def judge(name: Name) -> None:
         schema = inspection.problem.plan.schema
-        findings[name] = verdict(found[name], accounts[name], applied(), schema)
+        findings[name] = verdict(found[name], accounts, applied(), schema)
 
     for _ in range(ROUNDS):
         waiting = [name for name in accounts if name not in found]
@@ -70,8 +70,8 @@ def _judged(
                 best.suspect.relations.place(name, best.mean, best.scores)
         if found.keys().isdisjoint(waiting):
             break
-    for name, best in found.items():
-        if best.explanation.together and not findings[name].step:
+    for name in found:
+        if not findings[name].step:
             judge(name)  # By now, more columns may vouch for it.
     return found, findings
 

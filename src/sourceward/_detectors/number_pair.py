@@ -138,9 +138,18 @@ class NumberPair:
         return old.rounding == new.rounding and (self.same_step or old.step == new.step)
 
     @cached_property
+    def is_regridded(self) -> bool:
+        """Most values of one domain miss the other's grid. A few values can be on any by chance."""
+        old, new = self.resolutions
+        are_enough = min(self.source.n_distinct, self.target.n_distinct) > FEW_PERIODS
+        return (
+            are_enough and min(old.share_on_grid(new.values), new.share_on_grid(old.values)) < 0.5
+        )
+
+    @cached_property
     def is_written_alike(self) -> bool:
-        """Both have a grid, and the same one. Another population keeps it; a conversion seldom."""
-        return self.same_step or (self.same_grid and bool(self.resolutions[0].rounding))
+        """There is a grid, and it is kept. Another population keeps it; a conversion seldom."""
+        return not self.is_regridded and any(side.step for side in self.resolutions)
 
     def coincidence(
         self, repair: Callable[[Floats], Floats], among: Any = None
@@ -149,16 +158,18 @@ class NumberPair:
         values = self.resolutions[1].values
         return coincidence(*self.resolutions, repair, values[among(values)] if among else values)
 
+    @cached_property
+    def could_count(self) -> bool:
+        """Whether the source is spread as a counter, an id or a date is."""
+        return self.source.n_distinct <= FEW_PERIODS or _is_even(self.old)
+
     def as_later(self, values: Floats) -> float:
         """The cost of the account that these values go on from the source, as a counter or a date
         does. It grows with the pause between the two, and with how much longer the second lasts."""
         low, high = self.source.values[[0, -1]]
         starts_late = values[0] >= self.old[-len(RANKS) // 10] and values[-1] > self.scale.high
-        are_even = (
-            p.n_distinct <= FEW_PERIODS or _is_even(q)
-            for p, q in ((self.source, self.old), (self.target, values))
-        )
-        if not (high > low and starts_late and all(are_even)):
+        is_even = self.target.n_distinct <= FEW_PERIODS or _is_even(values)
+        if not (high > low and starts_late and self.could_count and is_even):
             return math.inf
         pause, length = max(values[0] - high, 0) / (high - low), np.ptp(values) / (high - low)
         return FAULT + TAIL * math.log((1 + pause) * max(length, 1))

@@ -42,8 +42,7 @@ class Recalibration(Explainer):
 
 def estimate(suspect: Suspect, conversion: Conversion, price: float) -> Explanation:
     step = suspect.estimated(conversion.scale, conversion.offset)
-    is_slight = conversion.stretch < LEAST_STRETCH
-    return Explanation("converted", price, step, {"conversion": conversion}, True, is_slight)
+    return Explanation("converted", price, step, {"conversion": conversion}, is_estimate=True)
 
 
 def factors(pair: NumberPair) -> list[float]:

@@ -82,6 +82,14 @@ class Resolution:
             return self.rounding
         return float(f"{gaps[fits].sum() / counts[fits].sum():.9g}")
 
+    def share_on_grid(self, values: Floats) -> float:
+        """Where there is no grid, every value is on it."""
+        if not (self.step and len(self.values) and len(values)):
+            return 1.0
+        counts = (values - self.values[len(self.values) // 2]) / self.step
+        slack = 0.01 + PRECISION * np.abs(values) / self.step
+        return float(np.mean(np.abs(counts - np.rint(counts)) <= slack))
+
     def landing(
         self, low: Floats, high: Floats, precision: float = PRECISION
     ) -> tuple[float, float]:

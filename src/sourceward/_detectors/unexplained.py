@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sourceward._detectors.detector import Finding
-from sourceward._detectors.evidence import FAULT, OUT_OF_RANGE
+from sourceward._detectors.evidence import FAULT, OUT_OF_RANGE, SURE
 from sourceward._detectors.explanations import Account
 from sourceward._problem.problem import Problem
 from sourceward._steps.transport import Transport
@@ -25,14 +25,10 @@ def unexplained(unchanged: Account, problem: Problem, is_suspected: bool) -> Ite
         yield Finding(name, "counter")
     elif is_suspected or (misfit.outside >= 0.5 and unchanged.cost() > TRANSPORT):
         signs = {"squeezed": pair.covered} if suspect.is_squeezed else {"outside": pair.outside}
-        # It orders the rows as it always did, from a place where the other columns do not put it.
-        if (
-            suspect.keeps_relations
-            and unchanged.is_apart
-            and unchanged.cost() > TRANSPORT
-            and not (pair.codes or pair.is_written_alike)
-        ):
-            facts = {"signs": signs | {"apart": unchanged.distance}}
+        # A curve must keep the order of the rows, which is all that the map goes by.
+        lead = suspect.as_another_population() - TRANSPORT
+        if suspect.keeps_relations and lead > SURE and not pair.codes:
+            facts = {"signs": signs}
             yield Finding(name, "recalibrated", facts, problem.transport(name))
         else:
             facts = {"signs": signs}

@@ -1,7 +1,7 @@
 """Whether the best account of a number column is applied or suggested, and what it may claim.
 
-It is applied if it is sure, if the rows as they came could not be from the source's population,
-and if the result is like the source.
+It is applied if it is sure against both accounts in which nothing broke: the same population, and
+another one.
 """
 
 import dataclasses
@@ -13,13 +13,11 @@ import numpy as np
 
 from sourceward._detectors.detector import Finding
 from sourceward._detectors.evidence import (
-    ALL_OUT,
     CLEAR,
     CLOSE_FOR_ESTIMATES,
     OUT_OF_RANGE,
     REMAINDER,
     SURE,
-    USUAL,
 )
 from sourceward._detectors.explanations import Account
 from sourceward._detectors.resolution import PRECISION, PROOF
@@ -29,32 +27,25 @@ from sourceward._steps.transport import MapNumbers
 from sourceward._tables.schema import Name, Schema
 from sourceward._transport.numbers import NumberMap
 
-# A correlation that is lost by less than this says nothing.
-LOST = 0.25
 # Quantiles that agree to this part of their size fix a conversion's numbers.
 PINNED = 0.02
-# Counts and amounts of two real populations seldom differ by so large a factor.
-BEYOND_GROWTH = 8.0
-# A column with more values than this holds amounts, which have units, and not counts.
-MOST_COUNTS = 100
 
 
 def verdict(
-    best: Account, accounts: list[Account], applied: Mapping[Name, Account], schema: Schema
+    best: Account,
+    table: Mapping[Name, list[Account]],
+    applied: Mapping[Name, Account],
+    schema: Schema,
 ) -> Finding:
-    """`applied` are the accounts of the columns that have been repaired so far."""
+    """`table` has every column's accounts, and `applied` those that have been chosen so far."""
     name, pair, explanation = best.suspect.name, best.suspect.pair, best.explanation
+    accounts = table[name]
     assert explanation.step is not None
     rivals = [a for a in accounts[1:] if a.cost() < best.cost() + CLEAR and _differ(a, best)]
     is_estimate = explanation.is_estimate or bool(rivals) or not _is_borne_out(best, accounts)
-    vouching = [
-        n
-        for n in explanation.together
-        if n != name and n in applied and _same_factor(applied[n], best)
-    ]
+    partners = {n for a in accounts if _same_factor(a, best) for n in a.explanation.together}
+    vouching = [n for n in applied if n in partners - {name} and _same_factor(applied[n], best)]
     signs = _signs(best) or ({"vouched": vouching} if vouching else {})
-    if not (signs or is_estimate) and best.evidence() > 2 * SURE:
-        signs = {"fit": True}  # With no number to adjust, no sub-population would match so well.
     facts = {
         **explanation.facts,
         "signs": signs,
@@ -65,17 +56,9 @@ def verdict(
     is_sure = best.evidence() > (CLEAR if vouching else SURE) and all(
         r.explanation.reverses == explanation.reverses for r in rivals
     )
+    could_be_real = not (vouching or (signs and _rules_out_another_population(best, table)))
     fits = (
-        best.is_proven or best.continues or _is_like_the_source(best, is_estimate, bool(vouching))
-    )
-    # Two columns can be one quantity, as a least and a greatest are. Three seldom can.
-    is_shared = bool(vouching) or any(
-        len(a.explanation.together) > 2 and _same_factor(a, best) for a in accounts
-    )
-    could_be_real = (
-        not signs
-        or (explanation.only_suggests and "apart" not in signs)
-        or (pair.is_written_alike and _could_have_moved(best, signs, is_shared))
+        best.is_proven or best.continues or _is_like_the_source(best, is_estimate and not vouching)
     )
     if is_sure and fits and not could_be_real:
         return Finding(name, explanation.code, facts, _as_map(explanation.step))
@@ -92,21 +75,16 @@ def with_partners(finding: Finding, account: Account, others: list[Account]) -> 
     return dataclasses.replace(finding, code=finding.code if partners else "converted", facts=facts)
 
 
-def _could_have_moved(account: Account, signs: Mapping[str, Any], is_shared: bool) -> bool:
-    """Whether a larger state, an earlier year or a later id could give a column that is still on
-    the source's grid. Lying outside the source's range does not rule those out."""
-    suspect, explanation = account.suspect, account.explanation
-    conversion = explanation.facts.get("conversion")
-    if account.is_proven or explanation.is_partial or signs.keys() & {"turned", "squeezed", "fit"}:
-        return False
-    is_amount = suspect.pair.source.n_distinct > MOST_COUNTS
-    if (is_shared and is_amount) or (conversion and conversion.suits(suspect.name)):
-        return False
-    is_all_out = suspect.pair.outside >= ALL_OUT
-    if explanation.is_estimate or explanation.together or explanation.reverses:
-        factor = conversion.stretch if conversion and not conversion.offset else 1.0
-        return not (is_all_out and factor >= BEYOND_GROWTH)
-    return not is_all_out and account.alone >= USUAL.among(suspect.pair.rows).alone
+def _rules_out_another_population(best: Account, table: Mapping[Name, list[Account]]) -> bool:
+    """Growth can be shared too, so a shared factor must be shown by one of its columns alone."""
+    shown_by = [
+        account
+        for name in best.explanation.together
+        for account in table[name]
+        if _same_factor(account, best) and not account.explanation.together
+    ]
+    tried = shown_by if best.explanation.together else [best]
+    return any(account.lead_over_another_population() > SURE for account in tried)
 
 
 def _differ(first: Account, second: Account) -> bool:
@@ -153,19 +131,10 @@ def _is_exact(account: Account) -> bool:
     return source.landing(values - slack, values + slack)[1] == 1
 
 
-def _is_like_the_source(account: Account, is_estimate: bool, is_vouched: bool) -> bool:
-    """An estimate fits any column's middle, so its shape and its relations must bear it out."""
-    if account.outside >= OUT_OF_RANGE or not (is_estimate or account.explanation.together):
-        return account.outside < OUT_OF_RANGE
-    unchanged, expected = account.suspect.unchanged, account.suspect.correlation
-    # Relations also weaken between domains, which excuses more in a column that is surely broken.
-    excused = expected * (3 / 4 if unchanged.outside >= ALL_OUT else 1 / 2)
-    if not is_vouched and math.sqrt(account.misfit().agreement) > max(excused, LOST):
-        return False
-    is_fitted = account.explanation.is_estimate or account.explanation.together
-    return not is_fitted or account.alone < max(
-        CLOSE_FOR_ESTIMATES * (1 + is_vouched), REMAINDER * unchanged.alone
-    )
+def _is_like_the_source(account: Account, is_estimate: bool) -> bool:
+    """An estimate fits any column's middle, so its shape must bear it out."""
+    most = max(CLOSE_FOR_ESTIMATES, REMAINDER * account.suspect.unchanged.alone)
+    return account.outside < OUT_OF_RANGE and not (is_estimate and account.alone >= most)
 
 
 def _signs(best: Account) -> dict[str, Any]:
