@@ -103,19 +103,6 @@ class Relations:
         )
         return float(weights @ self.means + sum(changes))
 
-    def unlike_rows_with(self, name: Name, value: float | None) -> float:
-        """The share of the target's rows that, by the other columns, are unlike nearly all of the
-        source's that hold this value, or a missing cell."""
-        if not self.spans or self._problem.plan.schema.features[name] != "number":
-            return 0.0
-        cells = self.source_rows.measured(self._problem.plan.schema.types[name])
-        holds = np.isnan(cells) if value is None else cells == value
-        if holds.sum() < FEWEST_ROWS:
-            return 0.0
-        weights = self.precision @ (holds @ self.source)
-        least = np.quantile(self.source[holds] @ weights, 0.02)
-        return float(np.mean((self.target + self.means) @ weights < least))
-
     def admit(self, step: RowStep) -> None:
         """From now on, a witness is as this step leaves it."""
         if (span := self.spans.get(step.column)) is not None:
