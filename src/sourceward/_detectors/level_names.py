@@ -1,6 +1,7 @@
 """What the names of levels say about which is which."""
 
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -23,6 +24,14 @@ def abbreviations(new: list[str], old: list[str]) -> Floats:
     keys = [[spelling_key(level) for level in side] for side in (new, old)]
     rows = [[abbreviates(*sorted((a, b), key=len)) for b in keys[1]] for a in keys[0]]
     found = np.array(rows, float)
+    # One more word makes another level, as in "GDP per capita", unless every name has gained it.
+    words = [
+        [Counter(level.casefold().replace(",", " ").split()) for level in side]
+        for side in (new, old)
+    ]
+    qualifies = np.array([[a < b or b < a for b in words[1]] for a in words[0]])
+    if min(qualifies.shape) < 2 or not qualifies.any(axis=1).all():
+        found[qualifies] = 0
     rivals = np.maximum(found.sum(axis=0), 1) * np.maximum(found.sum(axis=1, keepdims=True), 1)
     return found / rivals
 

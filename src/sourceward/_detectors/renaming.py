@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,10 +61,11 @@ def _commonest(profile: LevelProfile, among: Any, least: float) -> list[str]:
     return [profile.names[at] for at in order[:MAX_MATCHED_LEVELS]]
 
 
-def _are_of_one_series(new: list[str], old: list[str]) -> bool:
-    """Whether the new names differ from the old only in their digits."""
+def _is_restyled(new: list[str], old: Sequence[str]) -> bool:
+    """Whether words have become codes or the reverse, or the new names are their own series."""
     forms = [{re.sub(r"[0-9]+", "0", level) for level in side} for side in (new, old)]
-    return forms[0] <= forms[1]
+    is_a_series = len(new) > 1 and len(forms[0]) == 1 and not forms[0] <= forms[1]
+    return is_a_series or {*map(style_of, new)}.isdisjoint(map(style_of, old))
 
 
 def _verdict(
@@ -79,7 +80,7 @@ def _verdict(
     names = NAMES * abbreviations(new, old)
     # Among many new names, one is bound to be some word's initial or stem.
     names *= not (is_whole or has_turnover) or names.any(axis=1).mean() >= 0.5
-    is_restyled = not names.any() and not {*map(style_of, new)} & {*map(style_of, source.names)}
+    is_restyled = not names.any() and _is_restyled(new, source.names)
     if has_turnover and not (is_restyled or names.any()):
         return
     tried = [
@@ -100,10 +101,10 @@ def _verdict(
         step = MapLevels(name, renaming_map(source, levels, problem.settings.unseen))
         return {"levels": levels, "share": share_of(found), "by": by}, step
 
-    # Shares alone pair any lists that happen to be cut alike.
-    is_backed = is_whole or summed(support.traits + names, pairs) > 0
-    # 1978:4 is no other name for 1979:4, however alike their rows.
-    is_backed &= not _are_of_one_series(new, old)
+    # Other states, or the next year's quarters, can be as like the old ones as any renamed level.
+    is_backed = is_restyled or summed(names, pairs) > 0
+    # Shares alone pair any parts of lists that happen to be cut alike.
+    is_backed &= is_whole or summed(support.traits + names, pairs) > 0
     if not is_whole:
         pairs = {i: j for i, j in pairs.items() if (support.total + names)[i, j] > 0}
     likely = {i: j for i, j in pairs.items() if chances[i, j] > 0.5}
