@@ -75,9 +75,9 @@ def _is_ordinary(source: NumberProfile, target: NumberProfile, value: float) -> 
     """Whether it is written as its neighbours are: 9 among miles, or 999 among prices."""
     is_other = target.values != value
     if abs(value) < LONG_CODE:
-        beyond = min(np.sum(target.values < value), np.sum(target.values > value))
         # Nines lie above a scale, and negative codes below one that has no such values.
         is_in_place = value > source.values[-1] or value < 0 <= source.values[0]
+        beyond = np.sum(target.values * np.sign(value) > abs(value))
         return bool(beyond >= MOST_AT_AN_END or not is_in_place)
     ends_alike = is_other & (np.abs(target.values) % 100 == abs(value) % 100)
     return bool(target.weights[ends_alike].sum() >= HABIT * target.weights[is_other].sum())
@@ -98,7 +98,10 @@ def _verdict(inspection: Inspection, name: Name, codes: list[float]) -> Iterator
     gone = [
         c for c in set_apart(source).tolist() if not share_of(target, c) and is_spike(source, c)
     ]
-    is_written = all(looks_like_a_code(code) or is_round(code) for code in codes)
+    is_written = all(
+        not _is_ordinary(source, target, code) if looks_like_a_code(code) else is_round(code)
+        for code in codes
+    )
     if not rest.n_distinct or not (
         is_written or NumberPair.between(source, rest, 1, 1).outside < OUT_OF_RANGE
     ):
