@@ -52,8 +52,8 @@ class Recoding(Detector):
             for finding in _verdict(codes):
                 yield finding
                 inspection.suspected.add(codes.name)
-                if finding.step:
-                    inspection.relations.admit(finding.step)
+                if levels := finding.facts.get("levels"):
+                    inspection.relations.admit(Replace(codes.name, tuple(levels.items())))
                     is_stale = True
 
 
@@ -239,8 +239,9 @@ def _verdict(codes: _CodeList) -> Iterator[Finding]:
             }
             yield Finding(name, "unknown_codes", facts, suggested=[Transport()])
         return
-    # An encoder can move a few of its numbers. Words that are all known seldom move but together.
-    is_likely = not codes.could_be_further if codes.are_numbers else codes.share(codes.moved) > 0.5
+    # An encoder can move a few of its numbers. Words move only together, and none comes or goes.
+    is_shuffled = codes.share(codes.moved) > 0.5 and codes.unknown < 0.02
+    is_likely = not codes.could_be_further if codes.are_numbers else is_shuffled
     certain = codes.certain() if codes.evidence > SURE and codes.is_impossible and is_likely else {}
     if certain:
         facts = codes.facts(certain)
