@@ -49,11 +49,12 @@ class Spelling(Detector):
 def spelling_key(level: str) -> str:
     """`level_key`, and also the same across accents, punctuation and ways of saying yes or no.
 
-    Signs such as A+ and A- count.
+    Signs such as A+ and A- count, and so does a gap between digits.
     """
     letters = unicodedata.normalize("NFKD", level_key(level))
     plain = "".join(char for char in letters if not unicodedata.combining(char))
     plain = _ANSWERS.get(plain, plain)
+    plain = re.sub(r"(?<=\d)[\s_]+(?=\d)", "\0", plain)
     return re.sub(r"[\s_]+|(?<=[^\W\d])[-.'’](?=[^\W\d])|(?<=[^\W\d])\.$", "", plain)
 
 
