@@ -225,3 +225,43 @@ def test_a_stem_among_many_new_names_is_no_abbreviation():
     names.append([*staying, "maris", *(f"z{n}" for n in staying)])
     target, source = with_values(lambda rows, new: np.array(names[new])[rows.index % 25])
     assert named(repaired(target, source)[0]) == set()
+
+
+def with_levels(old, new):
+    """A column that names each row's rating, so that the other columns tell its levels apart."""
+    return with_values(lambda rows, is_new: np.array(new if is_new else old)[rows.rating - 1])
+
+
+STATES = ["Ohio", "Iowa", "Utah", "Maine", "Texas"]
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        ["Kansas", "Nevada", "Alaska", "Hawaii", "Vermont"],
+        ["Ohio", "Iowa", "Utah", "Maine", "Texas Panhandle"],
+        ["Iowa", "Utah", "Maine", "Ohio", "Vermont"],
+    ],
+    ids=["other states", "one more word", "a list with turnover"],
+)
+def test_levels_that_are_named_as_the_old_ones_were_are_not_repaired(new):
+    assert repaired(*with_levels(STATES, new))[0].adapted_columns == []
+
+
+def test_a_word_that_every_level_has_gained_is_taken_off():
+    _, rows = repaired(*with_levels(STATES, [f"{state} State" for state in STATES]))
+    assert rows.extra.tolist() == [STATES[rating - 1] for rating in CLEAN.rating]
+
+
+def test_a_gap_between_digits_is_no_slip_of_spelling():
+    heights = ["5 9", "5 10", "6 0", "511", "511"]
+    adapted, _ = repaired(*with_levels(heights, [*heights[:4], "5 11"]))
+    assert adapted.adapted_columns == []
+
+
+def test_the_first_value_of_a_negated_count_is_no_missing_code():
+    def visits(rows):
+        return rows.owner.where(rows.index % 20 > 0, rows.rating + 1)
+
+    _, rows = repaired(*with_values(lambda rows, new: visits(rows) * (-1 if new else 1)))
+    assert_array_equal(rows.extra, visits(CLEAN))
