@@ -4,13 +4,12 @@ import re
 
 import numpy as np
 
+from sourceward._detectors.evidence import STANDS_OUT
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._value import Floats
 
 # A feed has at most this many codes at each end of a column: refused, unknown, not asked.
 MOST_AT_AN_END = 3
-# A value stands out if it is this many times commoner than would be expected.
-STANDS_OUT = 10
 _NINES = re.compile(r"-?9+[6-8]?(\.9+[6-8]?)?0*|-?(8{3,}|7{3,})|-[1-9]")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from sourceward._detectors.codes import as_written, looks_like_a_code, share_of
 from sourceward._detectors.detector import Detector, Finding, Inspection
-from sourceward._detectors.evidence import CLEAR, SURE
+from sourceward._detectors.evidence import CLEAR, FEW_VALUES, MANY, NEARLY_ALL, PROOF
 from sourceward._detectors.missing_codes import gaps_have_meaning
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._profiles.table_profile import effective_rows, is_identifier
@@ -18,10 +18,6 @@ from sourceward._tables.schema import Name
 
 # Each costs a fit of small trees. Past this many, the table is of another kind, not broken.
 MOST_FILLED = 10
-# A column counts as empty with this share of its cells missing.
-NEARLY_EMPTY = 0.95
-# What most of the source's rows hold is no sign of a fault, even in every row of the target.
-USUAL_SHARE = 0.8
 # On real tables, fills that explained less of a column than this gained nothing on average.
 GOOD_FILL = 0.6
 
@@ -45,8 +41,7 @@ class DeadColumns(Detector):
                 if (
                     found
                     and not is_identifier(name, source)
-                    and effective_rows(target) * found[1]
-                    > 2 * SURE + math.log(len(plan.schema.types))
+                    and effective_rows(target) * found[1] > PROOF + math.log(len(plan.schema.types))
                 ):
                     dead[name] = found
         for name, (value, evidence) in dead.items():
@@ -58,14 +53,15 @@ def _only_value(source: Any, target: Any) -> tuple[float | None, float] | None:
 
     One level in every row is no fault: a target is often one site, product or month.
     """
-    if target.missing_share >= NEARLY_EMPTY:
+    if target.missing_share >= NEARLY_ALL:
         value, share = None, source.missing_share
     elif isinstance(target, NumberProfile) and target.n_distinct == 1:
         value = float(target.values[0])
         share = share_of(source, value)
     else:
         return None
-    return (value, -math.log(max(share, 1e-6))) if share < USUAL_SHARE else None
+    # What most of the source's rows hold is no sign of a fault, even in every row of the target.
+    return (value, -math.log(max(share, 1e-6))) if share < 1 - MANY else None
 
 
 def _verdict(
@@ -103,7 +99,7 @@ def _is_a_period(source: NumberProfile, value: Any) -> bool:
         source.whole
         and is_near
         and (
-            source.n_distinct <= 12
+            source.n_distinct <= FEW_VALUES
             or (np.ptp(np.diff(source.values)) == 0 and value > source.values[-1])
         )
     )

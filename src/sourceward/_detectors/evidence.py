@@ -10,26 +10,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# The odds that a repair needs to be applied, and that a rival must lose by to go unmentioned.
-SURE, CLEAR = math.log(100), math.log(20)
-HINT = math.log(5)
+# Every detector speaks in these few terms, so that none has a dial of its own to tune.
+
+# Odds. A repair must be sure to be applied, and a rival must clearly lose to go unmentioned. A hint
+# is a thing that one sound column in several does by chance, such as keeping the source's step.
+HINT, CLEAR, SURE = math.log(5), math.log(20), math.log(100)
+# Values are not independent witnesses, so no coincidence counts for more than this.
+PROOF = 2 * SURE
 # The price of supposing a fault at all: about one column in twenty has one.
-FAULT = math.log(20)
+FAULT = CLEAR
+
+# Shares. A trace is what stray cells and the turnover of a long list come to. A notable share is
+# more than chance gives. A sub-population does not have many of its cells out of range.
+TRACE, NOTABLE, MANY = 0.02, 0.1, 0.2
+MOST = 1 - NOTABLE
+# Stray cells must not hide a grid, or an empty column.
+NEARLY_ALL = 0.95
+# A thing stands out if it is this many times what would be expected.
+STANDS_OUT = 10
+
+# Counts. Fewer cells show nothing, and fewer rows teach no relation. So few values are a list of
+# months, grades or codes, and no measurement.
+FEWEST_CELLS, FEWEST_ROWS, FEW_VALUES = 5, 30, 12
+
 # Real shifts have heavy tails: one twice as large is 2**4 times rarer, and no more.
 TAIL = 2.0
-# If more of a column's cells than this are outside the source's range, it is no sub-population.
-OUT_OF_RANGE = 0.2
-# With this share outside it, a column says nothing of the population.
-ALL_OUT = 0.9
 # A correlation of a column with the others that real shifts do not undo.
 STRONG = 0.5
-# How far a repaired column may be from the source, as `Misfit.alone`. An estimate was fitted to it,
-# and so must come closer.
-CLOSE, CLOSE_FOR_ESTIMATES = 2.0, 0.5
-# An estimate also fits if it leaves only this part of the misfit.
-REMAINDER = 1 / 40
-# Fewer cells than this show nothing.
-FEWEST_CELLS = 5
+# As `Misfit.alone`: how far a column is from itself in a near population, and in a far one.
+NEAR, FAR = 0.5, 2.0
 
 
 class Misfit(NamedTuple):
@@ -59,8 +68,6 @@ class Misfit(NamedTuple):
 
 # What two sound domains differ by, however calm the table.
 USUAL = Misfit(alone=0.05, outside=0.1, level=0.05, agreement=0.01)
-# A table whose columns moved more than this many times the usual may be broken all over.
-MOST_UNREST = 10
 
 
 def surprise(misfit: Any, background: Any) -> float:
@@ -69,10 +76,13 @@ def surprise(misfit: Any, background: Any) -> float:
 
 
 def background_of(misfits: list[Misfit]) -> Misfit:
-    """The lower median is taken, so that one broken column of two does not excuse itself."""
+    """The lower median is taken, so that one broken column of two does not excuse itself.
+
+    It has a ceiling, since a table in which every column stands out may be broken all over.
+    """
     usual = np.array(USUAL)
     typical = np.quantile(misfits, 0.5, axis=0, method="lower") if len(misfits) > 1 else 0.0
-    return Misfit(*np.minimum(usual + typical, MOST_UNREST * usual))
+    return Misfit(*np.minimum(usual + typical, STANDS_OUT * usual))
 
 
 def normal_scores(ranks: Any) -> Any:

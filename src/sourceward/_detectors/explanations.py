@@ -13,26 +13,25 @@ from msgspec.structs import replace
 from sourceward._detectors.evidence import (
     CLEAR,
     EDGE,
+    FAR,
+    FEW_VALUES,
     HINT,
-    OUT_OF_RANGE,
+    MANY,
+    MOST,
+    NEARLY_ALL,
+    NOTABLE,
     STRONG,
     SURE,
     USUAL,
     Misfit,
     surprise,
 )
-from sourceward._detectors.number_pair import FEW_PERIODS, NumberPair
+from sourceward._detectors.number_pair import NumberPair
 from sourceward._detectors.relations import Relations, standardised
-from sourceward._detectors.resolution import NEARLY_ALL, PROOF, SAME_STEP
 from sourceward._steps.apply import Function
 from sourceward._steps.convert import Linear
 from sourceward._tables.schema import Name
 from sourceward._value import Floats
-
-# A part of the source's range that holds less than this share of its cells.
-SLIVER = 0.1
-# In standard deviations. However well the others predict a column, real shifts move it this far.
-APART = 2.0
 
 
 @dataclass(frozen=True)
@@ -140,20 +139,16 @@ class Suspect:
         """Whether it fills a sliver of the source's range, as no sub-population would: that would
         hold the source's own values, and vary too little to go with the other columns."""
         pair = self.pair
-        if (
-            pair.covered > SLIVER
-            or pair.target.n_distinct <= FEW_PERIODS
-            or pair.outside >= OUT_OF_RANGE
-        ):
+        if pair.covered > NOTABLE or pair.target.n_distinct <= FEW_VALUES or pair.outside >= MANY:
             return False
         is_off_grid = bool(pair.resolutions[0].rounding) and self.unchanged.coincidence[1] < 0.5
-        is_narrow = bool(np.ptp(pair.new) < SLIVER * np.ptp(pair.old))
+        is_narrow = bool(np.ptp(pair.new) < NOTABLE * np.ptp(pair.old))
         return is_off_grid or (self.keeps_relations and is_narrow)
 
     @property
     def keeps_relations(self) -> bool:
         expected = self.correlation
-        return expected > STRONG and self.relations.correlation(self.name) > 0.9 * expected
+        return expected > STRONG and self.relations.correlation(self.name) > MOST * expected
 
     @cached_property
     def correlation(self) -> float:
@@ -232,11 +227,11 @@ class Account:
             return credit + self.suspect.unchanged.credit
         has_grid = self.suspect.pair.resolutions[0].rounding
         is_named = explanation.step is not None and not explanation.is_estimate
-        return credit - SAME_STEP * bool(is_named and has_grid and share < 0.5)
+        return credit - HINT * bool(is_named and has_grid and share < 0.5)
 
     @property
     def keeps_step(self) -> bool:
-        return self.coincidence[0] >= SAME_STEP and self.coincidence[1] > 0.5
+        return self.coincidence[0] >= HINT and self.coincidence[1] > 0.5
 
     @cached_property
     def unrounded(self) -> Callable[[Floats], Floats]:
@@ -248,7 +243,7 @@ class Account:
         pair, explanation = self.suspect.pair, self.explanation
         # A counter stays on its grid.
         is_regridded = explanation.step is None and pair.source.whole and not pair.same_grid
-        if (is_regridded and pair.target.n_distinct > FEW_PERIODS) or not explanation.may_continue:
+        if (is_regridded and pair.target.n_distinct > FEW_VALUES) or not explanation.may_continue:
             return math.inf
         return pair.as_later(self.images)
 
@@ -269,8 +264,8 @@ class Account:
 
     @property
     def is_apart(self) -> bool:
-        """Farther than any of the source's rows lies from its own prediction."""
-        return self.distance > max(EDGE * math.sqrt(1 - self.suspect.correlation**2), APART)
+        """Farther than any of the source's rows lies from its own prediction, however good."""
+        return self.distance > max(EDGE * math.sqrt(1 - self.suspect.correlation**2), FAR)
 
     def cost(self) -> float:
         return self.explanation.price + min(self._surprises()) - self.credit
@@ -295,8 +290,7 @@ class Account:
     def is_proven(self) -> bool:
         """It lands on the source's grid far more often than by chance, or than the column did."""
         return (
-            self.coincidence[1] >= NEARLY_ALL
-            and self.credit - self.suspect.unchanged.credit > PROOF / 2
+            self.coincidence[1] >= NEARLY_ALL and self.credit - self.suspect.unchanged.credit > SURE
         )
 
     @property

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 
 from sourceward._detectors.detector import Detector, Finding, Inspection
 from sourceward._detectors.evidence import (
-    ALL_OUT,
     CLEAR,
-    CLOSE,
-    CLOSE_FOR_ESTIMATES,
+    FAR,
     FAULT,
     FEWEST_CELLS,
-    OUT_OF_RANGE,
+    MANY,
+    MOST,
+    NEAR,
+    PROOF,
     background_of,
     clustering,
     surprise,
 )
 from sourceward._detectors.explanations import Account, Explainer, Suspect
 from sourceward._detectors.recalibration import is_rescaled
-from sourceward._detectors.resolution import PROOF
 from sourceward._detectors.unexplained import unexplained
 from sourceward._detectors.verdicts import verdict, with_partners
 from sourceward._steps.convert import Linear
@@ -79,11 +79,7 @@ def _judged(
 def _misses_the_shape(account: Account) -> bool:
     explanation = account.explanation
     is_alone = explanation.is_estimate and not (explanation.together or explanation.reverses)
-    return (
-        is_alone
-        and account.alone > CLOSE_FOR_ESTIMATES
-        and account.suspect.pair.outside >= OUT_OF_RANGE
-    )
+    return is_alone and account.alone > NEAR and account.suspect.pair.outside >= MANY
 
 
 def _suspects(inspection: Inspection) -> list[Suspect]:
@@ -102,7 +98,7 @@ def _suspects(inspection: Inspection) -> list[Suspect]:
         [
             m
             for s, m in zip(suspects, misfits, strict=True)
-            if m.outside < ALL_OUT and not is_rescaled(s.pair)
+            if m.outside < MOST and not is_rescaled(s.pair)
         ]
     )
     found = []
@@ -142,10 +138,10 @@ def _is_plausible(account: Account) -> bool:
     pair, explanation = account.suspect.pair, account.explanation
     if explanation.is_estimate and not pair.is_possible(explanation(pair.target.values[[0, -1]])):
         return False
-    if account.outside < 0.5 and account.alone < CLOSE:
+    if account.outside < 0.5 and account.alone < FAR:
         return True
     is_later = account.could_continue and account.alone < account.suspect.unchanged.alone
-    return is_later or (account.outside < ALL_OUT and account.is_proven)
+    return is_later or (account.outside < MOST and account.is_proven)
 
 
 def _best(accounts: list[Account]) -> Account:

@@ -7,7 +7,6 @@ import numpy as np
 
 from sourceward._detectors.codes import (
     MOST_AT_AN_END,
-    STANDS_OUT,
     as_written,
     is_round,
     is_spike,
@@ -16,7 +15,14 @@ from sourceward._detectors.codes import (
     share_of,
 )
 from sourceward._detectors.detector import Detector, Finding, Inspection
-from sourceward._detectors.evidence import FEWEST_CELLS, OUT_OF_RANGE
+from sourceward._detectors.evidence import (
+    FEWEST_CELLS,
+    FEWEST_ROWS,
+    MANY,
+    NOTABLE,
+    STANDS_OUT,
+    TRACE,
+)
 from sourceward._detectors.number_pair import NumberPair, Scale
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._profiles.table_profile import TableProfile, effective_rows
@@ -26,10 +32,6 @@ from sourceward._tables.schema import Name
 
 # Among values that the source holds too, only so long a run of nines is surely a code.
 LONG_CODE = 999
-# Two last digits that this share of the other cells have too are a habit of the column.
-HABIT = 0.1
-# A model learns no meaning for missing cells that are rarer, or fewer, than this.
-FEW_GAPS, FEWEST_GAPS = 0.01, 20
 
 
 class MissingCodes(Detector):
@@ -80,7 +82,7 @@ def _is_ordinary(source: NumberProfile, target: NumberProfile, value: float) -> 
         beyond = np.sum(target.values * np.sign(value) > abs(value))
         return bool(beyond >= MOST_AT_AN_END or not is_in_place)
     ends_alike = is_other & (np.abs(target.values) % 100 == abs(value) % 100)
-    return bool(target.weights[ends_alike].sum() >= HABIT * target.weights[is_other].sum())
+    return bool(target.weights[ends_alike].sum() >= NOTABLE * target.weights[is_other].sum())
 
 
 def _is_lone_zero(source: NumberProfile, target: NumberProfile) -> bool:
@@ -103,7 +105,7 @@ def _verdict(inspection: Inspection, name: Name, codes: list[float]) -> Iterator
         for code in codes
     )
     if not rest.n_distinct or not (
-        is_written or NumberPair.between(source, rest, 1, 1).outside < OUT_OF_RANGE
+        is_written or NumberPair.between(source, rest, 1, 1).outside < MANY
     ):
         return
     if gone and not is_written:
@@ -112,10 +114,7 @@ def _verdict(inspection: Inspection, name: Name, codes: list[float]) -> Iterator
     plain = list(map(as_written, codes))
     facts = {"codes": plain, "share": share, "range": tuple(source.values[[0, -1]])}
     if len(gone) == len(codes) == 1:
-        if (
-            NumberPair.between(source.without(source.values == gone[0]), rest, 1, 1).outside
-            < OUT_OF_RANGE
-        ):
+        if NumberPair.between(source.without(source.values == gone[0]), rest, 1, 1).outside < MANY:
             facts |= {"old": gone[0], "doubt": "unsure"}
             yield Finding(name, "other_code", facts, suggested=[Recode({plain[0]: gone[0]})])
     elif not is_written:
@@ -135,11 +134,7 @@ def _repairs(
         inspection.problem.target.profile[name].missing_share,
     )
     were_gaps = usual >= (facts["share"] + own) / 2
-    if (
-        were_gaps
-        or own < FEW_GAPS
-        or not gaps_have_meaning(inspection.problem.source.profile, name)
-    ):
+    if were_gaps or own < TRACE or not gaps_have_meaning(inspection.problem.source.profile, name):
         step = Replace(name, tuple((code, None) for code in facts["codes"]))
         yield Finding(name, "missing_code", facts, step, then=[] if were_gaps else [Fill()])
     else:
@@ -150,5 +145,6 @@ def _repairs(
 
 
 def gaps_have_meaning(source: TableProfile, name: Name) -> bool:
+    """Whether a model saw enough missing cells to learn something of them."""
     share = source[name].missing_share
-    return bool(share >= FEW_GAPS and share * effective_rows(source) >= FEWEST_GAPS)
+    return bool(share >= TRACE and share * effective_rows(source) >= FEWEST_ROWS)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from sourceward._detectors.codes import share_of, shared_codes
-from sourceward._detectors.evidence import EDGE, FAULT, TAIL, normal_scores
-from sourceward._detectors.resolution import PRECISION, Resolution, coincidence
+from sourceward._detectors.evidence import EDGE, FAULT, FEW_VALUES, NEARLY_ALL, TAIL, normal_scores
+from sourceward._detectors.resolution import PRECISION, STEP_SLACK, Resolution, coincidence
 from sourceward._problem.problem import Problem
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._profiles.table_profile import effective_rows
@@ -18,10 +18,6 @@ from sourceward._tables.schema import Name
 from sourceward._value import Floats
 
 RANKS = (np.arange(300) + 0.5) / 300
-# With this share in both domains, zero means "none", and would hide the rest of the column.
-MANY_ZEROS = 0.05
-# So few years or months need not be evenly spread.
-FEW_PERIODS = 12
 # The width of the central 90% of a normal distribution.
 _DEVIATIONS_IN_SPREAD = 3.29
 
@@ -73,7 +69,8 @@ class NumberPair:
     @staticmethod
     def between(old: NumberProfile, new: NumberProfile, *rows: float) -> "NumberPair":
         codes = shared_codes(old, new)
-        keeps_zero = min(share_of(old, 0), share_of(new, 0)) >= MANY_ZEROS
+        # A zero that is common in both means "none", and would hide the rest of the column.
+        keeps_zero = min(share_of(old, 0), share_of(new, 0)) >= 1 - NEARLY_ALL
         marks = [*codes, *[0.0] * keeps_zero]
         masks = [np.isin(profile.values, marks) for profile in (old, new)]
         if any(mask.all() for mask in masks):
@@ -129,7 +126,7 @@ class NumberPair:
     @cached_property
     def same_step(self) -> bool:
         old, new = self.resolutions
-        return bool(old.step) and math.isclose(old.step, new.step, rel_tol=0.01)
+        return bool(old.step) and math.isclose(old.step, new.step, rel_tol=STEP_SLACK)
 
     @cached_property
     def same_grid(self) -> bool:
@@ -141,7 +138,7 @@ class NumberPair:
     def is_regridded(self) -> bool:
         """Most values of one domain miss the other's grid. A few values can be on any by chance."""
         old, new = self.resolutions
-        are_enough = min(self.source.n_distinct, self.target.n_distinct) > FEW_PERIODS
+        are_enough = min(self.source.n_distinct, self.target.n_distinct) > FEW_VALUES
         return (
             are_enough and min(old.share_on_grid(new.values), new.share_on_grid(old.values)) < 0.5
         )
@@ -161,14 +158,14 @@ class NumberPair:
     @cached_property
     def could_count(self) -> bool:
         """Whether the source is spread as a counter, an id or a date is."""
-        return self.source.n_distinct <= FEW_PERIODS or _is_even(self.old)
+        return self.source.n_distinct <= FEW_VALUES or _is_even(self.old)
 
     def as_later(self, values: Floats) -> float:
         """The cost of the account that these values go on from the source, as a counter or a date
         does. It grows with the pause between the two, and with how much longer the second lasts."""
         low, high = self.source.values[[0, -1]]
         starts_late = values[0] >= self.old[-len(RANKS) // 10] and values[-1] > self.scale.high
-        is_even = self.target.n_distinct <= FEW_PERIODS or _is_even(values)
+        is_even = self.target.n_distinct <= FEW_VALUES or _is_even(values)
         if not (high > low and starts_late and self.could_count and is_even):
             return math.inf
         pause, length = max(values[0] - high, 0) / (high - low), np.ptp(values) / (high - low)
@@ -177,7 +174,9 @@ class NumberPair:
     def is_possible(self, values: Floats) -> bool:
         """Whether they keep a sign that both domains have, and the top of a share or percentage."""
         low, high = self.source.values[[0, -1]]
-        top = next((top for top in (1, 100) if 0.95 * top <= high <= top and low >= 0), math.inf)
+        top = next(
+            (top for top in (1, 100) if NEARLY_ALL * top <= high <= top and low >= 0), math.inf
+        )
         keeps_sign = min(low, self.target.values[0]) < 0 or values.min() >= 0
         return bool(keeps_sign and values.max() <= top * (1 + PRECISION))
 

@@ -7,10 +7,9 @@ import difflib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sourceward._detectors.evidence import CLEAR
+from sourceward._detectors.evidence import CLEAR, FEW_VALUES, NEAR
 from sourceward._detectors.level_names import abbreviates
 from sourceward._detectors.number_pair import NumberPair
-from sourceward._detectors.recoding import MOST_NUMBER_CODES
 from sourceward._detectors.spelling import spelling_key
 from sourceward._detectors.swaps import fit_of_levels, fit_of_numbers
 from sourceward._profiles.levels import LevelProfile
@@ -19,8 +18,6 @@ from sourceward._profiles.table_profile import TableProfile, effective_rows
 from sourceward._tables.levels import names_a_number
 from sourceward._tables.schema import Name
 
-# The misfit up to which a column is the same one in another population.
-CLOSE = 0.5
 MOST_COMPARED = 5_000
 
 
@@ -53,7 +50,7 @@ def _match(
     fits = {
         other: fit for other in target.schema.features if (fit := _fit(old, target[other], rows))
     }
-    close = [other for other in spare if other in fits and fits[other][1] < CLOSE]
+    close = [other for other in spare if other in fits and fits[other][1] < NEAR]
     if not close:
         return next((Match(other, False) for other in spare if _are_alike(name, other)), None)
     best = min(close, key=lambda other: fits[other][0] - CLEAR * _are_alike(name, other))
@@ -65,7 +62,7 @@ def _match(
         and old.n_distinct > 2
         and not all(map(names_a_number, old.names))
     )
-    return Match(best, is_alone and (has_words or old.n_distinct > MOST_NUMBER_CODES))
+    return Match(best, is_alone and (has_words or old.n_distinct > FEW_VALUES))
 
 
 def _fit(old: Any, new: Any, rows: float) -> tuple[float, float] | None:

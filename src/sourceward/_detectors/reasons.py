@@ -70,7 +70,6 @@ _SIGNS: dict[str, Callable[[Any], str]] = {
         f"its correlation with the other columns is {r[0]:+.2f}, against {r[1]:+.2f}"
     ),
     "apart": lambda gap: f"it lies {gap:.1f} deviations from where the other columns put it",
-    "fit": lambda _: "it has the source's distribution only once that is undone",
     "vouched": lambda names: f"that factor brings {listed(names, 2)} back into the source's range",
 }
 _BASES = {"names": "their names", "shares": "their shares", "relations": "the other columns"}

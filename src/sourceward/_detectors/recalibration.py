@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sourceward._detectors.conversion import spares_zero
-from sourceward._detectors.evidence import CLOSE_FOR_ESTIMATES, FAULT, REMAINDER
+from sourceward._detectors.evidence import FAULT, NEAR, TRACE
 from sourceward._detectors.explanations import Explainer, Explanation, Suspect
 from sourceward._detectors.number_pair import NumberPair
 from sourceward._detectors.units import Conversion
@@ -16,9 +16,7 @@ LEAST_STRETCH = 2.0
 # Factors are looked for between a thousandth and a thousand.
 LOG_FACTORS = 2 * math.log(1_000)
 # Offsets are looked for within this many deviations.
-OFFSETS = 100
-# Few units differ by an offset, and many by a factor.
-RARER = math.log(3)
+OFFSETS = 300
 # The tails are too noisy to fit to.
 _BULK = slice(15, -15)
 
@@ -27,7 +25,7 @@ class Recalibration(Explainer):
     def explain(self, suspect: Suspect) -> Iterator[Explanation]:
         pair = suspect.pair
         old, new = pair.old[_BULK], pair.new[_BULK]
-        offset_price = RARER + suspect.price_of_estimate(math.log(OFFSETS))
+        offset_price = suspect.price_of_estimate(math.log(OFFSETS))
         found = {Conversion(1.0, float(np.median(new - old))): offset_price}
         for factor in factors(pair):
             found[Conversion(factor)] = price_of_factor(suspect)
@@ -62,9 +60,9 @@ def factors(pair: NumberPair) -> list[float]:
 
 def is_rescaled(pair: NumberPair) -> bool:
     """Whether one large factor is all but the whole difference between the domains."""
-    return pair.misfit > CLOSE_FOR_ESTIMATES and any(
+    return pair.misfit > NEAR and any(
         Conversion(factor).stretch >= LEAST_STRETCH
-        and np.square(pair.gaps(pair.new / factor)).mean() < REMAINDER * pair.misfit
+        and np.square(pair.gaps(pair.new / factor)).mean() < TRACE * pair.misfit
         for factor in factors(pair)
     )
 

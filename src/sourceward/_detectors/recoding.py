@@ -12,9 +12,13 @@ from sourceward._detectors.detector import Detector, Finding, Inspection
 from sourceward._detectors.evidence import (
     CLEAR,
     FAULT,
+    FEW_VALUES,
     FEWEST_CELLS,
-    OUT_OF_RANGE,
+    MANY,
+    MOST,
+    NOTABLE,
     SURE,
+    TRACE,
     clustering,
 )
 from sourceward._detectors.level_names import is_numeral
@@ -27,16 +31,12 @@ from sourceward._tables.levels import level_value
 from sourceward._tables.schema import Name
 from sourceward._value import Scalar
 
-# Number columns with more values than the first are measurements. Longer lists are not searched.
-MOST_NUMBER_CODES, MOST_LEVELS = 12, 60
+# Longer lists are not searched.
+MOST_LEVELS = 60
 # Larger numbers are years and amounts, which move on.
 LARGEST_CODE = 100
 # The price of the account that the levels kept their meaning, but all their relations changed.
 UPHEAVAL = 2 * FAULT
-# Codes that only one domain holds show another list, if they are in this share of its rows.
-NOTABLE_SHARE = 0.1
-# The share of the recoded rows that may be expected to get the wrong code.
-GUESSED = 0.1
 
 
 class Recoding(Detector):
@@ -60,7 +60,7 @@ class Recoding(Detector):
 def _short_lists(inspection: Inspection) -> Iterator[Name]:
     profiles = inspection.problem.source.profile, inspection.problem.target.profile
     for name in inspection.of_kind("number", suspected_too=True):
-        if all(p[name].whole and p[name].n_distinct <= MOST_NUMBER_CODES for p in profiles):
+        if all(p[name].whole and p[name].n_distinct <= FEW_VALUES for p in profiles):
             yield name
     for name in inspection.of_kind("category", suspected_too=True):
         if all(p[name].n_distinct <= MOST_LEVELS for p in profiles):
@@ -95,7 +95,7 @@ class _CodeList:
         if codes.are_numbers:
             is_worth_trying = max(abs(float(code)) for code in (*old, *new)) <= LARGEST_CODE
         else:
-            is_worth_trying = codes.unknown <= 1 - OUT_OF_RANGE
+            is_worth_trying = codes.unknown <= 1 - MANY
         return codes if new and is_worth_trying else None
 
     @cached_property
@@ -143,7 +143,7 @@ class _CodeList:
     @cached_property
     def evidence(self) -> float:
         as_named = max(summed(support.total, self.kept) for support in self.supports)
-        as_named -= FAULT * (self.unknown > NOTABLE_SHARE)
+        as_named -= FAULT * (self.unknown > NOTABLE)
         return self.readings[0].fit - max(as_named, -UPHEAVAL)
 
     @cached_property
@@ -154,7 +154,7 @@ class _CodeList:
     def is_another_list(self) -> bool:
         """Common codes have gone, and those that remain go with other things than they did."""
         gone, (_, pairs, support) = 1 - self.profiles[0].shares_of(self.new).sum(), self.readings[0]
-        if not (self.are_numbers and _has_gaps(self.old) and gone >= NOTABLE_SHARE):
+        if not (self.are_numbers and _has_gaps(self.old) and gone >= NOTABLE):
             return False
         as_named = max(summed(other.traits, self.kept) for other in self.supports)
         return as_named < 0 < summed(support.traits, pairs)
@@ -163,7 +163,7 @@ class _CodeList:
     def is_impossible(self) -> bool:
         """As they came: some codes are unknown, or they go with the wrong things."""
         _, pairs, support = self.readings[0]
-        if self.unknown > 0.01 and any(i not in self.kept for i in self.moved):
+        if self.unknown > TRACE and any(i not in self.kept for i in self.moved):
             return True
         return summed(support.traits, pairs) - summed(support.traits, self.kept) > SURE
 
@@ -183,13 +183,11 @@ class _CodeList:
         chances = pairing(support.total)[2]
         has_rivals = any(r.pairs != pairs and r.fit > fit - CLEAR for r in self.readings)
         wrong = sum(self.share([i]) * (1 - chances[i, j]) for i, j in self.moved.items())
-        is_guessed = has_rivals and wrong > GUESSED * self.share(self.moved)
+        is_guessed = has_rivals and wrong > NOTABLE * self.share(self.moved)
         if not is_guessed and summed(support.traits, pairs) >= 0:
             return self.moved
         found = {
-            i: j
-            for i, j in self.moved.items()
-            if chances[i, j] > 1 - GUESSED and support.traits[i, j] > 0
+            i: j for i, j in self.moved.items() if chances[i, j] > MOST and support.traits[i, j] > 0
         }
         # No code may be poured into one that is left as it came.
         while blocked := [i for i, j in found.items() if self._is_taken(j, found)]:
@@ -229,8 +227,8 @@ def _verdict(codes: _CodeList) -> Iterator[Finding]:
         return  # New words for old ones are a renaming.
     least = -clustering(len(inspection.faulty - {name}), len(inspection.problem.asked))
     is_suspect = codes.evidence > least or codes.is_another_list
-    if not is_suspect or codes.share(codes.moved) < OUT_OF_RANGE:
-        if codes.are_numbers and codes.unknown >= NOTABLE_SHARE and _has_gaps(codes.new):
+    if not is_suspect or codes.share(codes.moved) < MANY:
+        if codes.are_numbers and codes.unknown >= NOTABLE and _has_gaps(codes.new):
             unknown = [code for code in codes.new if code not in codes.old]
             facts: dict[str, Any] = {
                 "unknown": unknown,
@@ -240,7 +238,7 @@ def _verdict(codes: _CodeList) -> Iterator[Finding]:
             yield Finding(name, "unknown_codes", facts, suggested=[Transport()])
         return
     # An encoder can move a few of its numbers. Words move only together, and none comes or goes.
-    is_shuffled = codes.share(codes.moved) > 0.5 and codes.unknown < 0.02
+    is_shuffled = codes.share(codes.moved) > 0.5 and codes.unknown < TRACE
     is_likely = not codes.could_be_further if codes.are_numbers else is_shuffled
     certain = codes.certain() if codes.evidence > SURE and codes.is_impossible and is_likely else {}
     if certain:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sourceward._detectors.evidence import EDGE, normal_scores
+from sourceward._detectors.evidence import EDGE, FEW_VALUES, FEWEST_ROWS, MOST, normal_scores
 from sourceward._problem.problem import Problem
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.levels import LevelProfile
@@ -19,9 +19,8 @@ from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 from sourceward._value import Floats
 
-ROWS, FEWEST_ROWS = 3_000, 30
+ROWS = 3_000
 MAX_WITNESSES = 200
-LEVELS_A_WITNESS = 12
 # Nearly collinear witnesses would get huge weights, which no real shift respects.
 RIDGE = 0.05
 # A rare level is not scaled up to unit variance, or a few rows would sway everything.
@@ -124,7 +123,7 @@ class Relations:
 
 def _believed(mean: float) -> float:
     """A witness that is wholly out of range says nothing of the population."""
-    return mean if abs(mean) < EDGE * 0.9 else 0.0
+    return mean if abs(mean) < EDGE * MOST else 0.0
 
 
 def _witnesses(problem: Problem) -> list[Name]:
@@ -158,7 +157,7 @@ def encoded(
     """A number column as its ranks in `profile`; a category as indicators of its common levels."""
     summary = profile[name]
     if isinstance(summary, LevelProfile):
-        common = summary.compressed(LEVELS_A_WITNESS).names if levels is None else levels
+        common = summary.compressed(FEW_VALUES).names if levels is None else levels
         places = table.feature_levels(name, profile.schema).places(positions(common), -1, -1)
         return (places[:, None] == np.arange(len(common))).astype(np.float64)
     return summary.ranks(table.measured(profile.schema.types[name]))[:, None]

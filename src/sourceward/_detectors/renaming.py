@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._detectors.detector import Detector, Finding, Inspection
-from sourceward._detectors.evidence import FEWEST_CELLS, SURE
+from sourceward._detectors.evidence import FEW_VALUES, FEWEST_CELLS, HINT, MANY, SURE, TRACE
 from sourceward._detectors.level_names import abbreviations, style_of
 from sourceward._detectors.matching import DRIFTS, Pairs, pairing, summed, supports
 from sourceward._profiles.levels import LevelProfile
@@ -18,17 +18,9 @@ from sourceward._tables.schema import Name
 from sourceward._transport.levels import renaming_map
 
 MAX_MATCHED_LEVELS = 300
-# A level has gone if it keeps less than this part of its share.
-STRAGGLERS = 0.2
-# New levels in fewer rows than this are the ordinary turnover of a long list.
-LEAST_SHARE = 0.02
 # The evidence in the names: that one abbreviates another, or that words have become codes. Really
 # new members of a list are named as the old ones were.
-NAMES = math.log(500)
-# The evidence that a whole list was replaced by one just as long.
-SAME_COUNT = math.log(10)
-# Lists with this many new levels, and as many that stay, are of things that come and go.
-TURNOVER = 8
+NAMES = SURE + HINT
 
 
 class Renaming(Detector):
@@ -48,9 +40,10 @@ def _come_and_gone(inspection: Inspection, name: Name) -> tuple[list[str], list[
         inspection.problem.target.profile[name],
     )
     is_new = np.array([level not in source.position for level in target.names], bool)
-    if target.shares[is_new].sum() < LEAST_SHARE:
+    if target.shares[is_new].sum() < TRACE:
         return [], []
-    is_gone = target.shares_of(source.names) < STRAGGLERS * source.shares
+    # Stragglers may keep an old name.
+    is_gone = target.shares_of(source.names) < MANY * source.shares
     least = FEWEST_CELLS / effective_rows(inspection.problem.target.profile, name)
     return _commonest(target, is_new, least), _commonest(source, is_gone, least)
 
@@ -74,9 +67,10 @@ def _verdict(
     problem = inspection.problem
     source, target = problem.source.profile[name], problem.target.profile[name]
     staying = target.shares_of(source.names)
-    is_whole = staying.sum() < STRAGGLERS
+    is_whole = staying.sum() < MANY
     is_one_for_one = is_whole and len(new) == len(old)
-    has_turnover = min(len(new), int((staying >= STRAGGLERS * source.shares).sum())) >= TURNOVER
+    # A list with many new levels, and many that stay, is of things that come and go.
+    has_turnover = min(len(new), int((staying >= MANY * source.shares).sum())) >= FEW_VALUES
     names = NAMES * abbreviations(new, old)
     # Among many new names, one is bound to be some word's initial or stem.
     names *= not (is_whole or has_turnover) or names.any(axis=1).mean() >= 0.5
@@ -87,9 +81,7 @@ def _verdict(
         (s, *pairing(s.total - s.family + names)) for s in supports(inspection, name, new, old)
     ]
     support, evidence, pairs, chances = max(tried, key=lambda found: found[1])
-    evidence += (
-        SAME_COUNT * is_one_for_one + NAMES * (is_restyled and is_whole) - math.log(len(DRIFTS))
-    )
+    evidence += HINT * is_one_for_one + NAMES * (is_restyled and is_whole) - math.log(len(DRIFTS))
 
     def share_of(found: Pairs) -> float:
         return float(target.shares_of([new[i] for i in found]).sum())
@@ -119,9 +111,7 @@ def _verdict(
     if sure:
         yield Finding(name, "renamed", *finding(sure))
     rest = {i: j for i, j in pairs.items() if i not in sure}
-    if share_of(rest) >= LEAST_SHARE and (
-        evidence > 0 or is_one_for_one or (is_restyled and is_whole)
-    ):
+    if share_of(rest) >= TRACE and (evidence > 0 or is_one_for_one or (is_restyled and is_whole)):
         facts, step = finding(rest)
         facts["doubt"] = "guessed" if is_restyled or sure else "new_levels"
         yield Finding(name, "renamed", facts, suggested=[step.as_repair(problem.plan.schema)])

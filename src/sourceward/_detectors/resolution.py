@@ -7,20 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._detectors.evidence import FEWEST_CELLS
+from sourceward._detectors.evidence import FEWEST_CELLS, HINT, NEARLY_ALL, PROOF
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._value import Floats
 
-# Values are not independent witnesses, so no coincidence counts for more nats than this.
-PROOF = 10.0
-# The credit for keeping the source's resolution, which one conversion in several does by chance.
-SAME_STEP = 2.0
 # Wide enough for float32's rounding.
 PRECISION = 2e-7
 # The same for float64, after a few operations.
 FINE_PRECISION = 1e-13
-# Stray cells must not hide a grid.
-NEARLY_ALL = 0.95
+# Two steps are one if they agree to this part, since a step is read from rounded values.
+STEP_SLACK = 0.01
 TESTED_VALUES = 100
 
 
@@ -77,7 +73,7 @@ class Resolution:
         order = np.argsort(gaps)
         small = gaps[order[np.cumsum(held[order]).searchsorted((1 - NEARLY_ALL) * held.sum())]]
         counts = np.rint(gaps / small)
-        fits = (counts > 0) & (np.abs(gaps / small - counts) < 0.01)
+        fits = (counts > 0) & (np.abs(gaps / small - counts) < STEP_SLACK)
         if held[fits].sum() < NEARLY_ALL * held.sum():
             return self.rounding
         return float(f"{gaps[fits].sum() / counts[fits].sum():.9g}")
@@ -87,7 +83,7 @@ class Resolution:
         if not (self.step and len(self.values) and len(values)):
             return 1.0
         counts = (values - self.values[len(self.values) // 2]) / self.step
-        slack = 0.01 + PRECISION * np.abs(values) / self.step
+        slack = STEP_SLACK + PRECISION * np.abs(values) / self.step
         return float(np.mean(np.abs(counts - np.rint(counts)) <= slack))
 
     def landing(
@@ -140,5 +136,5 @@ def coincidence(
     ):
         evidence, share = landing(FINE_PRECISION)
     steps = np.abs(repair(values + target.step) - repair(values))
-    is_same_step = source.step and np.allclose(steps, source.step, rtol=0.01, atol=0)
-    return evidence + SAME_STEP * bool(is_same_step), share
+    is_same_step = source.step and np.allclose(steps, source.step, rtol=STEP_SLACK, atol=0)
+    return evidence + HINT * bool(is_same_step), share

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sourceward._detectors.conversion import KNOWN, spares_zero
-from sourceward._detectors.evidence import FAULT
+from sourceward._detectors.evidence import FAULT, NEARLY_ALL
 from sourceward._detectors.explanations import Explainer, Explanation, Suspect
 from sourceward._detectors.recalibration import OFFSETS
 from sourceward._detectors.units import POWERS_OF_TEN, Conversion
@@ -18,7 +18,7 @@ class Reversal(Explainer):
         low, high = pair.source.values[[0, -1]].tolist()
         # 1 to 5 becomes 5 to 1, and a share or a percentage becomes the rest.
         pivots = {top for top in (1.0, 100.0) if top / 2 < high <= top and low >= 0}
-        if not any(math.isclose(low + high, top, rel_tol=0.05) for top in pivots):
+        if not any(math.isclose(low + high, top, rel_tol=1 - NEARLY_ALL) for top in pivots):
             pivots.add(low + high)
         found = {Conversion(-1.0, pivot): FAULT + math.log(4) for pivot in pivots}
         found[Conversion(-1.0)] = FAULT

@@ -1,19 +1,16 @@
 """Several columns that change by one factor, as money does with its currency."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from sourceward._detectors.evidence import CLOSE_FOR_ESTIMATES, FAULT, SURE, surprise
+from sourceward._detectors.evidence import FAULT, HINT, NEAR, SURE, surprise
 from sourceward._detectors.explanations import Account, Explainer, Explanation, Suspect
 from sourceward._detectors.recalibration import LEAST_STRETCH, price_of_factor, relative_deviation
 from sourceward._detectors.units import POWERS_OF_TEN, Conversion
 from sourceward._tables.schema import Name
 
-# The price of each column's being in the group.
-MEMBER = math.log(5)
 MAX_FACTORS = 20
 
 
@@ -62,14 +59,17 @@ def _proposals(accounts: Mapping[Name, list[Account]]) -> list[tuple[Conversion,
 def _group(
     suspects: Mapping[Name, Suspect], conversion: Conversion, price: float, is_estimate: bool
 ) -> tuple[float, list[Account]]:
-    """The columns that this factor explains, and what it saves by their distributions alone."""
+    """The columns that this factor explains, and what it saves by their distributions alone.
+
+    Each pays a little for being in the group.
+    """
     savings, tried = {}, {}
     for name, suspect in suspects.items():
         step = (suspect.estimated if is_estimate else suspect.linear)(conversion.scale)
-        account = Account(suspect, Explanation("shared_factor", MEMBER, step, {}, is_estimate))
-        if (saving := _surprise(suspect.unchanged) - _surprise(account) - MEMBER) > 0:
+        account = Account(suspect, Explanation("shared_factor", HINT, step, {}, is_estimate))
+        if (saving := _surprise(suspect.unchanged) - _surprise(account) - HINT) > 0:
             savings[name], tried[name] = saving, account
-    close = [name for name, account in tried.items() if account.alone < CLOSE_FOR_ESTIMATES]
+    close = [name for name, account in tried.items() if account.alone < NEAR]
     if len(tried) < 2 or not close:
         return 0.0, []
     total, together = sum(savings.values()), {name: a.mean for name, a in tried.items()}
@@ -83,7 +83,7 @@ def _group(
             account.suspect,
             dataclasses.replace(
                 account.explanation,
-                price=MEMBER + price * parts[name],
+                price=HINT + price * parts[name],
                 facts={"conversion": conversion},
                 together=together,
             ),

@@ -1,15 +1,13 @@
 """What is true of a column that no other detector has anything to say about."""
 
+import math
 from collections.abc import Iterator
 
 from sourceward._detectors.detector import Detector, Finding, Inspection
-from sourceward._detectors.evidence import FEWEST_CELLS
+from sourceward._detectors.evidence import FEWEST_CELLS, SURE, TRACE
 from sourceward._profiles.distances import chance_distance, distance
 from sourceward._profiles.table_profile import effective_rows
 from sourceward._tables.schema import Name
-
-# Fewer strange cells than this share are not worth a mention.
-NOTABLE_SHARE = 0.02
 
 
 class Shift(Detector):
@@ -41,7 +39,7 @@ def _of_numbers(inspection: Inspection, name: Name) -> Finding:
         return Finding(name, "out_of_range", {"signs": {"outside": pair.outside}})
     is_shifted = inspection.problem.is_shifted(name)
     if not is_shifted and (pair.keeps_zero or pair.codes):
-        risk = 1e-2 / len(inspection.problem.candidates.maps)
+        risk = math.exp(-SURE) / len(inspection.problem.candidates.maps)
         is_shifted = distance(pair.source, pair.target) > chance_distance(
             pair.source, pair.rows, pair.rows, risk
         )
@@ -49,4 +47,4 @@ def _of_numbers(inspection: Inspection, name: Name) -> Finding:
 
 
 def _is_notable(share: float, rows: float) -> bool:
-    return share >= max(NOTABLE_SHARE, FEWEST_CELLS / max(rows, 1))
+    return share >= max(TRACE, FEWEST_CELLS / max(rows, 1))

@@ -8,8 +8,11 @@ import numpy as np
 
 from sourceward._detectors.detector import Detector, Finding, Inspection
 from sourceward._detectors.evidence import (
-    CLOSE,
+    FAR,
     FAULT,
+    HINT,
+    NOTABLE,
+    PROOF,
     SURE,
     USUAL,
     Misfit,
@@ -18,7 +21,7 @@ from sourceward._detectors.evidence import (
 )
 from sourceward._detectors.number_pair import NumberPair
 from sourceward._detectors.relations import correlation
-from sourceward._detectors.resolution import SAME_STEP
+from sourceward._detectors.resolution import STEP_SLACK
 from sourceward._profiles.levels import LevelProfile
 from sourceward._steps.rename import From, Rename
 from sourceward._tables.schema import Name
@@ -38,7 +41,9 @@ class Swaps(Detector):
             n: _lost_agreement(inspection, {n: n})[0] + problem.shifts[n] * problem.is_shifted(n)
             for n in names
         }
-        suspects = sorted((n for n in names if odd[n] > 0.1), key=lambda n: -odd[n])[:MAX_SUSPECTS]
+        suspects = sorted((n for n in names if odd[n] > NOTABLE), key=lambda n: -odd[n])[
+            :MAX_SUSPECTS
+        ]
         groups: dict[str, list[Name]] = {}
         for name in suspects:
             column = types[name]
@@ -66,7 +71,7 @@ def fit_of_numbers(old: NumberPair, new: NumberPair) -> tuple[float, float, floa
     """The same, for one pair's target as the other's source."""
     misfit = Misfit(float(np.square(old.gaps(new.new)).mean()), old.scale.outside(new.new))
     steps = old.resolutions[0].step, new.resolutions[1].step
-    credit = SAME_STEP * (steps[0] > 0 and math.isclose(*steps, rel_tol=0.01))
+    credit = HINT * (steps[0] > 0 and math.isclose(*steps, rel_tol=STEP_SLACK))
     return surprise(misfit, USUAL.among(new.rows)) - credit, misfit.alone, misfit.outside
 
 
@@ -96,7 +101,7 @@ def _among(names: Sequence[Name], inspection: Inspection, price: float) -> Itera
         ]
         gains = np.add(savings, restored)
         # A column in other units is less far out somewhere else, but does not belong there.
-        belongs = alone[moves[int(gains.argmax())]] < CLOSE
+        belongs = alone[moves[int(gains.argmax())]] < FAR
         return float(gains.sum()) - price * (len(cycle) - 1) if belongs else 0.0
 
     taken: set[int] = set()
@@ -109,10 +114,10 @@ def _among(names: Sequence[Name], inspection: Inspection, price: float) -> Itera
                 names[to],
                 {
                     "origin": names[origin],
-                    "signs": {"outside": outside[to, to]} if outside[to, to] > 0.05 else {},
+                    "signs": {"outside": outside[to, to]} if outside[to, to] > NOTABLE else {},
                 },
             )
-            if found > 2 * SURE:
+            if found > PROOF:
                 yield Finding(name, "swapped", facts, Rename(name, names[origin]))
             else:
                 yield Finding(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sourceward._detectors.conversion import KNOWN, needs_proof, spares_zero
-from sourceward._detectors.evidence import CLEAR, CLOSE_FOR_ESTIMATES, FEWEST_CELLS
+from sourceward._detectors.evidence import CLEAR, FEWEST_CELLS, HINT, NEAR, TRACE
 from sourceward._detectors.explanations import Account, Explainer, Explanation, Suspect
 from sourceward._detectors.number_pair import RANKS
 from sourceward._detectors.units import Conversion
@@ -14,10 +14,6 @@ from sourceward._value import Floats
 
 # The share of the right cells that the line between the two units may cut off and convert.
 MOST_SPOILED = 0.005
-# The line must have at least this share of the other unit's cells on its far side.
-LEAST_REACHED = 0.5
-# For the share of cells in each unit, which is free.
-MIXTURE = math.log(5)
 # Hardly any cell within this factor of the line is a gap, which populations seldom leave.
 VALLEY = math.sqrt(2)
 
@@ -59,17 +55,17 @@ class TwoUnits(Explainer):
                     "side": "over" if is_larger else "under",
                     "line": line,
                 }
-                is_parted = np.mean((line / VALLEY < sizes) & (sizes < line * VALLEY)) < 0.02 * min(
-                    share, 1 - share
-                )
+                is_parted = np.mean(
+                    (line / VALLEY < sizes) & (sizes < line * VALLEY)
+                ) < TRACE * min(share, 1 - share)
                 # A second hump can be another population, so without a gap it must fit closely.
                 humps = Account(suspect, Explanation("two_units", 0.0, step))
                 is_doubtful = needs_proof(conversion, suspect.name) or not (
-                    is_parted or humps.alone < CLOSE_FOR_ESTIMATES
+                    is_parted or humps.alone < NEAR
                 )
                 yield Explanation(
                     "two_units",
-                    price + MIXTURE - CLEAR * is_parted,
+                    price + HINT - CLEAR * is_parted,  # The share in each unit is free.
                     step,
                     facts,
                     needs_proof=is_doubtful,
@@ -82,7 +78,7 @@ def _line(
     """The size that parts the two units: midway if there is room, or else the source's `edge`."""
     others = np.abs(conversion.scale * old + conversion.offset)
     reached = others > edge if is_larger else others < edge
-    if reached.mean() < LEAST_REACHED:
+    if reached.mean() < 0.5:
         return None
     nearest = others.min() if is_larger else others.max()
     if (nearest > end) == is_larger and min(nearest, end) > 0:

@@ -3,24 +3,22 @@
 from collections.abc import Iterator
 
 from sourceward._detectors.detector import Finding
-from sourceward._detectors.evidence import FAULT, OUT_OF_RANGE, SURE
+from sourceward._detectors.evidence import FAULT, MANY, NOTABLE, SURE
 from sourceward._detectors.explanations import Account
 from sourceward._problem.problem import Problem
 from sourceward._steps.transport import Transport
 
 # The price of the paper's map, which fits any column and so explains none.
 TRANSPORT = 4 * FAULT
-# The other columns have a say if they explain this share of a column's variance.
-INFORMATIVE = 0.1
 
 
 def unexplained(unchanged: Account, problem: Problem, is_suspected: bool) -> Iterator[Finding]:
     """`is_suspected` if a conversion explains some of the shift, but not the column's shape."""
     suspect, misfit = unchanged.suspect, unchanged.misfit()
     name, pair, explained = suspect.name, suspect.pair, suspect.correlation**2
-    is_shifted = misfit.alone > suspect.background.alone and misfit.outside < OUT_OF_RANGE
+    is_shifted = misfit.alone > suspect.background.alone and misfit.outside < MANY
     # The other columns account for at least half of its move.
-    is_foreseen = explained > INFORMATIVE and misfit.level / explained < unchanged.mean**2 / 4
+    is_foreseen = explained > NOTABLE and misfit.level / explained < unchanged.mean**2 / 4
     if unchanged.continues:
         yield Finding(name, "counter")
     elif is_suspected or (misfit.outside >= 0.5 and unchanged.cost() > TRANSPORT):

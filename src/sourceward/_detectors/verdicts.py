@@ -12,23 +12,14 @@ from typing import Any
 import numpy as np
 
 from sourceward._detectors.detector import Finding
-from sourceward._detectors.evidence import (
-    CLEAR,
-    CLOSE_FOR_ESTIMATES,
-    OUT_OF_RANGE,
-    REMAINDER,
-    SURE,
-)
+from sourceward._detectors.evidence import CLEAR, MANY, NEAR, SURE, TRACE
 from sourceward._detectors.explanations import Account
-from sourceward._detectors.resolution import PRECISION, PROOF
+from sourceward._detectors.resolution import PRECISION
 from sourceward._steps.convert import Linear
 from sourceward._steps.step import RowStep
 from sourceward._steps.transport import MapNumbers
 from sourceward._tables.schema import Name, Schema
 from sourceward._transport.numbers import NumberMap
-
-# Quantiles that agree to this part of their size fix a conversion's numbers.
-PINNED = 0.02
 
 
 def verdict(
@@ -107,7 +98,7 @@ def _is_pinned(account: Account) -> bool:
     if not isinstance(account.explanation.step, Linear) or account.explanation.reverses:
         return True
     old = account.suspect.pair.old
-    is_close = np.median(np.abs(account.images - old)) <= PINNED * min(
+    is_close = np.median(np.abs(account.images - old)) <= TRACE * min(
         np.median(np.abs(old)), np.ptp(old)
     )
     return (
@@ -120,7 +111,7 @@ def _is_pinned(account: Account) -> bool:
 def _same_factor(first: Account, second: Account) -> bool:
     steps = first.explanation.step, second.explanation.step
     scales = [step.scale for step in steps if isinstance(step, Linear) and not step.offset]
-    return len(scales) == 2 and math.isclose(*scales, rel_tol=0.25)
+    return len(scales) == 2 and math.isclose(*scales, rel_tol=MANY)
 
 
 def _is_exact(account: Account) -> bool:
@@ -133,20 +124,20 @@ def _is_exact(account: Account) -> bool:
 
 def _is_like_the_source(account: Account, is_estimate: bool) -> bool:
     """An estimate fits any column's middle, so its shape must bear it out."""
-    most = max(CLOSE_FOR_ESTIMATES, REMAINDER * account.suspect.unchanged.alone)
-    return account.outside < OUT_OF_RANGE and not (is_estimate and account.alone >= most)
+    most = max(NEAR, TRACE * account.suspect.unchanged.alone)
+    return account.outside < MANY and not (is_estimate and account.alone >= most)
 
 
 def _signs(best: Account) -> dict[str, Any]:
     """Why the rows as they came could not be from the source's population."""
     suspect, explanation = best.suspect, best.explanation
     pair, signs = suspect.pair, dict[str, Any]()
-    if pair.scale.outside(pair.new[explanation.reaches(pair.new)]) >= OUT_OF_RANGE:
+    if pair.scale.outside(pair.new[explanation.reaches(pair.new)]) >= MANY:
         signs["outside"] = pair.outside
     if suspect.is_squeezed:
         signs["squeezed"] = pair.covered
     is_off_grid = pair.coincidence(suspect.unchanged.explanation, explanation.reaches)[1] < 0.5
-    if is_off_grid and best.credit - suspect.unchanged.credit > PROOF / 2:
+    if is_off_grid and best.credit - suspect.unchanged.credit > SURE:
         signs["off_grid"] = True
     if expected := suspect.correlation:
         found = suspect.relations.correlation(suspect.name)
