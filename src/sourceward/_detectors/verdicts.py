@@ -48,9 +48,9 @@ def verdict(
         r.explanation.reverses == explanation.reverses for r in rivals
     )
     could_be_real = not (vouching or (signs and _rules_out_another_population(best, table)))
-    fits = (
-        best.is_proven or best.continues or _is_like_the_source(best, is_estimate and not vouching)
-    )
+    # A column that is written as before needs its own shape to bear out a vouched factor too.
+    is_fitted = is_estimate and (pair.is_written_alike or not vouching)
+    fits = best.is_proven or best.continues or _is_like_the_source(best, is_fitted)
     if is_sure and fits and not could_be_real:
         return Finding(name, explanation.code, facts, _as_map(explanation.step))
     facts["doubt"] = "population" if could_be_real else "unsure"
