@@ -16,6 +16,7 @@ EXACT = {
     "log": ({"income": np.log(CLEAN.income)}, "looks like log(x)"),
     "log1p": ({"used": np.log1p(CLEAN.used)}, "looks like log(1 + x)"),
     "log10": ({"amount": np.log10(CLEAN.amount)}, "looks like log10(x)"),
+    "a few values, off their grid": ({"rating": CLEAN.rating / 2.54}, "looks like / 2.54"),
     "percent": ({"used": CLEAN.used * 100}, "looks like x 100"),
     "two units": ({"used": CLEAN.used.mask(SOME, CLEAN.used * 1000)}, "holds two units"),
     "two units, smaller": ({"score": CLEAN.score.mask(SOME, CLEAN.score / 100)}, "two units"),
@@ -193,6 +194,7 @@ def with_values(values, name="extra"):
 LARGER_OR_EARLIER = {
     "a larger state's counts": lambda rows, new: (rows.score * (5.3 if new else 1)).round(),
     "earlier days": lambda rows, new: rows.rating * 6 + rows.index % 6 + (60 if new else 244),
+    "longitudes further west": lambda rows, new: (rows.score / 13 - 80 - 20 * new).round(7),
     "other wards": lambda rows, new: rows.owner + (3 if new else 1),
     "the next grade": lambda rows, new: rows.rating + new,
     "another year's quarters": lambda rows, new: f"{1979 + new}:" + rows.rating.astype(str),

@@ -135,18 +135,23 @@ class NumberPair:
         return old.rounding == new.rounding and (self.same_step or old.step == new.step)
 
     @cached_property
-    def is_regridded(self) -> bool:
-        """Most values of one domain miss the other's grid. A few values can be on any by chance."""
+    def _on_each_others_grid(self) -> list[bool]:
         old, new = self.resolutions
-        are_enough = min(self.source.n_distinct, self.target.n_distinct) > FEW_VALUES
-        return (
-            are_enough and min(old.share_on_grid(new.values), new.share_on_grid(old.values)) < 0.5
-        )
+        shares = old.share_on_grid(new.values), new.share_on_grid(old.values)
+        return [share >= 0.5 for share in shares if share is not None]
 
-    @cached_property
+    @property
     def is_written_alike(self) -> bool:
         """There is a grid, and it is kept. Another population keeps it; a conversion seldom."""
-        return not self.is_regridded and any(side.step for side in self.resolutions)
+        old, new = self.resolutions
+        tests = self._on_each_others_grid
+        return all(tests) and bool(tests or (old.rounding and new.rounding))
+
+    @property
+    def is_regridded(self) -> bool:
+        """A few values can seem to have any grid, by chance."""
+        are_enough = min(self.source.n_distinct, self.target.n_distinct) > FEW_VALUES
+        return are_enough and not all(self._on_each_others_grid)
 
     def coincidence(
         self, repair: Callable[[Floats], Floats], among: Any = None

@@ -66,6 +66,7 @@ _SIGNS: dict[str, Callable[[Any], str]] = {
         f"it is squeezed into a range that holds {_percent(max(share, 1e-3))} of the source"
     ),
     "off_grid": lambda _: "its values are on the source's grid only once that is undone",
+    "regridded": lambda _: "its values are rounded to other steps than the source's",
     "turned": lambda r: (
         f"its correlation with the other columns is {r[0]:+.2f}, against {r[1]:+.2f}"
     ),

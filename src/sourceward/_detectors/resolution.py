@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._detectors.evidence import FEWEST_CELLS, HINT, NEARLY_ALL, PROOF
+from sourceward._detectors.evidence import FEWEST_CELLS, HINT, MANY, NEARLY_ALL, PROOF
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._value import Floats
 
@@ -78,13 +78,14 @@ class Resolution:
             return self.rounding
         return float(f"{gaps[fits].sum() / counts[fits].sum():.9g}")
 
-    def share_on_grid(self, values: Floats) -> float:
-        """Where there is no grid, every value is on it."""
+    def share_on_grid(self, values: Floats) -> float | None:
+        """None if there is no grid, or one so fine that any values are on it."""
         if not (self.step and len(self.values) and len(values)):
-            return 1.0
+            return None
         counts = (values - self.values[len(self.values) // 2]) / self.step
         slack = STEP_SLACK + PRECISION * np.abs(values) / self.step
-        return float(np.mean(np.abs(counts - np.rint(counts)) <= slack))
+        is_on = np.abs(counts - np.rint(counts)) <= slack
+        return float(is_on.mean()) if np.median(slack) < MANY else None
 
     def landing(
         self, low: Floats, high: Floats, precision: float = PRECISION

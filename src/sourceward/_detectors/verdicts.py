@@ -145,6 +145,8 @@ def _signs(best: Account) -> dict[str, Any]:
             signs["turned"] = found, expected
         if suspect.unchanged.is_apart and suspect.unchanged.distance > 3 * best.distance:
             signs["apart"] = suspect.unchanged.distance
+    if pair.is_regridded and not (signs or explanation.is_estimate or explanation.is_partial):
+        signs["regridded"] = True
     return signs
 
 
