@@ -111,6 +111,13 @@ def test_a_flag_under_another_name_is_only_pointed_out():
         repaired(CLEAN.rename(columns={"owner": "has_house"}))
 
 
+def test_a_measurement_at_ten_times_its_size_is_converted_though_both_sides_keep_tenths():
+    target, source = with_values(lambda rows, new: (rows.score / (9.3 if new else 100)).round(1))
+    adapted, rows = repaired(target, source)
+    assert adapted.adapted_columns == ["extra"]
+    assert_allclose(rows.extra, CLEAN.score / 100, atol=0.1)
+
+
 def test_known_units_are_named_in_words():
     source, clean = (rows.assign(temp=(rows.score / 20).round(1)) for rows in (SOURCE, CLEAN))
     reason = repaired(clean, source.assign(temp=source.temp * 1.8 + 32))[0].reasons["temp"]

@@ -11,7 +11,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._detectors.evidence import (
-    CLEAR,
     EDGE,
     FAR,
     FEW_VALUES,
@@ -22,6 +21,7 @@ from sourceward._detectors.evidence import (
     NOTABLE,
     STRONG,
     SURE,
+    TAIL,
     USUAL,
     Misfit,
     surprise,
@@ -126,8 +126,12 @@ class Suspect:
         misfit = unchanged.misfit()
         if pair.is_written_alike or not self.keeps_relations:
             misfit = misfit._replace(level=0.0)
-        moved = surprise(misfit, self.background) + max(math.log(growth) - HINT, 0) * misfit.outside
-        grid = -SURE if pair.is_written_alike else CLEAR * pair.is_regridded
+        excess = max(math.log(growth) - HINT, 0)
+        grid = -SURE if pair.is_written_alike else HINT * pair.is_regridded
+        # Only counts grow so much with ease. A laboratory also keeps to tenths in any units.
+        if excess and not (pair.is_written_alike and pair.source.whole):
+            excess, grid = 2 * TAIL * excess, max(grid, -HINT)
+        moved = surprise(misfit, self.background) + excess * misfit.outside
         return min(moved, unchanged.as_later) - unchanged.credit + grid
 
     @cached_property

@@ -53,6 +53,7 @@ def verdict(
     fits = best.is_proven or best.continues or _is_like_the_source(best, is_fitted)
     if is_sure and fits and not could_be_real:
         return Finding(name, explanation.code, facts, _as_map(explanation.step))
+    facts["is_estimate"] |= explanation.is_partial
     facts["doubt"] = "population" if could_be_real else "unsure"
     return Finding(name, explanation.code, facts, suggested=[explanation.step.as_repair(schema)])
 
@@ -101,11 +102,8 @@ def _is_pinned(account: Account) -> bool:
     is_close = np.median(np.abs(account.images - old)) <= TRACE * min(
         np.median(np.abs(old)), np.ptp(old)
     )
-    return (
-        account.is_proven
-        or account.keeps_step
-        or bool(is_close and not account.explanation.is_partial)
-    )
+    is_whole_column = not account.explanation.is_partial
+    return account.is_proven or (is_whole_column and bool(account.keeps_step or is_close))
 
 
 def _same_factor(first: Account, second: Account) -> bool:
