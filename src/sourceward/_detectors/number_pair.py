@@ -135,23 +135,24 @@ class NumberPair:
         return old.rounding == new.rounding and (self.same_step or old.step == new.step)
 
     @cached_property
-    def _on_each_others_grid(self) -> list[bool]:
+    def _grids(self) -> dict[int, bool]:
+        """For each side with a grid to test, whether most of the other's values are on it."""
         old, new = self.resolutions
         shares = old.share_on_grid(new.values), new.share_on_grid(old.values)
-        return [share >= 0.5 for share in shares if share is not None]
+        return {side: share >= 0.5 for side, share in enumerate(shares) if share is not None}
 
     @property
     def is_written_alike(self) -> bool:
         """There is a grid, and it is kept. Another population keeps it; a conversion seldom."""
         old, new = self.resolutions
-        tests = self._on_each_others_grid
+        tests = self._grids.values()
         return all(tests) and bool(tests or (old.rounding and new.rounding))
 
     @property
     def is_regridded(self) -> bool:
         """A few values can seem to have any grid, by chance."""
-        are_enough = min(self.source.n_distinct, self.target.n_distinct) > FEW_VALUES
-        return are_enough and not all(self._on_each_others_grid)
+        counts = self.source.n_distinct, self.target.n_distinct
+        return any(counts[side] > FEW_VALUES and not is_on for side, is_on in self._grids.items())
 
     def coincidence(
         self, repair: Callable[[Floats], Floats], among: Any = None
