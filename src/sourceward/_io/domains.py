@@ -23,6 +23,10 @@ def read_domain(data: Any, request: Request) -> Domain:
     if isinstance(data, Profile):
         if request.weights is not None:
             raise InputError("A profile's rows cannot be weighted afterwards. Profile them again.")
+        if request.by is not None:
+            raise InputError(
+                f"A profile does not tell its sites apart. Give {request.where}'s rows."
+            )
         schema = request.schema_for(data._content.schema, from_file=False, from_profile=True)
         return Domain(conform(data._content, schema, request.where), None)
     if is_spark(data):
@@ -35,6 +39,7 @@ def read_domain(data: Any, request: Request) -> Domain:
     if first is None:
         raise InputError(f"The {request.role} gave no batch. An iterator can be read only once.")
     schema = request.like_with(first.names) or request.schema_for(first.schema(), is_path(data))
+    schema = request.with_site(schema, first)
     domain = summarise(
         chain([first], tables), schema.with_percentages(batches.percentages), request
     )

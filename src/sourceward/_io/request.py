@@ -15,6 +15,7 @@ from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._tables.names import unmangled
 from sourceward._tables.schema import ColumnType, Name, Schema
+from sourceward._tables.table import Table
 
 Purpose = Literal["describe", "fit", "serve"]
 
@@ -34,6 +35,8 @@ class Request:
         What a model says of its columns; see its `Inputs`.
     whole, gappy
         The columns that held only whole numbers, and those with missing cells, in earlier rows.
+    by
+        The column of sites, each of which is also summarised by itself.
     """
 
     role: str
@@ -56,6 +59,7 @@ class Request:
     weights: Any = None
     carried: Carried | None = None
     sample_seed: int | None = None
+    by: str | None = None
 
     @property
     def where(self) -> str:
@@ -64,7 +68,7 @@ class Request:
     @property
     def named_besides(self) -> list[str]:
         weights = [self.weights] if isinstance(self.weights, str) else []
-        return [*weights, *(self.carried.columns if self.carried else ())]
+        return [*weights, *(self.carried.columns if self.carried else ()), *filter(None, [self.by])]
 
     @property
     def known_names(self) -> list[Name]:
@@ -95,6 +99,22 @@ class Request:
             return self.like
         return self.like.select(
             [name for name in self.like.names if name not in absent], self.where
+        )
+
+    def with_site(self, schema: Schema, table: Table) -> Schema:
+        """The schema of what arrives, where the model itself does not read the site."""
+        if self.by is None:
+            return schema
+        require_columns([self.by], table.names, self.where, "`by=` must name its column of sites.")
+        column = schema.types.get(self.by) or table.column_type(self.by)
+        if column.kind not in ("number", "category"):
+            raise InputError(
+                f"Column {self.by!r}, which `by=` names, holds neither names nor codes. For dates, "
+                "use `time=`."
+            )
+        site = ColumnType(self.by, "category", column.dtype)
+        return (
+            schema if self.by in schema.types else replace(schema, columns=(*schema.columns, site))
         )
 
     def schema_for(self, found: Schema, from_file: bool, from_profile: bool = False) -> Schema:

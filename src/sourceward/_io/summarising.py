@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from sourceward._errors import InputError, require_columns
 from sourceward._io.inputs import checked_weights
 from sourceward._io.request import Request
+from sourceward._profiles.by_site import BySite
 from sourceward._profiles.domain import Domain
 from sourceward._profiles.sampling import Sampler
 from sourceward._profiles.table_profile import (
@@ -23,6 +24,7 @@ PIECE_ROWS = 2**20
 
 def summarise(tables: Iterable[Table], schema: Schema, request: Request) -> Domain:
     sampler, carried = Sampler(schema, request.sample_seed), request.carried
+    by_site = None if request.by is None else BySite(schema, request.by, request.sample_seed)
     given = None if isinstance(request.weights, str | None) else checked_weights(request.weights)
 
     def profiles() -> Iterator[TableProfile]:
@@ -42,6 +44,8 @@ def summarise(tables: Iterable[Table], schema: Schema, request: Request) -> Doma
                 if weights is not None and len(weights) < table.n_rows:
                     break
                 sampler.offer(table, weights, part)
+                if by_site:
+                    by_site.offer(table, part)
                 yield profile_table(table.by_column(), own, weights)
         if given is not None and len(given) != done:
             raise InputError(f"There are {len(given):,} weights; give one for each row.")
@@ -49,7 +53,8 @@ def summarise(tables: Iterable[Table], schema: Schema, request: Request) -> Doma
             carried.check_count(done, request.where)
 
     profile = merge_stream(profiles())
-    return Domain(profile, sampler.rows, carried=sampler.carried)
+    sites = by_site.domains() if by_site else {}
+    return Domain(profile, sampler.rows, carried=sampler.carried, sites=sites)
 
 
 def _pieces(table: Table) -> Iterator[Table]:

@@ -23,6 +23,7 @@ class Domain:
     sample: Table | None
     spellings: Mapping[Name, dict[str, str]] = field(default_factory=dict)
     carried: Any = None
+    sites: Mapping[str, "Domain"] = field(default_factory=dict)
 
     def part(self, rows: Any) -> "Domain":
         """As far as these rows of the sample show it."""

@@ -18,10 +18,13 @@ def sample_size(schema: Schema) -> int:
 
 
 class Sampler:
-    """Keeps the rows with the smallest random priorities, whatever the batches' sizes."""
+    """Keeps the rows with the smallest random priorities, whatever the batches' sizes.
+
+    Its `size` may be lowered between batches.
+    """
 
     def __init__(self, schema: Schema, seed: int | None) -> None:
-        self._schema, self._size = schema, sample_size(schema)
+        self._schema, self.size = schema, sample_size(schema)
         self._random = None if seed is None else np.random.default_rng(seed)
         self._priorities = np.zeros(0)
         self.rows: Table | None = None
@@ -35,7 +38,7 @@ class Sampler:
         if weights is not None:
             with np.errstate(divide="ignore"):
                 priorities = -np.log1p(-priorities) / weights
-        full = len(self._priorities) == self._size
+        full = len(self._priorities) >= self.size
         at = np.flatnonzero(priorities < (self._priorities.max() if full else np.inf))
         at = at[self._smallest(priorities[at])]
         if self.rows is None or len(at):
@@ -50,6 +53,6 @@ class Sampler:
                 self.carried = np.concatenate([*earlier, carried[at]])[kept]
 
     def _smallest(self, priorities: Floats) -> Any:
-        if len(priorities) <= self._size:
+        if len(priorities) <= self.size:
             return np.arange(len(priorities))
-        return np.sort(np.argpartition(priorities, self._size)[: self._size])
+        return np.sort(np.argpartition(priorities, self.size)[: self.size])

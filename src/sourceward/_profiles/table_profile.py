@@ -71,10 +71,14 @@ def merge_tables(profiles: Sequence[TableProfile]) -> TableProfile:
     )
 
 
-def merge_stream(profiles: Iterable[TableProfile]) -> TableProfile:
-    """Merge a stream like a counter that carries, so no row is compressed more than a few times."""
-    tiers: list[list[TableProfile]] = [[]]
-    for profile in profiles:
+class MergedStream:
+    """Merges like a counter that carries, so no row is compressed more than a few times."""
+
+    def __init__(self) -> None:
+        self._tiers: list[list[TableProfile]] = [[]]
+
+    def add(self, profile: TableProfile) -> None:
+        tiers = self._tiers
         tiers[0].append(profile)
         for at, tier in enumerate(tiers):
             if len(tier) == MERGED_AT_ONCE:
@@ -82,7 +86,16 @@ def merge_stream(profiles: Iterable[TableProfile]) -> TableProfile:
                     tiers.append([])
                 tiers[at + 1].append(merge_tables(tier))
                 tier.clear()
-    return merge_tables([profile for tier in reversed(tiers) for profile in tier])
+
+    def merged(self) -> TableProfile:
+        return merge_tables([profile for tier in reversed(self._tiers) for profile in tier])
+
+
+def merge_stream(profiles: Iterable[TableProfile]) -> TableProfile:
+    stream = MergedStream()
+    for profile in profiles:
+        stream.add(profile)
+    return stream.merged()
 
 
 def effective_rows(profile: TableProfile, feature: Name | None = None) -> float:

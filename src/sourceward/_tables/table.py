@@ -83,6 +83,10 @@ class Table(ABC):
             return block_levels(np.column_stack([self.floats(member) for member in members]))
         return self._levels_as(schema.types[name])
 
+    def sites(self, column: ColumnType) -> Levels:
+        """A model may read its sites as numbers, but each is still known by its name."""
+        return self.column(column) if column.kind == "category" else self.levels(column.name)
+
     def _levels_as(self, column: ColumnType) -> Levels:
         levels = self.levels(column.name)
         # Codes are about equally long, so a few tell.
