@@ -105,11 +105,14 @@ def _decode_steps(content: Any) -> None:
     from sourceward._steps import step_kinds
 
     plan: Any = msgspec.convert(content, dict[str, Any]).get("plan")
-    for field, kinds in step_kinds().items() if isinstance(plan, dict) else ():
-        steps = msgspec.convert(plan.get(field, ()), list[dict[str, Any]])
-        for tag in (str(step.get("step")) for step in steps):
-            require(tag in kinds, f"unknown step `{tag}`")
-        plan[field] = [msgspec.convert(s, kinds[s["step"]], dec_hook=_array) for s in steps]
+    sites = plan.get("sites") if isinstance(plan, dict) else None
+    routes = msgspec.convert(sites, dict[str, Any]).get("routes", ()) if sites else ()
+    for holder in (h for h in (plan, *msgspec.convert(routes, list)) if isinstance(h, dict)):
+        for field, kinds in ((f, k) for f, k in step_kinds().items() if f in holder):
+            steps = msgspec.convert(holder[field], list[dict[str, Any]])
+            for tag in (str(step.get("step")) for step in steps):
+                require(tag in kinds, f"unknown step `{tag}`")
+            holder[field] = [msgspec.convert(s, kinds[s["step"]], dec_hook=_array) for s in steps]
 
 
 def _plain(value: Any) -> Any:

@@ -132,6 +132,8 @@ class Curve(Value, frozen=True):
 
 
 class Findings(Value, frozen=True):
+    """`n_scored` is the number of rows behind a site's chart of scores."""
+
     strategy: str
     source_rows: float
     target_rows: float
@@ -140,3 +142,4 @@ class Findings(Value, frozen=True):
     selection_path: tuple[Step, ...] = ()
     notes: tuple[str, ...] = ()
     charts: tuple[Curve, ...] = ()
+    n_scored: int | None = None

@@ -1,13 +1,17 @@
 """All that an adapter knows. It holds no model."""
 
 from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
 
 from sourceward._models.outputs import Output
 from sourceward._profiles.distances import Summary
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.synthetic import synthetic_rows
 from sourceward._profiles.table_profile import SUMMARY_TYPES
-from sourceward._results.findings import Findings
+from sourceward._results.findings import ColumnFinding, Findings
+from sourceward._steps.keep import Keep
 from sourceward._steps.plan import Plan
 from sourceward._steps.step import Repair
 from sourceward._steps.transport import MapLevels
@@ -21,12 +25,16 @@ ROWS_TO_DESCRIBE = 3_000
 
 
 class Fitted(Value, frozen=True):
-    """`fingerprint` is the model's scores for `probe_rows`, by which it is recognised."""
+    """`fingerprint` is the model's scores for `probe_rows`, by which it is recognised.
+
+    The findings of the `sites` leave out the source, which the pooled ones hold.
+    """
 
     plan: Plan
     findings: Findings
     output: Output | None = None
     fingerprint: Floats | None = None
+    sites: dict[str, Findings] | None = None
 
     def __post_init__(self) -> None:
         kinds = {n: {SUMMARY_TYPES[kind]} for n, kind in self.schema.features.items()}
@@ -35,21 +43,50 @@ class Fitted(Value, frozen=True):
         require(set(self.plan.absent) <= set(self.plan.adapted), "an absent column is not filled")
         for step in self.plan.score_steps:
             step.check(self.schema, self.output.width if self.output else 0)
+        names = self.plan.sites.names if self.plan.sites else ()
+        require(set(self.sites or names) == set(names), "the findings do not match the sites")
+        for site in (self.sites or {}).values():
+            found = {c.name: {type(c.target)} for c in site.columns}
+            require(found == kinds, "a site's findings do not match the columns")
 
     @property
     def schema(self) -> Schema:
         return self.plan.schema
 
-    @property
-    def repairs(self) -> dict[Name, list[Repair]]:
-        steps = self.plan.by_column
-        return {name: [step.as_repair(self.schema) for step in steps[name]] for name in steps}
+    @cached_property
+    def by_site(self) -> dict[str, "Fitted"]:
+        """What it comes to for each site."""
+        pooled = {column.name: column for column in self.findings.columns}
+
+        def completed(column: ColumnFinding) -> ColumnFinding:
+            whole = pooled[column.name]
+            return replace(column, source=whole.source, effect=whole.effect)
+
+        def at(site: str, own: Findings) -> Fitted:
+            findings = replace(own, columns=tuple(map(completed, own.columns)))
+            return Fitted(self.plan.at(site), findings, self.output)
+
+        return {site: at(site, own) for site, own in (self.sites or {}).items()}
 
     @property
-    def suggestions(self) -> dict[Name, list[Repair]]:
+    def repairs(self) -> dict[Name, Any]:
+        """A column whose repairs differ between sites has a dict of them. None is all others."""
+        usual = _chains(self.plan.routes[0])
+        found: dict[Name, Any] = dict(usual)
+        for site in self.sites or ():
+            own = _chains(self.plan.route_of(site))
+            for name in (name for name in usual | own if own.get(name) != usual.get(name)):
+                found[name] = _by_site(found.get(name)) | {site: own.get(name, [Keep()])}
+        return found
+
+    @property
+    def suggestions(self) -> dict[Name, Any]:
         """Each with the column's repairs that are in force, which declaring it would replace."""
-        in_force = self.repairs
-        return {
+        in_force, found = self.repairs, dict[Name, Any]()
+        for site, own in self.by_site.items():
+            for name, chain in own.suggestions.items():
+                found[name] = _by_site(found.get(name, in_force.get(name))) | {site: chain}
+        return found | {
             column.name: sorted(
                 [*in_force.get(column.name, ()), *column.suggestion.repairs],
                 key=lambda repair: repair._stage,
@@ -75,8 +112,9 @@ class Fitted(Value, frozen=True):
         for column in self.findings.columns:
             if isinstance(column.source, LevelProfile) and isinstance(column.target, LevelProfile):
                 levels = {*column.source.names, *column.target.names}
-                if isinstance(step := self.plan.maps.get(column.name), MapLevels):
-                    levels.update(step.map.origins, step.map.images)
+                for route in self.plan.routes:
+                    if isinstance(step := route.maps.get(column.name), MapLevels):
+                        levels.update(step.map.origins, step.map.images)
                 if declared := self.schema.types.get(column.name):
                     levels.update(declared.levels or ())
                 known[column.name] = levels
@@ -85,14 +123,27 @@ class Fitted(Value, frozen=True):
     @cached_property
     def arriving_levels(self) -> dict[Name, set[str]]:
         """The same by arriving column, with the levels that its steps were made for."""
-        known = {}
-        for name, origin in self.plan.origins.items():
+        known: dict[Name, set[str]] = {}
+        pairs = dict.fromkeys(pair for route in self.plan.routes for pair in route.origins.items())
+        for name, origin in pairs:
             if origin is not None and self.plan.arriving.types[origin].kind == "category":
                 own = getattr(self.arriving_summaries.get(origin), "names", ())
                 known[origin] = self.plan.expected_levels(origin).union(
-                    own, self.seen_levels.get(name, ())
+                    own, self.seen_levels.get(name, ()), known.get(origin, ())
                 )
+        if (sites := self.plan.sites) and sites.column.kind == "category":
+            known[sites.column.name] = {*known.get(sites.column.name, ()), *sites.names}
         return known
 
     def probe_rows(self) -> Table:
         return synthetic_rows(self.schema, self.source_summaries, PROBE_ROWS)
+
+
+def _chains(plan: Plan) -> dict[Name, list[Repair]]:
+    return {
+        n: [step.as_repair(plan.schema) for step in steps] for n, steps in plan.by_column.items()
+    }
+
+
+def _by_site(entry: Any) -> dict[str | None, list[Repair]]:
+    return entry if isinstance(entry, dict) else {None: entry} if entry else {}

@@ -53,10 +53,13 @@ def mapped_batch(plan: Plan, batch: Any) -> Any:
     table = plan.apply(matched_rows(batch, plan))
     mapped = table.native(plan.schema)
     for name in plan.adapted:
-        last = plan.by_column[name][-1]
-        for member in plan.schema.block_columns.get(name, (name,)):
-            column, whole = plan.schema.types[member], last.gives_whole_numbers
-            if column.kind == "number" and column.is_integer and last.stage != Stage.NAME:
+        lasts = [route.by_column.get(name, [None])[-1] for route in plan.routes]
+        changing = [step for step in lasts if step and step.changes_cells]
+        whole = len(changing) == len(lasts) and all(step.gives_whole_numbers for step in changing)
+        is_computed = any(step.stage != Stage.NAME for step in changing)
+        for member in plan.members([name]):
+            column = plan.schema.types[member]
+            if column.kind == "number" and column.is_integer and is_computed:
                 at, dtype = table.names.index(member), pa.int64() if whole else pa.float64()
                 mapped = mapped.set_column(
                     at, mapped.column_names[at], mapped.column(at).cast(dtype, safe=whole)
@@ -66,8 +69,7 @@ def mapped_batch(plan: Plan, batch: Any) -> Any:
 
 def mapped_file(fitted: Fitted, file: TableFile, as_text: bool) -> Iterator[Any]:
     plan, opened = fitted.plan, OpenFile(file, serving_request(fitted))
-    repaired = (member for n in plan.adapted for member in plan.schema.block_columns.get(n, (n,)))
-    changed = {str(name) for member in repaired for name in (member, plan.origins[member])}
+    changed = {str(name) for n in plan.members(plan.adapted) for name in (n, plan.origins[n])}
     for stored, typed in opened.batches():
         mapped = mapped_batch(plan, typed)
         places = {name: at for at, name in enumerate(mapped.column_names)}

@@ -12,12 +12,12 @@ from sourceward._tables.schema import ColumnType, Name
 def transformed_row(plan: Plan, row: Mapping[Name, Any]) -> dict[Name, Any] | None:
     """None if the row, or one of the steps, needs a table."""
     schema, cells = plan.schema, dict(row)
-    if (
-        plan.arriving_schema
-        or schema.blocks
-        or schema.model_names
-        or not cells.keys() >= schema.types.keys()
-    ):
+    if plan.sites:
+        site = level_name(cells.get(plan.sites.column.name))
+        if site not in plan.sites.position:
+            return None
+        plan = plan.route_of(site)
+    if not plan.takes_the_models_columns or not cells.keys() >= schema.types.keys():
         return None
     if any(isinstance(cells[c.name], str) for c in schema.coded_columns if c.dtype == "bool"):
         return None

@@ -8,6 +8,7 @@ import numpy as np
 from sourceward._errors import InputTypeError, listed, require_columns, warn
 from sourceward._io.inputs import is_path, is_spark, is_stream
 from sourceward._serving.one_row import transformed_row
+from sourceward._serving.other_sites import warn_of_other_sites
 from sourceward._steps.plan import Plan
 from sourceward._steps.transport import MapLevels
 from sourceward._tables import as_table, is_sparse
@@ -32,6 +33,8 @@ def matched_rows(rows: Any, plan: Plan) -> Table:
             f"Column {listed(back)} was absent in fitting, so it is filled and its cells are not "
             "read. If the target now has it, fit again."
         )
+    if plan.sites:
+        warn_of_other_sites(plan, table.sites(plan.sites.column))
     in_words = [c for c in schema.coded_columns if table.column_type(c.name).dtype == "text"]
     read = {column.name: _from_words(table, column, plan) for column in in_words}
     flags = {name: levels for name, levels in read.items() if levels is not None}

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from sourceward._steps.step import RowStep, ScoreStep, Scoring
 from sourceward._steps.transport import MapLevels, MapNumbers
 from sourceward._steps.trees import Tree
-from sourceward._tables.levels import positions
+from sourceward._tables.levels import Codes, positions
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
 from sourceward._value import Floats, Value, require
@@ -65,6 +65,20 @@ class Term(Value, frozen=True):
         cells = table.measured(schema.types[self.name])
         found = np.column_stack([np.interp(cells, self.knots, column) for column in entries[:-1].T])
         return np.where(np.isnan(cells)[:, None], entries[-1], found)
+
+    def look_up_in(self, tables: Floats, which: Codes, table: Table, schema: Schema) -> Floats:
+        """The same, where each row has its own one of several `tables` of entries."""
+        entries, starts = tables.reshape(-1, tables.shape[2]), which * self.n_entries
+        if self.knots is None:
+            count = self.n_entries
+            levels = table.feature_levels(self.name, schema)
+            return entries[starts + levels.places(self._position, count - 1, count - 2)]
+        cells, count = table.measured(schema.types[self.name]), len(self.knots)
+        place = np.where(np.isnan(cells), count, np.interp(cells, self.knots, np.arange(count)))
+        whole = place.astype(np.intp)
+        low = entries.take(starts + whole, axis=0)
+        high = entries.take(starts + whole + 1, axis=0, mode="clip")
+        return np.asarray(low + (place - whole)[:, None] * (high - low))
 
 
 class Forest(Value, frozen=True):
@@ -138,9 +152,14 @@ class Correction(ScoreStep, frozen=True, tag="correction"):
             total += view.weights * (output.links(viewed) - links)
         for term in self.terms:
             total += term.look_up(scoring.prepared, scoring.schema)
+        return self.with_trees(total, scoring)
+
+    def with_trees(self, links: Floats, scoring: Scoring) -> Floats:
+        """The scores, from links that lack only the trees."""
         for at, forest in enumerate(self.forests):
-            total[:, at] += forest.links(scoring.repaired, scoring.schema)
-        return output.from_links(total if self.floor is None else np.maximum(total, self.floor))
+            links[:, at] += forest.links(scoring.repaired, scoring.schema)
+        bounded = links if self.floor is None else np.maximum(links, self.floor)
+        return scoring.output.from_links(bounded)
 
     def describe(self) -> str:
         return "the scores are corrected from the labels"

@@ -165,6 +165,15 @@ def choose(test: Expression, then: Expression, otherwise: Expression) -> Express
     return Choice(then.type, test, then, otherwise)
 
 
+def one_of(options: Sequence[Expression], place: Expression, first: int = 0) -> Expression:
+    """`options[place - first]`, found by halving, since SQL parsers limit how deep a query is."""
+    if all(option is options[0] for option in options):
+        return options[0]
+    half = len(options) // 2
+    lower, upper = one_of(options[:half], place, first), one_of(options[half:], place, first + half)
+    return choose(place.combined("at_most", first + half - 1), lower, upper)
+
+
 def lookup(
     operand: Expression, results: dict[str, Any], otherwise: Expression, missing: Any = None
 ) -> Expression:

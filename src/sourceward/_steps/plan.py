@@ -8,11 +8,14 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from sourceward._models.outputs import Output
 from sourceward._steps.recode import Respell
+from sourceward._steps.sites import AnyRowStep, Route, Sites
 from sourceward._steps.step import RowStep, Run, ScoreStep, Stage
+from sourceward._tables.levels import Levels
+from sourceward._tables.parts import LazyTable, rows_by_code, scattered
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
 from sourceward._transport.row_hash import RowHash
@@ -23,19 +26,18 @@ MAX_CALLS = 1_000
 CELLS_TO_LOAD_KERNELS = 2_000_000
 ROWS_TO_USE_KERNELS = 5_000
 
-# Steps are decoded by their tags before the plan is, since a new kind may be defined anywhere.
 if TYPE_CHECKING:
-    AnyRowStep = RowStep
     AnyScoreStep = ScoreStep
 else:
-    AnyRowStep = AnyScoreStep = Any
+    AnyScoreStep = Any
 
 
 class Plan(Value, frozen=True):
     """`schema` is what the model takes, and `arriving_schema` what arrives, if that differs.
 
     Predictions average `draws` draws of any stochastic levels. The steps of `declared` columns are
-    the user's.
+    the user's. With `sites`, each row goes through its site's steps, and the plan's own are those
+    of the fallback.
     """
 
     schema: Schema
@@ -45,6 +47,7 @@ class Plan(Value, frozen=True):
     draws: int = 1
     arriving_schema: Schema | None = None
     declared: tuple[Name, ...] = ()
+    sites: Sites | None = None
 
     def __post_init__(self) -> None:
         require(self.draws > 0 and self.calls <= MAX_CALLS, "the number of calls is out of range")
@@ -57,8 +60,10 @@ class Plan(Value, frozen=True):
                 kinds.get(key.name) in fits, f"the hash of {key.name!r} does not fit its column"
             )
         if self.arriving_schema is not None or self.steps_at(Stage.NAME):
+            require(set(self.origins.values()) <= {None, *self.arriving.names}, "a column is lost")
+        if self.sites:
             require(
-                set(self.origins.values()) - {None} == set(self.arriving.names), "a column is lost"
+                self.sites.column.name in self.arriving.types and self.routes, "no site arrives"
             )
 
     # What it holds
@@ -84,6 +89,14 @@ class Plan(Value, frozen=True):
             else [n for n, old in self.origins.items() if old is None]
         )
 
+    @cached_property
+    def takes_the_models_columns(self) -> bool:
+        """Whether each arrives by itself, under its own name and type."""
+        schema, arriving = self.schema, self.arriving.types
+        kinds = {name: (column.kind, column.dtype) for name, column in arriving.items()}
+        is_same = all(kinds.get(c.name) == (c.kind, c.dtype) for c in schema.columns)
+        return is_same and not (schema.blocks or schema.model_names or self.steps_at(Stage.NAME))
+
     def steps_at(self, stage: Stage) -> list[RowStep]:
         return self._by_stage[stage]
 
@@ -102,7 +115,12 @@ class Plan(Value, frozen=True):
     @cached_property
     def adapted(self) -> list[Name]:
         """The columns and blocks that some step changes."""
-        return list(dict.fromkeys(step.column for step in self.row_steps if step.changes_cells))
+        steps = (step for route in self.routes for step in route.row_steps)
+        return list(dict.fromkeys(step.column for step in steps if step.changes_cells))
+
+    def members(self, names: Iterable[Name]) -> list[Name]:
+        """With each block's columns in its place."""
+        return [member for n in names for member in self.schema.block_columns.get(n, (n,))]
 
     @cached_property
     def maps(self) -> dict[Name, RowStep]:
@@ -110,18 +128,25 @@ class Plan(Value, frozen=True):
 
     @cached_property
     def stochastic(self) -> list[Name]:
-        return [name for name, step in self.maps.items() if step.is_stochastic]
+        maps = (item for route in self.routes for item in route.maps.items())
+        return list(dict.fromkeys(name for name, step in maps if step.is_stochastic))
 
     @cached_property
     def spellings(self) -> dict[Name, Collection[str]]:
         """By arriving column, the other spellings of its levels that fitting met."""
-        found = (step for step in self.row_steps if isinstance(step, Respell))
-        return {self.origins[step.column] or step.column: step.expected_levels for step in found}
+        found: dict[Name, Collection[str]] = {}
+        for route in self.routes:
+            for step in (step for step in route.row_steps if isinstance(step, Respell)):
+                origin = route.origins[step.column] or step.column
+                found[origin] = {*found.get(origin, ()), *step.expected_levels}
+        return found
 
     def expected_levels(self, origin: Name) -> set[str]:
         """The levels of an arriving column that some step was made for."""
-        name = self._heirs.get(origin, origin)
-        return {level for step in self.by_column.get(name, ()) for level in step.expected_levels}
+        chains = (
+            route.by_column.get(route._heirs.get(origin, origin), ()) for route in self.routes
+        )
+        return {level for chain in chains for step in chain for level in step.expected_levels}
 
     @cached_property
     def _heirs(self) -> dict[Name | None, Name]:
@@ -152,11 +177,58 @@ class Plan(Value, frozen=True):
         kept = {n: step for n, step in self.maps.items() if keeps_found or n in self.declared}
         return self.with_maps(kept | dict(maps))
 
+    # Its sites
+
+    @cached_property
+    def routes(self) -> Sequence["Plan"]:
+        """The plans that rows go through, with the fallback first. None of them has sites."""
+        if self.sites is None:
+            return [self]
+        bare = replace(self, sites=None, score_steps=())
+        return [replace(bare, **asdict(route)) for route in self.sites.routes]
+
+    @property
+    def as_route(self) -> Route:
+        return Route(self.row_hash, self.row_steps, self.declared)
+
+    def route_of(self, site: str | None) -> "Plan":
+        place = None if self.sites is None or site is None else self.sites.position.get(site)
+        return self.routes[0 if self.sites is None or place is None else self.sites.taken[place]]
+
+    def at(self, site: str | None) -> "Plan":
+        """What it comes to for the rows of one site."""
+        steps = (step.at(site) for step in self.score_steps)
+        return replace(self.route_of(site), score_steps=tuple(filter(None, steps)))
+
+    def by_route(
+        self, table: Table, run: Callable[["Plan", Table], Table], sites: Levels | None = None
+    ) -> Table:
+        """Each row as `run` leaves it under its route. Only changed columns are gathered."""
+        if self.sites is None:
+            return run(self, table)
+        taken = self.sites.routes_of(sites or table.sites(self.sites.column))
+        whole, named = LazyTable.of(table, self.arriving), self.named(table)
+        renamed = [name for name, origin in self.origins.items() if origin != name]
+        pieces: dict[Name, list[tuple[Any, Any]]] = {n: [] for n in self.members(self.adapted)}
+        for route, rows in zip(self.routes, rows_by_code(taken, len(self.routes)), strict=True):
+            if len(rows) and (changed := self.members({*route.adapted, *renamed})):
+                part = run(route, whole.take(rows))
+                for name in changed:
+                    pieces[name].append((rows, part.column(self.schema.types[name])))
+        for name, own in pieces.items():
+            if not own or sum(len(rows) for rows, _ in own) < table.n_rows:
+                own.insert(0, (slice(None), named.column(self.schema.types[name])))
+        return named.with_columns({n: scattered(own, table.n_rows) for n, own in pieces.items()})
+
     # Running it, on a table that is matched to the arriving schema
 
-    def apply(self, table: Table, draw: int = 0, draws: int = 1) -> Table:
-        """The rows as the model should see them."""
-        return self.finish(self.prepare(table), draw, draws)
+    def apply(
+        self, table: Table, draw: int = 0, draws: int = 1, sites: Levels | None = None
+    ) -> Table:
+        """The rows as the model should see them. `sites` are theirs, if those have been read."""
+        return self.by_route(
+            table, lambda plan, rows: plan.finish(plan.prepare(rows), draw, draws), sites
+        )
 
     def named(self, table: Table) -> Table:
         """The model's columns, with their cells as they arrive."""
@@ -196,13 +268,18 @@ class Plan(Value, frozen=True):
         }
 
     def scores(self, model: Callable[[Table], Floats], output: Output, table: Table) -> Floats:
-        prepared = self.prepare(table)
-        if self.calls > 1:
-            prepared = prepared.compact(self.schema)
-        first = self.finish(prepared, 0, self.draws)
-        later = (self.finish(prepared, draw, self.draws) for draw in range(1, self.draws))
-        scores = np.mean([model(first), *map(model, later)], axis=0)
-        scoring = _Scoring(self, model, output, self.schema, prepared, first)
+        sites = table.sites(self.sites.column) if self.sites else None
+        if sites:
+            drawn = (self.apply(table, draw, self.draws, sites) for draw in range(self.draws))
+            prepared = first = next(drawn)
+        else:
+            prepared = self.prepare(table)
+            if self.calls > 1:
+                prepared = prepared.compact(self.schema)
+            drawn = (self.finish(prepared, draw, self.draws) for draw in range(self.draws))
+            first = next(drawn)
+        scores = np.mean([model(first), *map(model, drawn)], axis=0)
+        scoring = _Scoring(self, model, output, self.schema, prepared, first, sites)
         for step in self.score_steps:
             scores = step.apply(scores, scoring)
         return scores
@@ -216,6 +293,7 @@ class _Scoring:
     schema: Schema
     prepared: Table
     repaired: Table
+    sites: Levels | None
 
     def scores_with(self, maps: Mapping[Name, RowStep], keeps_found: bool) -> Floats:
         return self.model(self.plan.viewed(maps, keeps_found).finish(self.prepared))

@@ -10,6 +10,7 @@ from sourceward._errors import InputError
 from sourceward._models.outputs import Output
 from sourceward._profiles.domain import Domain
 from sourceward._steps.expressions import Expression, Scope
+from sourceward._tables.levels import Levels
 from sourceward._tables.schema import ColumnType, Name, Schema
 from sourceward._tables.table import Table
 from sourceward._transport.row_hash import RowHash
@@ -110,6 +111,9 @@ class Scoring(Protocol):
     def repaired(self) -> Table:
         """The rows as the model got them, in the first draw."""
 
+    @property
+    def sites(self) -> Levels | None: ...
+
     def scores_with(self, maps: Mapping[Name, RowStep], keeps_found: bool) -> Floats:
         """The model's scores with these maps too, or in place of those that the fit found."""
 
@@ -125,6 +129,10 @@ class ScoreStep(Value, frozen=True, tag_field="step"):
 
     def check(self, schema: Schema, width: int) -> None:
         raise NotImplementedError
+
+    def at(self, site: str | None) -> "ScoreStep | None":
+        """What it comes to for the rows of one site."""
+        return self
 
     @property
     def row_steps(self) -> Sequence[RowStep]:

@@ -1,0 +1,71 @@
+"""A correction whose coefficients differ from site to site."""
+
+from functools import cached_property
+
+import numpy as np
+from msgspec.structs import replace
+
+from sourceward._steps.correction import Correction
+from sourceward._steps.step import ScoreStep, Scoring
+from sourceward._tables.levels import positions
+from sourceward._tables.schema import Schema
+from sourceward._value import Floats, require
+
+
+class SiteCorrection(ScoreStep, frozen=True, tag="site_correction"):
+    """For each of `sites`, `departures` holds what is added to the `shared` intercept, to its slope
+    and to its terms' values. Other sites get the shared part if it `reaches_others`, or else none.
+    """
+
+    shared: Correction
+    sites: tuple[str, ...]
+    departures: Floats
+    reaches_others: bool
+
+    def __post_init__(self) -> None:
+        size = len(self.sites) * sum(map(len, self._parts))
+        require(len(self.departures) == size and not self.shared.views, "sites do not match")
+
+    @cached_property
+    def _parts(self) -> list[Floats]:
+        return [self.shared.intercept, self.shared.slope, *(t.values for t in self.shared.terms)]
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        return positions(self.sites)
+
+    @cached_property
+    def tables(self) -> list[Floats]:
+        """The intercepts, the slopes and each term's values, shaped (sites, entries, scores).
+
+        One more site at the end stands for the others.
+        """
+        shared, width = np.concatenate(self._parts), len(self.shared.slope)
+        whole = np.vstack([self.departures.reshape(-1, len(shared)) + shared, shared])
+        parts = np.split(whole, np.cumsum([len(part) for part in self._parts])[:-1], axis=1)
+        return [np.ascontiguousarray(part).reshape(len(whole), -1, width) for part in parts]
+
+    def at(self, site: str | None) -> Correction | None:
+        place = self._position.get(site, -1) if site is not None else -1
+        if place < 0:
+            return self.shared if self.reaches_others else None
+        intercept, slope, *values = (table[place].ravel() for table in self.tables)
+        terms = (replace(t, values=own) for t, own in zip(self.shared.terms, values, strict=True))
+        return replace(self.shared, intercept=intercept, slope=slope, terms=tuple(terms))
+
+    def apply(self, scores: Floats, scoring: Scoring) -> Floats:
+        assert scoring.sites is not None
+        others, (intercepts, slopes, *values) = len(self.sites), self.tables
+        places = scoring.sites.places(self._position, others, others)
+        links = scoring.output.links(scores)
+        total = links + intercepts[places, 0] + slopes[places, 0] * links
+        for term, tables in zip(self.shared.terms, values, strict=True):
+            total += term.look_up_in(tables, places, scoring.repaired, scoring.schema)
+        corrected = self.shared.with_trees(total, scoring)
+        return np.where((self.reaches_others | (places < others))[:, None], corrected, scores)
+
+    def check(self, schema: Schema, width: int) -> None:
+        self.shared.check(schema, width)
+
+    def describe(self) -> str:
+        return self.shared.describe()
