@@ -1,7 +1,7 @@
 """Settle a correction, and score each labelled row by one that was learned without it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,8 @@ from sourceward._value import Floats
 
 EVIDENCE_FOLDS, EVIDENCE_FOLDS_FOR_MANY, MANY_LABELS = 5, 2, 4_000
 TREE_FOLDS = 3
+# Fewer sites cannot show what sites have in common. The bar is a t statistic over sites.
+FEWEST_SITES, BAR_FOR_OTHER_SITES = 3, 1.5
 SHARES = np.linspace(0, 1, 11)
 # The normal prior of the trees' share. An even blend of two fair models is hard to beat.
 EVEN, SHARE_DEVIATION = 0.5, 0.2
@@ -78,6 +80,23 @@ class Blending:
         folds = EVIDENCE_FOLDS if len(self.loss.y) < MANY_LABELS else EVIDENCE_FOLDS_FOR_MANY
         held_out = cross_fitted(self.supervision, learned_from, folds, self.seed)
         return Blend(shrunk(form.lesson), held_out, self._forests if share else (), share)
+
+    def holds_at_other_sites(self, form: Form, extent: Extent, blend: Blend) -> bool:
+        """Whether the shared part helps sites that took no part in it. Each site counts once."""
+        features, outcomes = form.learner.features, self.loss.outcomes
+        assert features.sites is not None
+        sites = np.unique(features.sites.codes, return_inverse=True)[1]
+        if sites.max() + 1 < FEWEST_SITES:
+            return False
+        by_site, links = replace(outcomes, groups=sites), features.links.copy()
+        for training, held in by_site.folds(EVIDENCE_FOLDS, self.seed):
+            learned = Learned.mixed([form.learner.learn(training).learned[extent]], [self.kept])
+            links[held] = learned.links(features.take(held))
+            if self.retraining and blend.forests:
+                trees = self.retraining.links(self.retraining.forests(training), held)
+                links[held] += blend.trees_share * (trees - links[held])
+        loss = replace(self.loss, outcomes=by_site)
+        return loss.advantage(links, features.links) > BAR_FOR_OTHER_SITES
 
     def _trees_share(self, left_out: Floats) -> float:
         if self.retraining is None:

@@ -19,7 +19,10 @@ from sourceward._profiles.numbers import LARGEST, NumberProfile
 from sourceward._profiles.table_profile import is_identifier
 from sourceward._steps.correction import Correction, Term, View
 from sourceward._steps.plan import Plan
+from sourceward._steps.site_correction import SiteCorrection
 from sourceward._steps.transport import MapNumbers
+from sourceward._tables.levels import Levels
+from sourceward._tables.parts import rows_by_code
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 from sourceward._value import Floats
@@ -30,6 +33,7 @@ MAX_VIEWS = 7
 MAX_TERMS, MAX_USABLE_COLUMNS = 150, 1_000
 KNOT_RANKS = np.array([0.01, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.99])
 MAX_TERM_LEVELS = 40
+DEPARTURE_DIGITS = 5
 # How the terms' prior variance is shared out: evenly, by part in the model's score, and by shift.
 PRIOR_SHARES = np.array([0.2, 0.6, 0.2])
 
@@ -41,26 +45,32 @@ class Features:
     links: Floats
     changes: Floats
     terms: Floats
+    sites: Levels | None = None
 
     def take(self, rows: Any) -> "Features":
-        return Features(self.links[rows], self.changes[:, rows], self.terms[rows])
+        sites = self.sites and self.sites[rows]
+        return Features(self.links[rows], self.changes[:, rows], self.terms[rows], sites)
 
     def with_views(self, count: int) -> "Features":
-        return Features(self.links, self.changes[:count], self.terms)
+        return Features(self.links, self.changes[:count], self.terms, self.sites)
 
     def on_view(self, at: int) -> "Features":
         """As if that view's maps were in force."""
-        return Features(self.links + self.changes[at], self.changes[:0], self.terms)
+        return Features(self.links + self.changes[at], self.changes[:0], self.terms, self.sites)
 
 
 @dataclass(frozen=True)
 class Learned:
-    """Coefficients with a row for each feature and a column for each score."""
+    """Coefficients with a row for each feature and a column for each score.
+
+    `departures` has each site's own intercept, slope and terms, which are added to the others.
+    """
 
     intercept: Floats
     slope: Floats
     blend: Floats
     terms: Floats
+    departures: Floats
 
     @staticmethod
     def mixed(parts: Sequence["Learned"], shares: Sequence[float] | Floats) -> "Learned":
@@ -68,9 +78,17 @@ class Learned:
         fields = zip(*map(astuple, parts), strict=True)
         return Learned(*(np.tensordot(shares, np.array(field), 1) for field in fields))
 
+    @property
+    def by_site(self) -> Floats:
+        return np.vstack([self.intercept, self.slope, self.terms]) + self.departures
+
     def links(self, features: Features) -> Floats:
         blended = np.einsum("vnk,vk->nk", features.changes, self.blend)
         moved = self.intercept + blended + features.terms @ self.terms
+        sites = features.sites
+        for site, rows in enumerate(rows_by_code(sites.codes, len(sites.names)) if sites else ()):
+            own = self.departures[site]
+            moved[rows] += own[0] + own[1] * features.links[rows] + features.terms[rows] @ own[2:]
         return features.links * (1 + self.slope) + moved
 
 
@@ -98,7 +116,7 @@ class Design:
         links = scorer.output.links(scorer.scores(self.repairs.finish(rows)))
         self._shapes = self._prior_shapes(problem, rows, links)
 
-    def features(self, rows: Table) -> Features:
+    def features(self, rows: Table, sites: Levels | None) -> Features:
         def links(maps: Plan) -> Floats:
             return self._scorer.output.links(self._scorer.scores(maps.finish(rows)))
 
@@ -113,7 +131,7 @@ class Design:
             for term, shapes in zip(self._terms, self._shapes, strict=True)
         ]
         return Features(
-            base, np.reshape(changes, (-1, *base.shape)), np.hstack([base[:, :0], *terms])
+            base, np.reshape(changes, (-1, *base.shape)), np.hstack([base[:, :0], *terms]), sites
         )
 
     def correction(
@@ -122,15 +140,33 @@ class Design:
         views = tuple(
             replace(v, weights=w) for v, w in zip(views, learned.blend, strict=True) if w.any()
         )
-        parts = np.split(learned.terms, np.cumsum([shapes.shape[1] for shapes in self._shapes]))
         tables = tuple(
-            replace(term, values=(shapes @ part).ravel())
-            for term, shapes, part in zip(self._terms, self._shapes, parts, strict=False)
-            if part.any()
+            replace(self._terms[at], values=values.ravel())
+            for at, values in self._values(learned, learned.terms).items()
         )
         used = self._transports.only(dict.fromkeys(name for view in views for name in view.mapped))
         transports = cast(Any, used.row_steps)
         return Correction(learned.intercept, learned.slope, views, tables, transports, floor)
+
+    def at_sites(
+        self, shared: Correction, learned: Learned, sites: Sequence[str], reaches_others: bool
+    ) -> SiteCorrection:
+        own = learned.departures
+        values = np.concatenate([own[:, :2], *self._values(learned, own[:, 2:]).values()], axis=1)
+        # Further digits are noise, and would be most of a saved file.
+        places = DEPARTURE_DIGITS - int(np.log10(np.abs(values).max(initial=1e-100)))
+        return SiteCorrection(shared, tuple(sites), values.round(places).ravel(), reaches_others)
+
+    def _values(self, learned: Learned, coefficients: Floats) -> dict[int, Floats]:
+        """The table that these coefficients give each term that was learned, by its place."""
+        ends = np.cumsum([0, *(shapes.shape[1] for shapes in self._shapes)])
+        return {
+            at: shapes @ coefficients[..., start:end, :]
+            for at, (shapes, start, end) in enumerate(
+                zip(self._shapes, ends, ends[1:], strict=False)
+            )
+            if learned.terms[start:end].any() or learned.departures[:, 2 + start : 2 + end].any()
+        }
 
     def _choose_views(
         self, problem: Problem, moved: Collection[Name], rows: Table

@@ -8,6 +8,7 @@ import numpy as np
 from sourceward._corrections.design import Features
 from sourceward._corrections.learning import Extent, Learner, Lesson
 from sourceward._corrections.losses import Loss
+from sourceward._corrections.site_learning import SiteLearner
 from sourceward._evaluation.labelled import Index
 from sourceward._steps.correction import View
 from sourceward._value import Floats
@@ -54,7 +55,7 @@ def forms(
     everything = np.arange(len(loss.y))
 
     def form_of(some: Features) -> Form:
-        learner = Learner(some, loss, mildness)
+        learner = (SiteLearner if some.sites else Learner)(some, loss, mildness)
         return Form(learner, learner.learn(everything, left_out=True))
 
     def against(form: Form, other: Form) -> Form:

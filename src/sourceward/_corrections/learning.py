@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -35,6 +35,18 @@ class Lesson:
     log_evidence: float
 
 
+class Task(NamedTuple):
+    """One score's regression, in `unit`s. Its slope and views are centred on their `means`."""
+
+    design: Floats
+    offset: Floats
+    y: Floats
+    weights: Floats
+    intercept_deviation: float
+    unit: float
+    means: Floats
+
+
 class Learner:
     """Fits each score column on its own: one class against the rest, one label, or one value."""
 
@@ -46,51 +58,69 @@ class Learner:
     def learn(self, rows: Index, recency: Floats | float = 1.0, left_out: bool = False) -> Lesson:
         """`recency` multiplies the rows' own weights."""
         loss, outcomes = self.loss, self.loss.outcomes.take(rows)
-        y, weights = loss.y[rows], outcomes.weights * recency
-        unit = np.ones(y.shape[1]) if loss.logistic else (y.std(axis=0) + 1e-12) / LABEL_DEVIATION
-        # Columns are (slope, views), centred so that the intercept alone moves the mean.
-        leading = np.concatenate([self.features.links[None, rows], self.features.changes[:, rows]])
-        means = np.average(leading, axis=1, weights=weights)
+        weights = outcomes.weights * recency
+        tasks = self._tasks(rows, weights)
+        unit, means = np.array([t.unit for t in tasks]), np.column_stack([t.means for t in tasks])
         groups = outcomes.groups if left_out or loss.quantile else None
-        paths = []
-        for at in range(y.shape[1]):
-            centred = (leading - means[:, None])[:, :, at].T / unit[at]
-            design = np.c_[np.ones(len(rows)), centred, self._components[rows]]
-            offset, truth = leading[0, :, at] / unit[at], y[:, at] / unit[at]
-            paths.append(self._path(design, offset, truth, weights, groups))
-        evidence = np.sum([[fit.log_evidence for fit in path] for path in paths], axis=0)
-        shares: dict[Extent, Floats] = {
-            "recalibration": np.eye(len(evidence))[0],
-            "full": softmax(evidence + self._mildness * MILD_LOG_PRIOR[: len(evidence)]),
-        }
-        lesson = Lesson({}, {"none": leading[0]}, float(evidence[0]))
+        paths, shares = self._fits(tasks, rows, groups)
+        evidence = sum(path[0].log_evidence for path in paths)
+        lesson = Lesson({}, {"none": self.features.links[rows]}, evidence)
         for extent, share in shares.items():
             chosen = _averaged([[fit.coefficients for fit in path] for path in paths], share)
-            intercept, factors, terms = np.split(chosen, [1, 1 + len(leading)])
-            shift = intercept[0] * unit - (factors * means).sum(axis=0)
+            # The shared coefficients, and then those of any sites.
+            sets = chosen.reshape(-1, tasks[0].design.shape[1], len(tasks))
+            intercepts, factors, terms = np.split(sets, [1, 1 + len(means)], axis=1)
+            shifts = intercepts * unit - (factors * means).sum(axis=1, keepdims=True)
             if groups is not None:
                 links = _averaged([[fit.left_out for fit in path] for path in paths], share) * unit
                 # The ridge finds the mean. Left-out errors show how far above it a quantile is.
-                rise = loss.at_quantile(y - links, weights)
-                lesson.left_out[extent], shift = links + rise, shift + rise
+                rise = loss.at_quantile(loss.y[rows] - links, weights)
+                lesson.left_out[extent] = links + rise
+                shifts[0] += rise
             terms = self._axes @ terms * unit
-            lesson.learned[extent] = Learned(shift, factors[0], factors[1:], terms)
+            own = np.concatenate([shifts, factors[:, :1], terms], axis=1)[1:]
+            lesson.learned[extent] = Learned(
+                shifts[0, 0], factors[0, 0], factors[0, 1:], terms[0], own
+            )
         lesson.learned["none"] = Learned.mixed([lesson.learned["full"]], [0.0])
         return lesson
 
-    def _path(
-        self, design: Floats, offset: Floats, y: Floats, weights: Floats, groups: Index | None
-    ) -> list[Fit]:
+    def _tasks(self, rows: Index, weights: Floats) -> list[Task]:
+        y, logistic = self.loss.y[rows], self.loss.logistic
+        units = np.ones(y.shape[1]) if logistic else (y.std(axis=0) + 1e-12) / LABEL_DEVIATION
+        # Columns are (slope, views), centred so that the intercept alone moves the mean.
+        leading = np.concatenate([self.features.links[None, rows], self.features.changes[:, rows]])
+        means = np.average(leading, axis=1, weights=weights)
+        tasks = []
+        for at, unit in enumerate(units):
+            centred = (leading - means[:, None])[:, :, at].T / unit
+            design = np.c_[np.ones(len(rows)), centred, self._components[rows]]
+            offset, truth = leading[0, :, at] / unit, y[:, at] / unit
+            # A value can be off by any amount; a logit cannot.
+            intercept = INTERCEPT_DEVIATION + (0 if logistic else abs(np.mean(truth - offset)))
+            tasks.append(Task(design, offset, truth, weights, intercept, unit, means[:, at]))
+        return tasks
+
+    def _fits(
+        self, tasks: Sequence[Task], rows: Index, groups: Index | None
+    ) -> tuple[list[list[Fit]], dict[Extent, Floats]]:
+        """Each task's fits, from a mere recalibration up, and their shares in each extent."""
+        paths = [self._path(task, groups) for task in tasks]
+        evidence = np.sum([[fit.log_evidence for fit in path] for path in paths], axis=0)
+        return paths, {
+            "recalibration": np.eye(len(evidence))[0],
+            "full": softmax(evidence + self._mildness * MILD_LOG_PRIOR[: len(evidence)]),
+        }
+
+    def _path(self, task: Task, groups: Index | None) -> list[Fit]:
         fits: list[Fit] = []
-        logistic, n_terms = self.loss.logistic, self._components.shape[1]
-        # A value can be off by any amount; a logit cannot.
-        intercept = INTERCEPT_DEVIATION + (0 if logistic else abs(np.mean(y - offset)))
-        counts = [1, 1, len(self.features.changes), n_terms]
+        counts = [1, 1, len(self.features.changes), self._components.shape[1]]
         views = np.sign(TERM_DEVIATIONS) * VIEW_DEVIATION
+        given = task.offset, task.y, task.weights, groups, self.loss.logistic
         for view, terms in zip(views, TERM_DEVIATIONS, strict=True):
-            deviations = np.repeat([intercept, SLOPE_DEVIATION, view, terms], counts)
+            deviations = np.repeat([task.intercept_deviation, SLOPE_DEVIATION, view, terms], counts)
             start = fits[-1].coefficients if fits else np.zeros(len(deviations))
-            fits.append(fit_ridge(design, deviations, offset, y, weights, groups, logistic, start))
+            fits.append(fit_ridge(task.design, deviations, *given, start))
             if not sum(counts[2:]):
                 break
         return fits

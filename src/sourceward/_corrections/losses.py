@@ -26,9 +26,12 @@ class Loss:
     def of(outcomes: Outcomes, output: Output, quantile: float | None) -> "Loss":
         return Loss(as_scores(outcomes.y, output), outcomes, output.link.classifies, quantile)
 
+    def take(self, rows: Index) -> "Loss":
+        return Loss(self.y[rows], self.outcomes.take(rows), self.logistic, self.quantile)
+
     def total(self, links: Floats, rows: Index) -> float:
         """`links` are those of `rows` alone."""
-        return float(self._each(links, rows).sum())
+        return float(self.each(links, rows).sum())
 
     def levelled(self, links: Floats, rows: Index) -> Floats:
         """The links of `rows`, each score's moved by the constant that suits those rows best."""
@@ -52,11 +55,11 @@ class Loss:
     def advantage(self, candidate: Floats, baseline: Floats, rows: Index | None = None) -> float:
         """The t statistic, over groups of rows, of the loss that the candidate saves."""
         rows = np.arange(len(self.y)) if rows is None else rows
-        saved = self._each(baseline[rows], rows) - self._each(candidate[rows], rows)
+        saved = self.each(baseline[rows], rows) - self.each(candidate[rows], rows)
         by_group = np.bincount(self.outcomes.take(rows).groups, saved)
         return float(by_group.mean() / (by_group.std() + 1e-12) * np.sqrt(len(by_group)))
 
-    def _each(self, links: Floats, rows: Index) -> Floats:
+    def each(self, links: Floats, rows: Index) -> Floats:
         y = self.y[rows]
         if self.logistic:
             cells = losses(links, y, True)

@@ -58,7 +58,7 @@ def fit_ridge(
             step = step / 2
         beta = beta + step
         if not logistic:
-            spent = len(beta) - np.square(_inverse(root)).sum()
+            spent = len(beta) - np.square(inverse_of(root)).sum()
             residual = weights @ (y - offset - design @ beta) ** 2
             previous, noise = noise, max(residual / max(weights.sum() - spent, 1.0), 1e-6)
             if abs(np.log(noise / previous)) < 0.1:
@@ -71,14 +71,14 @@ def fit_ridge(
     if groups is not None:
         eta = offset + design @ beta
         pull = weights * (y - (expit(eta) if logistic else eta)) / noise
-        left_out = eta - _own_influence(design @ _inverse(root).T, curvature, pull, groups)
+        left_out = eta - own_influence(design @ inverse_of(root).T, curvature, pull, groups)
     coefficients = np.zeros(len(deviations))
     coefficients[used] = beta * deviations[used]
     log_evidence = -cost(beta) - np.log(root.diagonal()).sum() - weights.sum() * np.log(noise) / 2
     return Fit(coefficients, float(log_evidence), left_out)
 
 
-def _inverse(root: Floats) -> Floats:
+def inverse_of(root: Floats) -> Floats:
     return scipy.linalg.solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
 
 
@@ -86,7 +86,7 @@ def losses(links: Floats, y: Floats, logistic: bool) -> Floats:
     return np.logaddexp(0, links) - y * links if logistic else (y - links) ** 2 / 2
 
 
-def _own_influence(whitened: Floats, curvature: Floats, pull: Floats, groups: Index) -> Floats:
+def own_influence(whitened: Floats, curvature: Floats, pull: Floats, groups: Index) -> Floats:
     """How far each row's own group moved its prediction: one Newton step, exact if linear."""
     variance = np.einsum("nd,nd->n", whitened, whitened)
     influence = variance * pull / np.maximum(1 - variance * curvature, 1e-6)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from sourceward._errors import InputError
 from sourceward._models.outputs import Output
+from sourceward._tables.levels import Levels
 from sourceward._tables.table import Table
 from sourceward._value import Floats
 
@@ -61,13 +62,15 @@ class Labelled:
     rows: Table
     outcomes: Outcomes
     times: Any = None
+    sites: Levels | None = None
 
     def take(self, rows: Index) -> "Labelled":
         """With weights whose mean is 1."""
         some = self.outcomes.take(rows)
         weights = some.weights / some.weights.mean() if len(rows) else some.weights
         times = None if self.times is None else self.times[rows]
-        return Labelled(self.rows.take(rows), Outcomes(some.y, weights, some.groups), times)
+        outcomes = Outcomes(some.y, weights, some.groups)
+        return Labelled(self.rows.take(rows), outcomes, times, self.sites and self.sites[rows])
 
 
 def encode_outcomes(labels: Any, output: Output) -> NDArray[Any]:
