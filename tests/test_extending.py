@@ -11,7 +11,7 @@ source = pd.DataFrame({"depth": np.arange(300) % 40 + 0.5})
 target = pd.DataFrame({"depth": source.depth.mask(source.index % 3 == 0, -source.depth)})
 adapted = sw.adapt(lambda rows: rows.depth * 2, source, target)
 adapted.save("a.json")
-write_repairs("r.toml", adapted.repairs, adapted.reasons)
+write_repairs("r.toml", adapted._fitted)
 session = onnxruntime.InferenceSession(adapted.to_onnx().SerializeToString())
 found = [
     adapted.predict(target) / 2,

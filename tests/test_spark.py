@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from tests import step_cases
+from tests import site_cases, step_cases
 from tests.export_cases import (
     OTHER_TYPES,
     SETTINGS,
@@ -22,6 +22,7 @@ from tests.export_cases import (
     edge_rows,
     in_other_types,
 )
+from tests.feeds import SOURCE
 from tests.support import content, need
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow]
@@ -180,3 +181,13 @@ def test_every_kind_of_step_gives_the_frames_rows(spark, name):
         spark.sql(adapted.to_sql(dialect="spark", keep=["id"])),
     ):
         step_cases.assert_same_rows(local_rows(found), adapted.transform(target))
+
+
+def test_sites_are_fitted_and_served_as_they_are_locally(spark):
+    _, target = site_cases.branches(1)
+    frame = spark.createDataFrame(target.assign(id=target.index)).repartition(3)
+    adapted, local = (sw.adapt(None, SOURCE, rows, by="site") for rows in (frame, target))
+    assert adapted.repairs == local.repairs
+    served = adapted.transform(frame).toPandas().set_index("id").sort_index()
+    assert_allclose(served[["used", "score"]], adapted.transform(target)[["used", "score"]])
+    assert adapted.check(frame).status == "ok"

@@ -52,7 +52,7 @@ def passed_to_the_next_fit(adapted, target, _):
 def through_toml(adapted, target, folder):
     from sourceward._io.repairs_file import write_repairs
 
-    write_repairs(folder / "repairs.toml", adapted.repairs, adapted.reasons)
+    write_repairs(folder / "repairs.toml", adapted._fitted)
     return sw.adapt(None, SOURCE, target, repairs=folder / "repairs.toml").transform(target)
 
 

@@ -25,7 +25,6 @@ from sourceward._serving import batches
 from sourceward._serving.binding import bind
 from sourceward._serving.predictor import Predictor
 from sourceward._serving.rows import matched_rows, transform_rows
-from sourceward._steps.step import Repair
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 
@@ -77,12 +76,15 @@ class Adapter:
         return list(self._fitted.plan.adapted)
 
     @property
-    def repairs(self) -> dict[Name, list[Repair]]:
-        """The repairs in force, declared or found. Passed to a later fit, they are made again."""
+    def repairs(self) -> dict[Name, Any]:
+        """The repairs in force, declared or found. Passed to a later fit, they are made again.
+
+        Each column has a list, or a dict of lists if its repairs differ between sites.
+        """
         return self._fitted.repairs
 
     @property
-    def suggestions(self) -> dict[Name, list[Repair]]:
+    def suggestions(self) -> dict[Name, Any]:
         """Repairs that are suspected but not applied, in the form of `repairs`.
 
         Pass one to a later fit to accept it. `reasons` gives the numbers behind each.
@@ -176,14 +178,19 @@ class Adapter:
     def check(self, rows: Any) -> "CheckResult":
         """Whether new rows still look like the fitted target. They may be a file or a `Profile`.
 
-        With a model, the scores of a sample of them are watched too.
+        With a model, the scores of a sample of them are watched too. With `by=`, each site is
+        checked by itself, and rows of new or missing sites are counted.
         """
-        from sourceward._monitoring import check_rows
+        from sourceward._monitoring.rows import check_rows
+        from sourceward._monitoring.sites import check_sites
 
-        request = batches.serving_request(self._fitted)
-        domain = read_domain(rows, request.but(sample_seed=None if self._box is None else 0))
+        sites = self._fitted.plan.sites
+        request = batches.serving_request(self._fitted).but(
+            sample_seed=None if self._box is None else 0, by=sites and sites.column.name
+        )
+        domain = read_domain(rows, request)
         batches.warn_of_new_spellings(self._fitted.plan, domain.spellings)
-        return check_rows(self._fitted, self._box, domain)
+        return (check_sites if sites else check_rows)(self._fitted, self._box, domain)
 
     def evaluate(
         self,
@@ -204,7 +211,8 @@ class Adapter:
         y : array or column name
             Their outcomes.
         by : array or column name, optional
-            Also give the gain for each of its values, such as each sex or region.
+            Also give the gain for each of its values, such as each sex or region. An adapter of
+            many sites gives each site's by default.
         groups, sample_weight : array or column name, optional
             Which rows belong together, and how much each counts.
         metric : str or callable, optional

@@ -18,6 +18,7 @@ from sourceward._api.labels import (
 from sourceward._errors import InputError, names_in
 from sourceward._fitting.declared import Declared
 from sourceward._fitting.pipeline import fit
+from sourceward._fitting.sites import fit_sites
 from sourceward._io.carried import Carried
 from sourceward._io.domains import read_domain
 from sourceward._io.repairs_file import read_repairs
@@ -47,6 +48,7 @@ def adapt(
     groups: Any = None,
     sample_weight: Any = None,
     time: str | None = None,
+    by: str | None = None,
     source_labels: Any = None,
     strategy: str = "auto",
     columns: Columns = None,
@@ -81,6 +83,7 @@ def adapt(
     repairs : dict or path, optional
         For some of the model's columns, one of `sourceward.repairs` or a list of them, to apply
         in that order; or a TOML file of them. The strategy decides only the other columns.
+        With `by`, a column may have a dict from sites to repairs, in which None is all others.
     labeled : (rows, y), optional
         Target rows and their outcomes. `y` may be the name of a column of `rows`.
     groups, sample_weight : array or column name, optional
@@ -89,6 +92,9 @@ def adapt(
         A column of the target and the labelled rows, of dates or of numbers that grow with time.
         A correction is then tested going forward, and its interval is for the next period. A feed
         that broke on some date is fitted from the rows since. Served rows need no such column.
+    by : str, optional
+        A column of the target, the labelled rows and served rows that names each row's site; the
+        model need not read it. Each site gets its own repairs, and a correction is partly shared.
     source_labels : array or column name, optional
         The source's outcomes. With `labeled`, they let a correction learn interactions.
     strategy : {"auto", "all", "greedy"}
@@ -144,7 +150,7 @@ def adapt(
     seed = seed_of(random_state)
     settings = Settings(
         strategy, max_calls, inputs_only, align_scores, positive_share,
-        columns, p, tails, costs or {}, unseen, block_output, seed, time,
+        columns, p, tails, costs or {}, unseen, block_output, seed, time, by,
     )  # fmt: skip
     times = None if time is None else Carried("time", time, read_times)
     labels = LabelArguments.of(labeled, groups, sample_weight, times)
@@ -169,14 +175,18 @@ def adapt(
     old = _source(source, request, caller)
     schema = old.profile.schema
     asked_for(schema, columns)  # Its errors come before the target is read.
-    declared = Declared.of(repairs, schema)
+    declared = Declared.of(repairs, schema, has_sites=by is not None)
     new, declared = read_target(target, old.profile, declared, settings, request.columns is None)
     like = target_request("labelled rows", old.profile, declared)
+    if by is not None and by not in like.types:
+        site = new.profile.schema.types[by]
+        like = like.but(levels={**like.levels, by: list(new.sites)}, types={**like.types, by: site})
     given = labels and labels.read(like, new.profile.schema)
     if given and time is not None:
         check_times(time, given.carried, new.carried)
+    fitting = fit if by is None else fit_sites
     if caller is None:
-        return Adapter(fit(old, new, settings, declared), None, None)
+        return Adapter(fitting(old, new, settings, declared), None, None)
 
     check_not_empty(old.profile, "source")
     box = open_black_box(
@@ -188,7 +198,7 @@ def adapt(
     if old_labels:
         old = with_encoded_labels(old, box.output)
     labelled = given.encoded(box.output, seed) if given else None
-    fitted = fit(old, new, settings, declared, box, labelled, metric, classes is not None)
+    fitted = fitting(old, new, settings, declared, box, labelled, metric, classes is not None)
     return Adapter(fitted, model, box)
 
 

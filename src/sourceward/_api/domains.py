@@ -1,11 +1,12 @@
 """Read the target of a source."""
 
 import warnings
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from sourceward._detectors.other_names import Match, other_names
-from sourceward._errors import AbsentColumnError, SourcewardError
+from sourceward._errors import AbsentColumnError, InputError, SourcewardError
 from sourceward._fitting.declared import Declared
 from sourceward._io.carried import Carried
 from sourceward._io.domains import read_domain
@@ -22,16 +23,17 @@ from sourceward._tables.schema import Name
 
 def target_request(role: str, source: TableProfile, declared: Declared) -> Request:
     """For rows like the source's, but as the declared repairs say that they arrive."""
-    if not declared.chains:
+    if not (declared.chains or declared.at_sites):
         return request_like(role, "fit", source.schema, source.by_name)
-    summaries = {n: s for n, s in source.by_name.items() if n not in declared.chains}
+    repaired = {name for variant in declared.variants for name in variant.chains}
+    summaries = {n: s for n, s in source.by_name.items() if n not in repaired}
     levels: dict[Name, list[str]] = {}
-    for name, column in declared.arriving_types().items():
-        if name in declared.chains and column.kind == "category":
-            expected = (
-                level for repair in declared.chains[name] for level in repair._expected_levels
-            )
-            levels[column.name] = [*expected, *getattr(source[name], "names", ())]
+    for variant in declared.variants:
+        for name, column in variant.arriving_types().items():
+            if name in repaired and column.kind == "category":
+                chain, known = variant.chains.get(name, ()), levels.setdefault(column.name, [])
+                known += (level for repair in chain for level in repair._expected_levels)
+                known += getattr(source[name], "names", ())
     request = request_like(role, "fit", declared.arriving_schema(), summaries, levels)
     return request.but(optional=declared.optional)
 
@@ -47,18 +49,25 @@ def read_target(
     def read(repairs: Declared) -> tuple[Domain, Declared]:
         times = None if settings.time is None else Carried("time", settings.time, read_times)
         request = target_request("target", source, repairs)
-        return read_domain(data, request.but(sample_seed=settings.seed, carried=times)), repairs
+        request = request.but(sample_seed=settings.seed, carried=times, by=settings.by)
+        return read_domain(data, request.but(categorical=[*filter(None, [settings.by])])), repairs
 
+    if settings.by is not None and source.schema.is_positional:
+        raise InputError(
+            "`by=` needs columns with names. Give the source as a dataframe or a file."
+        )
     try:
         return read(declared)
     except AbsentColumnError as error:
+        if "`by=`" in str(error):
+            raise
         refusal = str(error)
     advice = "If it has another name, or is not collected, say so in `repairs=`."
     if settings.strategy == "auto" and not (is_stream(data) or source.schema.is_positional):
         matches = _other_names(data, source, declared)
         if matches and all(match and match.is_sure for match in matches.values()):
             chains = {name: [From(match.origin)] for name, match in matches.items() if match}
-            return read(Declared(declared.schema, {**declared.chains, **chains}, set(chains)))
+            return read(replace(declared, chains={**declared.chains, **chains}, found=set(chains)))
         if likely := {name: From(match.origin) for name, match in matches.items() if match}:
             advice += f" The target's other columns suggest {dict(islice(likely.items(), 5))}."
     if may_be_ignored:

@@ -15,6 +15,7 @@ from sourceward._io.carried import Carried
 from sourceward._profiles.synthetic import synthetic_rows
 from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
 from sourceward._serving.batches import serving_request
+from sourceward._serving.other_sites import warn_of_other_sites
 from sourceward._serving.predictor import Predictor
 from sourceward._tables.levels import factorize
 from sourceward._tables.table import Table
@@ -27,11 +28,15 @@ def evaluate(
     resolved, notes = _metric(metric, fitted, predictor)
     given = labels.read(serving_request(fitted).but(role="labelled rows"), plan.arriving)
     by = None if given.carried is None else factorize(given.carried)
-    if by is not None:
+    if plan.sites:
+        warn_of_other_sites(plan, sites := given.rows.sites(plan.sites.column))
+        by = by or factorize(np.array([*sites.names, None], dtype=object)[sites.codes])
+    if by is not None and given.carried is not None:
         check_groups(by)
     labelled = Labelled(given.rows, given.outcomes(model.output))
-    like_target = synthetic_rows(plan.arriving, fitted.arriving_summaries, ROWS_TO_DESCRIBE)
-    labelled, copies = with_copies_grouped(labelled, plan.arriving, like_target)
+    known = plan.arriving.select([n for n in plan.origins.values() if n is not None], "the rows")
+    like_target = synthetic_rows(known, fitted.arriving_summaries, ROWS_TO_DESCRIBE)
+    labelled, copies = with_copies_grouped(labelled, known, like_target)
     frozen, is_bare = unadapted_scores(plan, model, given.rows)
     notes += [*copies, *([] if is_bare else [REPAIRED_BASELINE])]
     adapted = predictor.scores(given.rows)

@@ -144,6 +144,9 @@ def fit(
     time: Annotated[
         str | None, Option(metavar="COLUMN", help="When each target and labelled row is from.")
     ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Which site each row is from, for many at once.")
+    ] = None,
     source_labels: Annotated[
         str | None, Option(metavar="COLUMN", help="The outcome's column in --source.")
     ] = None,
@@ -196,6 +199,7 @@ def fit(
             groups=groups,
             sample_weight=sample_weight,
             time=time,
+            by=by,
             source_labels=source_labels,
             strategy=strategy,
             columns=chosen[0] if chosen and by_kind else chosen,
@@ -224,7 +228,7 @@ def fit(
         if suggest:
             from sourceward._io.repairs_file import write_repairs
 
-            write_repairs(suggest, adapter.repairs, adapter.reasons, adapter.suggestions)
+            write_repairs(suggest, adapter._fitted)
     print(in_flags(str(adapter)), f"Saved the adapter to {output}", sep="\n\n")
 
 

@@ -58,6 +58,7 @@ DOUBTS = {
     "real_value": "it may be a real value",
     "new_levels": "they may really be new",
     "guessed": "which is which is not sure",
+    "few_rows": "this site has too few rows to be sure",
     "no_skill": "the other columns predict it poorly",
 }
 _SIGNS: dict[str, Callable[[Any], str]] = {
@@ -79,6 +80,8 @@ _BASES = {"names": "their names", "shares": "their shares", "relations": "the ot
 def sentence(finding: Finding) -> str:
     if finding.code is None and finding.step is not None:
         return finding.step.describe()
+    if finding.code is None:
+        return f"may need {listed(finding.suggested)}{_standing(finding.facts)}"
     given = finding.facts
     facts = {**given, **{key: word(given) for key, word in _WORDINGS.items() if key in given}}
     facts["because"] = _because(given)

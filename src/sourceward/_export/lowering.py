@@ -1,7 +1,7 @@
 """A plan's row steps as expressions. What cannot be exported exactly is refused."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from sourceward._errors import InputError, listed, warn
@@ -15,6 +15,7 @@ from sourceward._steps.expressions import (
     Type,
     choose,
     lookup,
+    one_of,
 )
 from sourceward._steps.plan import Plan
 from sourceward._steps.step import Stage
@@ -36,13 +37,32 @@ def lowered(fitted: Fitted, with_model: bool = False) -> dict[Name, Expression]:
         is_text = column.dtype == "text" or has_long_codes(column, fitted.seen_levels.get(name, ()))
         return "text" if is_text else "number"
 
+    arriving = cache(lambda name: arriving_cell(fitted, name))
+    scopes = [_through(route, arriving, type_of) for route in plan.routes]
+    if plan.sites is None:
+        return scopes[0].cells
+    places = dict(zip(plan.sites.names, plan.sites.taken.tolist(), strict=True))
+    taken = lookup(arriving(plan.sites.column.name), places, Constant("integer", 0), missing=0)
+
+    def routed(name: Name) -> Expression:
+        typed = cache(
+            lambda cell: dataclasses.replace(scopes[0], cells={name: cell}).as_the_models(name)
+        )
+        return one_of([typed(scope[name]) for scope in scopes], taken)
+
+    return {name: routed(name) for name in plan.adapted}
+
+
+def _through(
+    plan: Plan, arriving: Callable[[Name], Expression], type_of: Callable[[Name], Type]
+) -> Scope:
     @cache
     def key() -> Expression:
         return _row_key(plan, prepared)
 
     scope = Scope(
         plan.schema,
-        cache(lambda name: arriving_cell(fitted, name)),
+        arriving,
         type_of,
         lambda name: roll(key(), *plan.row_hash.coefficients(name)),
         {name: Constant(type_of(name), None) for name in plan.absent},
@@ -53,7 +73,7 @@ def lowered(fitted: Fitted, with_model: bool = False) -> dict[Name, Expression]:
         if stage == Stage.PREPARE:
             scope.cells |= {s.column: scope.as_the_models(s.column) for s in plan.steps_at(stage)}
             prepared = dataclasses.replace(scope, cells=dict(scope.cells))
-    return scope.cells
+    return scope
 
 
 def arriving_cell(fitted: Fitted, name: Name) -> Arriving:
@@ -109,8 +129,9 @@ def _check_exportable(plan: Plan, with_model: bool) -> None:
         raise InputError(
             f"This adapter also changes the model's output, which an export cannot. {INPUTS_ONLY}"
         )
-    keyed = [column.name for column in plan.row_hash.columns] if plan.stochastic else []
-    read = dict.fromkeys([*plan.maps, *keyed])
+    read = dict.fromkeys(plan.adapted if plan.sites else plan.maps)
+    for route in (route for route in plan.routes if route.stochastic):
+        read |= dict.fromkeys(column.name for column in route.row_hash.columns)
     if odd := [
         n for n in read if n in plan.schema.block_columns or plan.schema.features[n] == "time"
     ]:

@@ -156,10 +156,12 @@ def _mapping(
 def _arriving_ports(fitted: Fitted, cells: dict[Name, Expression], ports: list[Port]) -> list[Port]:
     """The target may have other names, fractions for the source's integers, or text for codes."""
     plan, found = fitted.plan, []
+    # A column of sites, or one that only some sites read, has an input of its own.
+    besides = [n for n in plan.arriving.names if n not in {*plan.origins.values()}]
     own_names = {names[0]: port.name for port, names in ports}
     for port, names in ports:
         origins = (
-            plan.arriving.names
+            [name for name in plan.arriving.names if name not in besides]
             if len(names) > 1
             else [n for n in [plan.origins[names[0]]] if n is not None]
         )
@@ -173,9 +175,10 @@ def _arriving_ports(fitted: Fitted, cells: dict[Name, Expression], ports: list[P
         unsure = [
             n
             for n in amounts
-            if n in plan.declared
-            and not isinstance(cells[n], Arriving)
-            and not plan.by_column[n][-1].gives_whole_numbers
+            if not isinstance(cells[n], Arriving)
+            and any(
+                n in r.declared and not r.by_column[n][-1].gives_whole_numbers for r in plan.routes
+            )
         ]
         if _kind(port) in _INTEGERS and unsure:
             raise InputError(
@@ -198,6 +201,10 @@ def _arriving_ports(fitted: Fitted, cells: dict[Name, Expression], ports: list[P
             elif (amounts and _kind(port) in _INTEGERS) or (is_retyped and len(names) == 1):
                 arriving.type.tensor_type.elem_type = TensorProto.DOUBLE
         found.append((arriving, origins))
+    for name in besides:
+        is_text = arriving_cell(fitted, name).type == "text"
+        kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
+        found.append((helper.make_tensor_value_info(str(name), kind, [None]), [name]))
     return found
 
 

@@ -44,7 +44,8 @@ def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str]) -> str
             "Map fewer columns, or export ONNX."
         )
     rows = _with_helpers(_table(table, renderer), cells, renderer)
-    columns = [renderer.column(name) for name in keep if name not in plan.schema.types]
+    kept = dict.fromkeys([*keep, *([plan.sites.column.name] if plan.sites else [])])
+    columns = [renderer.column(name) for name in kept if name not in plan.schema.types]
     for column in plan.schema.columns:
         cell = cells.get(column.name)
         columns.append(

@@ -1,6 +1,6 @@
 """The default strategy: on top of the repairs, learn what any labels can teach."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from sourceward._evaluation.evidence import NO_LABELS, estimate_gain
@@ -8,13 +8,28 @@ from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting.choice import Choice
 from sourceward._fitting.correcting import corrected
 from sourceward._fitting.greedy import greedy_selection
+from sourceward._models.black_box import BlackBox
 from sourceward._problem.problem import Problem
+from sourceward._problem.settings import Settings
 from sourceward._steps.step import RowStep
 from sourceward._tables.schema import Name
 
 MAX_CORRECTED_SCORES = 50
 # Greedy selection keeps a column on an even chance. A default must be surer than that.
 SURE_WINS = 0.9
+
+
+def corrects(settings: Settings, model: BlackBox) -> bool:
+    """Whether labels go into a correction of the scores, and not into a choice of maps."""
+    is_possible = model.output.width <= MAX_CORRECTED_SCORES and not isinstance(
+        model.caller.aim, str
+    )
+    return settings.strategy == "auto" and not settings.inputs_only and is_possible
+
+
+def is_elsewhere(problem: Problem, shifted: Collection[Name]) -> bool:
+    """A feed that needed a declared repair is from elsewhere, even if no shift is left in it."""
+    return bool(shifted) or not set(problem.plan.declared).isdisjoint(problem.plan.adapted)
 
 
 def choose_automatically(
@@ -36,4 +51,4 @@ def choose_automatically(
         )
         evidence = estimate_gain(supervision, scores, problem.seed)
         return replace(label_free, evidence=evidence, notes=[note], held_out=scores)
-    return corrected(problem, supervision, shifted, label_free)
+    return corrected(problem, supervision, shifted, label_free, is_elsewhere(problem, shifted))

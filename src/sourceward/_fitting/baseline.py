@@ -20,14 +20,8 @@ def frozen_scores(scorer: Scorer, early: Plan, arriving: Table) -> tuple[Floats,
     """The bare model's scores for rows as they arrive, only renamed; and whether it could."""
     if not (early.row_steps or early.absent or scorer.completion.adapted):
         return scorer.scores(arriving), True
-    # Columns that were found to be swapped reach the bare model as they are.
-    told = [
-        s
-        for s in early.steps_at(Stage.NAME)
-        if s.column in early.declared or early.origins[s.column] not in early.schema.types
-    ]
     try:
-        return scorer.model.scores(replace(early, row_steps=tuple(told)).named(arriving)), True
+        return scorer.model.scores(_as_told(early).named(arriving)), True
     except SourcewardError:
         if not (early.adapted or scorer.completion.adapted):
             raise
@@ -36,5 +30,23 @@ def frozen_scores(scorer: Scorer, early: Plan, arriving: Table) -> tuple[Floats,
 
 def unadapted_scores(plan: Plan, model: BlackBox, arriving: Table) -> tuple[Floats, bool]:
     """The same, from a finished plan."""
+    if plan.sites:
+        try:
+            return model.scores(_as_told(plan).apply(arriving)), True
+        except SourcewardError:
+            return model.scores(plan.apply(arriving)), False
     completion = Plan(plan.schema, plan.row_hash, tuple(plan.steps_at(Stage.COMPLETE)))
     return frozen_scores(Scorer(model, completion), plan, arriving)
+
+
+def _as_told(plan: Plan) -> Plan:
+    """Only its renamings. Columns found to be swapped reach the bare model as they are."""
+    told = tuple(
+        step
+        for step in plan.steps_at(Stage.NAME)
+        if step.column in plan.declared or plan.origins[step.column] not in plan.schema.types
+    )
+    sites = plan.sites and replace(
+        plan.sites, routes=tuple(_as_told(r).as_route for r in plan.routes)
+    )
+    return replace(plan, row_steps=told, sites=sites)

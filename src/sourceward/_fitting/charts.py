@@ -25,7 +25,7 @@ def score_charts(
     headline = output.headline
     # Closer together in the tails, where alert rates are read from them.
     ranks = rank_grid(SCORE_POINTS)
-    n_rows = 0 if samples[1] is None else len(samples[1])
+    n_rows = 0 if samples[2] is None else len(samples[2])
     ranks = ranks[1:-1] if ranks[1] * n_rows >= ROWS_IN_A_TAIL else ranks[2:-2]
     curves = [
         Curve("scores", label, np.quantile(headline(scores), ranks), ranks)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from sourceward._results.findings import Evidence, Step, Suggestion
 from sourceward._steps.correction import Correction
 from sourceward._steps.plan import Plan
+from sourceward._steps.site_correction import SiteCorrection
 from sourceward._tables.schema import Name
 from sourceward._value import Floats
 
@@ -22,6 +23,6 @@ class Choice:
     evidence: Evidence
     path: tuple[Step, ...] = ()
     notes: list[str] = field(default_factory=list)
-    correction: Correction | None = None
+    correction: Correction | SiteCorrection | None = None
     held_out: Floats | None = None
     suggestions: dict[Name, Suggestion] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+import numpy as np
 from msgspec import structs
 
 from sourceward._corrections.blending import Blend, Blending
@@ -20,6 +21,7 @@ from sourceward._fitting.class_notes import unlabelled_classes
 from sourceward._problem.problem import Problem
 from sourceward._running import progress
 from sourceward._steps.correction import Correction
+from sourceward._steps.site_correction import SiteCorrection
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 from sourceward._value import Floats
@@ -27,10 +29,22 @@ from sourceward._value import Floats
 _DID_NOT_LAST = "What earlier periods taught did not hold in later ones, so there is no correction."
 _UNBACKED = "Left-out labelled rows did not back a correction of the scores, so there is none."
 _RECALIBRATED = "The labels recalibrate the scores. They did not back a fuller correction."
+_REACHES_OTHERS = (
+    "The shared part of the correction also helped sites that were left out of it, so sites "
+    "without labels get that part."
+)
+_STAYS_AT_HOME = (
+    "Leaving whole sites out did not back the shared part of the correction, so sites without "
+    "labels get none."
+)
 
 
 def corrected(
-    problem: Problem, supervision: Supervision, shifted: Collection[Name], label_free: Choice
+    problem: Problem,
+    supervision: Supervision,
+    shifted: Collection[Name],
+    label_free: Choice,
+    is_elsewhere: bool,
 ) -> Choice:
     """The first candidate that both the guard and the metric accept, from the boldest down."""
     progress("Learning from the labels")
@@ -43,15 +57,13 @@ def corrected(
     if problem.source.carried is not None and (why := _no_trees_because(loss, usable)):
         notes.append(f"The source's labels were not used, since {why}.")
     design = Design(problem, scorer, label_free.maps, shifted, usable, fallback=rows)
-    # A feed that needed a declared repair is from elsewhere, even if no shift is left in it.
-    is_elsewhere = bool(shifted) or not set(problem.plan.declared).isdisjoint(problem.plan.adapted)
     verdict, floor = _UNBACKED, _floor(repaired, loss)
 
     def judged(choice: Choice, held_out: Floats, *more: str | None) -> Choice:
         evidence, told = estimate_gain(supervision, held_out, seed), [*filter(None, more), *notes]
         return replace(choice, evidence=evidence, held_out=held_out, notes=told)
 
-    features, calls = design.features(rows), problem.settings.calls
+    features, calls = design.features(rows, supervision.labelled.sites), problem.settings.calls
     mildness = mildness_of(problem.shifts.values())
     for form in forms(features, design.views, calls, loss, mildness, supervision.forward_splits):
         progress("Estimating the gain")
@@ -76,17 +88,28 @@ def corrected(
             elif blend is None:
                 return judged(mapped, held_out, verdict)
             else:
-                choice = replace(mapped, correction=_step(design, form, blend, floor))
+                step, reach = _step(design, form, extent, blend, blending)
                 accounts = _account(extent, blend), blend.note, unlabelled_classes(supervision)
-                return judged(choice, held_out, *accounts)
+                return judged(replace(mapped, correction=step), held_out, *accounts, reach)
     return judged(label_free, repaired, verdict)
 
 
-def _step(design: Design, form: Form, blend: Blend, floor: float | None) -> Correction:
-    share = blend.trees_share
+def _step(
+    design: Design, form: Form, extent: Extent, blend: Blend, blending: Blending
+) -> tuple[Correction | SiteCorrection, str | None]:
+    """With a note on how far it reaches, if there are sites."""
+    share, sites = blend.trees_share, blending.supervision.labelled.sites
     learned = Learned.mixed([blend.learned], [1 - share])
-    correction = design.correction(replace(learned, slope=learned.slope - share), form.views, floor)
-    return structs.replace(correction, forests=tuple(f.scaled(share) for f in blend.forests))
+    learned = replace(learned, slope=learned.slope - share)
+    forests = tuple(forest.scaled(share) for forest in blend.forests)
+    step = structs.replace(design.correction(learned, form.views, blending.floor), forests=forests)
+    if sites is None:
+        return step, None
+    taught = np.unique(sites.codes)
+    reaches = blending.holds_at_other_sites(form, extent, blend)
+    own = replace(learned, departures=learned.departures[taught])
+    at_sites = design.at_sites(step, own, [sites.names[at] for at in taught], reaches)
+    return at_sites, _REACHES_OTHERS if reaches else _STAYS_AT_HOME
 
 
 def _account(extent: Extent, blend: Blend) -> str | None:

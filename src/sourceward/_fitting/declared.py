@@ -1,7 +1,7 @@
 """The repairs that a user declares: checked against each other, and against the model's columns."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise
 from operator import is_
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from sourceward._errors import InputError, InputTypeError, require_columns
 from sourceward._steps.keep import Keep
 from sourceward._steps.step import Fitting, Repair, RowStep, Stage
+from sourceward._tables.levels import level_name
 from sourceward._tables.names import respelled_headers
 from sourceward._tables.schema import ColumnType, Name, Schema
 
@@ -24,28 +25,47 @@ class Declared:
     """`chains` holds the repairs of each of the model's columns that has some, in order.
 
     Those of the columns in `found` are a `From` that the fit found, and not the user's.
+    `at_sites` holds the chains that stand in place of these at some sites.
     """
 
     schema: Schema
     chains: Mapping[Name, Sequence[Repair]]
     found: Collection[Name] = ()
+    at_sites: Mapping[str, Mapping[Name, Sequence[Repair]]] = field(default_factory=dict)
 
     @staticmethod
-    def of(repairs: Any, schema: Schema) -> "Declared":
+    def of(repairs: Any, schema: Schema, has_sites: bool = False) -> "Declared":
         if not isinstance(repairs, Mapping | None):
             raise InputTypeError(
                 "`repairs=` must be a dict from the model's columns to their repairs, or the path "
                 f"of a TOML file; got {type(repairs).__name__}."
             )
-        given, chains = dict(repairs or {}), {}
+        given = dict(repairs or {})
+        chains: dict[Name, Sequence[Repair]] = {}
+        at_sites: dict[str, dict[Name, Sequence[Repair]]] = {}
         # In a file of repairs, an array's columns are known by their places as text.
         names: dict[Any, Name] = {str(name): name for name in schema.names if name not in given}
         names |= {old: new for new, old in respelled_headers(given, schema.features).items()}
         for key, value in given.items():
             name = key if key in schema.features else names.get(key, key)
-            if chain := _checked_chain(name, value, schema):
-                chains[name] = chain
-        return Declared(schema, chains)
+            if isinstance(value, Mapping) and not has_sites:
+                raise InputTypeError(
+                    f"The repair of {name!r} is a dict, which gives one for each site and so needs "
+                    "`by=`. To replace values, use Recode({...})."
+                )
+            for site, own in value.items() if isinstance(value, Mapping) else [(None, value)]:
+                if chain := _checked_chain(name, own, schema):
+                    known = None if site is None else str(level_name(site))
+                    (chains if known is None else at_sites.setdefault(known, {}))[name] = chain
+        return Declared(schema, chains, at_sites=at_sites)
+
+    def at(self, site: str | None) -> "Declared":
+        own = {} if site is None else self.at_sites.get(site, {})
+        return Declared(self.schema, {**self.chains, **own}, set(self.found).difference(own))
+
+    @property
+    def variants(self) -> list["Declared"]:
+        return [self.at(site) for site in (None, *self.at_sites)]
 
     def steps(self, fitting: Fitting, *stages: Stage) -> list[RowStep]:
         chains = self.chains.items()
@@ -59,7 +79,12 @@ class Declared:
     @property
     def optional(self) -> list[Name]:
         """The columns that the target may lack."""
-        return [name for name, chain in self.chains.items() if chain[0]._may_be_absent]
+        elsewhere = list(self.at_sites.values())
+        return [
+            name
+            for name, chain in self.chains.items()
+            if all(own.get(name, chain)[0]._may_be_absent for own in (self.chains, *elsewhere))
+        ]
 
     def arriving_types(self) -> dict[Name, ColumnType]:
         """For each of the model's columns, the one that arrives for it, if any does."""
@@ -83,7 +108,7 @@ class Declared:
 
     def arriving_schema(self) -> Schema:
         """The model's own, where nothing changes a column's name or type."""
-        columns = tuple(self.arriving_types().values())
+        columns = tuple(self._arriving_anywhere().values())
         if len(columns) == len(self.schema.columns) and all(map(is_, columns, self.schema.columns)):
             return self.schema
         if self.schema.is_positional:  # Arrays are matched by place, whatever feeds what.
@@ -91,6 +116,19 @@ class Declared:
                 sorted(columns, key=lambda column: (isinstance(column.name, str), column.name))
             )
         return replace(self.schema, columns=columns, model_names=())
+
+    def _arriving_anywhere(self) -> dict[Name, ColumnType]:
+        found: dict[Name, ColumnType] = {}
+        for variant in self.variants:
+            for name, column in variant.arriving_types().items():
+                first = found.setdefault(column.name, column)
+                if (first.kind, first.dtype) != (column.kind, column.dtype):
+                    raise InputError(
+                        f"By the repairs of {name!r}, column {column.name!r} would be of one type "
+                        "at some sites and of another at the rest. Declare one Recode for all "
+                        "sites: it leaves alone the values that it does not name."
+                    )
+        return found
 
 
 def _checked_chain(name: Name, given: Any, schema: Schema) -> list[Repair]:

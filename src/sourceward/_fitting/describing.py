@@ -31,14 +31,19 @@ EFFECT_ROWS = 500
 EFFECT_CELLS = 30_000_000
 
 
-def describe(problem: Problem, scorer: Scorer | None, choice: Choice, plan: Plan) -> Findings:
+def describe(
+    problem: Problem, scorer: Scorer | None, choice: Choice, plan: Plan, keeps_source: bool = True
+) -> Findings:
     source, target = problem.source.profile, problem.target.profile
     effects = {} if scorer is None else _effects(problem, scorer, choice.maps, plan)
     reasons, notes, columns = problem.obstacles | choice.reasons, list(choice.notes), []
     adapted, declared = set(plan.adapted), set(plan.declared)
     for name in source.schema.features:
         private = is_identifier(name, source, target)
-        kept = [_small(p[name], private and is_identifier(name, p)) for p in (source, target)]
+        kept = [
+            _small(p[name], private and is_identifier(name, p)) if is_kept else None
+            for p, is_kept in ((source, keeps_source), (target, True))
+        ]
         measurable = all(isinstance(summary, NumberProfile) and summary.total for summary in kept)
         arriving = _as_it_came(problem, name)
         if name in declared:

@@ -11,7 +11,7 @@ from sourceward._evaluation.evidence import estimate_gain
 from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting import score_maps
 from sourceward._fitting.alert_rates import moved_alert_rate
-from sourceward._fitting.baseline import frozen_scores
+from sourceward._fitting.baseline import frozen_scores, unadapted_scores
 from sourceward._fitting.charts import score_charts
 from sourceward._fitting.choice import Choice
 from sourceward._fitting.class_share import ClassShare
@@ -59,7 +59,7 @@ def finish(
     plan: Plan,
 ) -> Fitted:
     if scorer is None:
-        return Fitted(plan, describe(problem, None, choice, plan))
+        return Fitted(plan, describe(problem, None, choice, plan.routes[0]))
     settings, model, output = problem.settings, scorer.model, scorer.output
     most = SAMPLE_ROWS if settings.maps_scores else ROWS_TO_DESCRIBE
     source = None if problem.source.sample is None else model.scores(rows_of(problem.source, most))
@@ -68,14 +68,18 @@ def finish(
     frozen = adapted = None
     if problem.arriving.sample is not None:
         rows = rows_of(problem.arriving, most)
-        frozen = frozen_scores(scorer, problem.plan, rows)[0]
+        frozen, _ = (
+            unadapted_scores(plan, model, rows)
+            if plan.sites
+            else frozen_scores(scorer, problem.plan, rows)
+        )
         adapted = (
             Predictor(plan, model).scores(rows) if plan.adapted or plan.score_steps else frozen
         )
 
     notes = [*model.caller.notes, *choice.notes]
     held_out, evidence = choice.held_out, choice.evidence
-    suspects_share = supervision is None and output.gives_one_chance
+    suspects_share = supervision is None and output.gives_one_chance and not plan.sites
     if settings.maps_scores:
         step, note = _score_map(problem, supervision, choice, output, source, adapted)
         plan, notes = replace(plan, score_steps=(*plan.score_steps, step)), [*notes, note]
@@ -99,7 +103,9 @@ def finish(
     if choice.correction and not settings.align_scores:
         notes += filter(None, [moved_alert_rate(output, Thresholds.of_charts(charts))])
     final = dataclasses.replace(choice, notes=notes, evidence=evidence)
-    fitted = Fitted(plan, replace(describe(problem, scorer, final, plan), charts=charts), output)
+    fitted = Fitted(
+        plan, replace(describe(problem, scorer, final, plan.routes[0]), charts=charts), output
+    )
     if model.caller.inputs.objects:  # Once saved, the made-up rows would hold their names instead.
         return fitted
     return replace(fitted, fingerprint=fingerprint_of(fitted, model))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sourceward._detectors.evidence import FEWEST_CELLS
 from sourceward._errors import listed
 from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting.repairs import Repairs
@@ -15,6 +16,7 @@ from sourceward._profiles.numbers import NumberProfile, profile_numbers
 from sourceward._profiles.table_profile import effective_rows, is_identifier, profile_table
 from sourceward._results.fitted import ROWS_TO_DESCRIBE
 from sourceward._tables.schema import Name
+from sourceward._tables.table import Table
 
 # A smaller distance changes little, however many rows show it.
 NOTABLE = 0.2
@@ -55,11 +57,7 @@ def unlikeness(repairs: Repairs, supervision: Supervision) -> Unlikeness | None:
     known = rows_of(problem.source, ROWS_TO_DESCRIBE) if moved else labelled.rows
     read = [name for name in moved[:MOST_TRIED] if supervision.scorer.reads(known, name)]
     if foreign := [name for name in read if _is_measured_otherwise(repairs, name, own[name])]:
-        return Unlikeness(
-            f"In the labelled rows, {listed(foreign)} holds values that the target does not, as if "
-            "in other units or codes. Give labelled rows as they arrive in the target.",
-            disqualifying=True,
-        )
+        return Unlikeness(_in_other_units(foreign), disqualifying=True)
     if peers is None:
         return None
     what = listed(read)
@@ -77,6 +75,24 @@ def unlikeness(repairs: Repairs, supervision: Supervision) -> Unlikeness | None:
         f"The labelled rows differ from the target in {what}, as rows from one stretch of time or "
         "from alerts alone would. What they teach may not hold for the rest. Label a random "
         "sample, or say how they were chosen with `sample_weight=` or `time=`."
+    )
+
+
+def foreignness(repairs: Repairs, prepared: Table) -> str | None:
+    """The same doubt, for the repaired columns alone, with no call of the model."""
+    schema = repairs.problem.plan.schema
+    names = [n for n in schema.features if n in schema.types and repairs.changes(n)]
+    if prepared.n_rows < FEWEST_CELLS or not names:
+        return None
+    own = profile_table(prepared, schema.select(names, "the labelled rows"))
+    foreign = [n for n in names if own[n] and _is_measured_otherwise(repairs, n, own[n])]
+    return _in_other_units(foreign) if foreign else None
+
+
+def _in_other_units(names: list[Name]) -> str:
+    return (
+        f"In the labelled rows, {listed(names)} holds values that the target does not, as if in "
+        "other units or codes. Give labelled rows as they arrive in the target."
     )
 
 

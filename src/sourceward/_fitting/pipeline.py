@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from sourceward._evaluation.labelled import Labelled
-from sourceward._evaluation.metrics import resolve_metric
-from sourceward._fitting.auto import choose_automatically
+from sourceward._evaluation.metrics import Metric, resolve_metric
+from sourceward._evaluation.supervision import Supervision
+from sourceward._fitting.auto import choose_automatically, corrects
 from sourceward._fitting.breaks import find_breaks
 from sourceward._fitting.choice import Choice
 from sourceward._fitting.class_notes import with_class_order_checked
@@ -14,14 +15,18 @@ from sourceward._fitting.declared import Declared
 from sourceward._fitting.finishing import finish, whole_plan
 from sourceward._fitting.greedy import choose_all, choose_greedily
 from sourceward._fitting.repairs import find_repairs
-from sourceward._fitting.supervising import scorer_after, supervise
+from sourceward._fitting.supervising import scorer_after, supervise, vet_repairs
 from sourceward._models.black_box import BlackBox
+from sourceward._problem.problem import Problem
+from sourceward._problem.scorer import Scorer
 from sourceward._problem.settings import Settings
 from sourceward._profiles.domain import Domain
 from sourceward._results.findings import Evidence
 from sourceward._results.fitted import Fitted
+from sourceward._steps.plan import Plan
+from sourceward._steps.step import RowStep
 
-_SOURCE_LABELS_UNUSED = (
+SOURCE_LABELS_UNUSED = (
     "The source's labels were not used. They only serve a correction of the scores, which needs "
     "labelled rows of the target and the strategy 'auto'."
 )
@@ -30,6 +35,24 @@ _STRATEGIES: dict[str, Callable[..., Choice]] = {
     "all": choose_all,
     "greedy": choose_greedily,
 }
+
+
+@dataclasses.dataclass(frozen=True)
+class Decision:
+    """Only rows from `since` on were fitted. `refusal` says why labels that were given mislead."""
+
+    problem: Problem
+    scorer: Scorer | None
+    supervision: Supervision | None
+    choice: Choice
+    plan: Plan
+    since: Any
+    refusal: str | None
+
+    @property
+    def is_shifted(self) -> bool:
+        problem = self.problem
+        return bool(self.plan.adapted) or any(map(problem.is_shifted, problem.candidates.maps))
 
 
 def fit(
@@ -44,19 +67,40 @@ def fit(
 ) -> Fitted:
     """`labelled` holds rows as they arrive. `names_classes` if the user named the classes."""
     settings.check_fits(model.output if model else None)
-    resolved = model and resolve_metric(metric, model.output, model.caller.quantile)
+    resolved = resolve_metric(metric, model.output, model.caller.quantile) if model else None
+    found = decide(source, arriving, settings, declared, model, labelled, resolved)
+    choice, supervision = found.choice, found.supervision
+    is_corrected = supervision and settings.strategy == "auto" and not settings.inputs_only
+    if source.carried is not None and not is_corrected:
+        choice = dataclasses.replace(choice, notes=[*choice.notes, SOURCE_LABELS_UNUSED])
+    if supervision:
+        choice = with_class_order_checked(choice, supervision, is_named=names_classes)
+    return finish(found.problem, found.scorer, supervision, choice, found.plan)
+
+
+def decide(
+    source: Domain,
+    arriving: Domain,
+    settings: Settings,
+    declared: Declared,
+    model: BlackBox | None,
+    labelled: Labelled | None,
+    metric: Metric | None,
+    trusts: Callable[[RowStep], bool] | None = None,
+) -> Decision:
+    """For a whole target, or for one site, whose correction is left to be learned with others."""
     breaks = find_breaks(source, arriving, settings, declared)
     arriving, labelled, notes = breaks.rows_since(arriving, labelled)
-    repairs = find_repairs(source, arriving, settings, declared)
+    repairs = find_repairs(source, arriving, settings, declared, trusts)
     repairs.notes += notes
-    supervision = doubt = None
-    if model and resolved and labelled:
-        supervision, doubt = supervise(repairs, model, labelled, resolved)
+    supervision = doubt = refusal = None
+    if model and metric and labelled:
+        if settings.by is not None and corrects(settings, model):
+            refusal = vet_repairs(repairs, model, labelled, metric)
+        else:
+            supervision, doubt = supervise(repairs, model, labelled, metric)
     repairs.suggested |= {n: f for n, f in breaks.suggested.items() if not repairs.changes(n)}
     problem, scorer = repairs.problem, scorer_after(repairs, model) if model else None
-    corrects = supervision and settings.strategy == "auto" and not settings.inputs_only
-    if source.carried is not None and not corrects:
-        repairs.notes.append(_SOURCE_LABELS_UNUSED)
 
     choice = _STRATEGIES[settings.strategy](problem, repairs.maps, supervision)
     # A strategy's reason stands for a column that it maps, or that no detector repaired.
@@ -68,8 +112,5 @@ def fit(
     choice = dataclasses.replace(choice, reasons=reasons, notes=notes, suggestions=suggestions)
     if doubt and not supervision:
         choice = dataclasses.replace(choice, evidence=Evidence(f"{doubt} No gain is claimed."))
-    if supervision:
-        choice = with_class_order_checked(choice, supervision, is_named=names_classes)
-    return finish(
-        problem, scorer, supervision, choice, whole_plan(problem, choice, repairs.last_steps)
-    )
+    plan = whole_plan(problem, choice, repairs.last_steps)
+    return Decision(problem, scorer, supervision, choice, plan, breaks.since, refusal)

@@ -1,7 +1,7 @@
 """Run the detectors after the declared repairs, and keep their verdicts."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +18,7 @@ from sourceward._results.findings import Suggestion
 from sourceward._running import progress
 from sourceward._steps.plan import Plan
 from sourceward._steps.step import Repair, RowStep, Stage
-from sourceward._tables.schema import Name
+from sourceward._tables.schema import Name, Schema
 from sourceward._transport.row_hash import RowHash
 
 
@@ -90,8 +90,13 @@ class Repairs:
 
 
 def find_repairs(
-    source: Domain, arriving: Domain, settings: Settings, declared: Declared
+    source: Domain,
+    arriving: Domain,
+    settings: Settings,
+    declared: Declared,
+    trusts: Callable[[RowStep], bool] | None = None,
 ) -> Repairs:
+    """A found step that it does not `trust` is only suggested."""
     check_sizes(source.profile, arriving.profile)
     progress("Fitting the maps")
     problem = _with_declared_steps(source, arriving, settings, declared)
@@ -105,12 +110,21 @@ def find_repairs(
             # A ratio of extreme values may overflow, and then fails whichever test it is for.
             with np.errstate(all="ignore"):
                 findings = list(detector.find(inspection))
+            if trusts and not detector.any_strategy:
+                findings = [_cautious(finding, trusts, problem.plan.schema) for finding in findings]
             repairs.record(findings)
             if repairs.problem is not inspection.problem:
                 inspection = Inspection(repairs.problem, repairs.maps)
             inspection.suspected = set(repairs.suggested)
     repairs.complete(declared)
     return repairs
+
+
+def _cautious(finding: Finding, trusts: Callable[[RowStep], bool], schema: Schema) -> Finding:
+    if finding.step is None or trusts(finding.step):
+        return finding
+    facts, repairs = {**finding.facts, "doubt": "few_rows"}, [finding.step.as_repair(schema)]
+    return Finding(finding.column, finding.code, facts, suggested=[*repairs, *finding.then])
 
 
 def _with_declared_steps(

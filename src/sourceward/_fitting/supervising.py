@@ -8,7 +8,7 @@ from sourceward._evaluation.labelled import Labelled, unusable_because
 from sourceward._evaluation.metrics import Metric
 from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting.baseline import REPAIRED_BASELINE, frozen_scores
-from sourceward._fitting.likeness import unlikeness
+from sourceward._fitting.likeness import foreignness, unlikeness
 from sourceward._fitting.repairs import Repairs
 from sourceward._fitting.suggestions import try_suggestions
 from sourceward._models.black_box import BlackBox
@@ -56,6 +56,20 @@ def supervise(
         supervision, is_bare = as_repaired()
     repairs.notes += [*notes, *([] if is_bare else [REPAIRED_BASELINE])]
     return replace(supervision, is_typical=not unlike), None
+
+
+def vet_repairs(
+    repairs: Repairs, model: BlackBox, labelled: Labelled, metric: Metric
+) -> str | None:
+    """Let a site's labels test its suggestions. Gives the reason, if they must not be used."""
+    plan = repairs.problem.plan
+    if not (plan.adapted or repairs.maps or repairs.last_steps or repairs.suggested):
+        return None
+    if sentence := foreignness(repairs, plan.prepare(labelled.rows)):
+        return f"{sentence} The labels were not used."
+    if not unusable_because(labelled.outcomes, model.output):
+        try_suggestions(repairs, model, labelled, metric)
+    return None
 
 
 def _unused(obstacle: str) -> tuple[None, str]:

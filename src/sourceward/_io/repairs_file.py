@@ -9,6 +9,7 @@ from typing import Any
 
 from sourceward._atomic import FilePath, check_path, write_text
 from sourceward._errors import InputError, SourcewardError, listed, printable
+from sourceward._results.fitted import Fitted
 from sourceward._steps import repair_kinds
 from sourceward._steps.step import Repair
 from sourceward._tables.schema import Name
@@ -25,19 +26,33 @@ _HEADER = """\
 #   age = "keep"          # leave it as it is
 """
 _SUGGESTED = "# Suggested, and not applied. To accept one, remove the # before its column's name.\n"
+_AT_SITE = "at site"
 
 Chains = Mapping[Name, Sequence[Repair]]
 
 
-def read_repairs(path: FilePath) -> dict[str, list[Repair]]:
+def read_repairs(path: FilePath) -> dict[str, Any]:
     try:
         if check_path(path).stat().st_size > MAX_BYTES:
             raise InputError(f"it is over the limit of {MAX_BYTES >> 20} MB.")
         content = tomllib.loads(check_path(path).read_text(encoding="utf-8-sig"))
-        return {column: _chain(column, entry) for column, entry in content.items()}
+        at_sites = content.pop(_AT_SITE, {})
+        repairs: dict[str, Any] = {column: _chain(column, own) for column, own in content.items()}
+        for site, entries in _table(at_sites).items():
+            for column, entry in _table(entries).items():
+                if not isinstance(repairs.setdefault(column, {}), dict):
+                    repairs[column] = {None: repairs[column]}
+                repairs[column][site] = _chain(column, entry)
+        return repairs
     except (OSError, ValueError, RecursionError, SourcewardError) as error:
         cause = "it must be saved as UTF-8." if isinstance(error, UnicodeError) else error
         raise InputError(f"Cannot read the repairs in {path}: {cause}") from error
+
+
+def _table(entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        raise InputError(f'a site\'s repairs go under a line such as ["{_AT_SITE}".lyon].')
+    return entry
 
 
 def _chain(column: str, entry: Any) -> list[Repair]:
@@ -57,11 +72,26 @@ def _chain(column: str, entry: Any) -> list[Repair]:
     return chain
 
 
-def write_repairs(
-    path: FilePath, repairs: Chains, reasons: Mapping[Name, str], suggestions: Chains | None = None
-) -> None:
-    """Suggestions are written as comments."""
-    lines = [_HEADER]
+def write_repairs(path: FilePath, fitted: Fitted) -> None:
+    """Suggestions are written as comments. Each site with repairs of its own has a table."""
+    repairs = fitted.repairs
+    lines = [
+        _HEADER,
+        *_lines(_at(None, repairs), fitted, {} if fitted.sites else fitted.suggestions),
+    ]
+    for name, site in fitted.by_site.items():
+        if own := _lines(_at(name, repairs), site, site.suggestions):
+            lines += [f'["{_AT_SITE}".{_key(name)}]\n', *own]
+    write_text(path, "\n".join(lines))
+
+
+def _at(site: str | None, repairs: Mapping[Name, Any]) -> Chains:
+    entries: Any = {n: own if isinstance(own, dict) else {None: own} for n, own in repairs.items()}
+    return {name: own[site] for name, own in entries.items() if site in own}
+
+
+def _lines(repairs: Chains, fitted: Fitted, suggestions: Chains) -> list[str]:
+    lines, reasons = [], {column.name: column.reason for column in fitted.findings.columns}
     for column, chain in repairs.items():
         entries = [_entry(repair) for repair in chain]
         value = (
@@ -70,12 +100,12 @@ def write_repairs(
         lines.append(f"# {printable(reasons[column])}\n{_key(column)} = {value}\n")
     if suggestions:
         lines.append(_SUGGESTED)
-    for column, chain in (suggestions or {}).items():
+    for column, chain in suggestions.items():
         entries = [_entry(repair) for repair in chain]
         value = entries[0] if len(entries) == 1 else f"[{', '.join(entries)}]"
         twice = " Remove its entry above, too." * (column in repairs)
         lines.append(f"# {printable(reasons[column])}.{twice}\n# {_key(column)} = {value}\n")
-    write_text(path, "\n".join(lines))
+    return lines
 
 
 def _entry(repair: Repair) -> str:

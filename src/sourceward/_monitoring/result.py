@@ -1,6 +1,6 @@
 """What a check found."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from sourceward._errors import printable
@@ -10,7 +10,7 @@ CHECK_VERSION = 1
 
 AlertKind = Literal[
     "fixed_upstream", "moved", "new_levels", "out_of_range", "missing", "constant", "share",
-    "scores", "alert_rate",
+    "scores", "alert_rate", "new_sites", "missing_sites",
 ]  # fmt: skip
 _HEADLINES = {
     "ok": "look like the fitted target.",
@@ -28,6 +28,7 @@ class Alert:
     kind: AlertKind
     size: float
     message: str
+    site: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,13 @@ class CheckResult:
     ----------
     n_rows : int
     alerts : tuple
-        Each has a `column`, a `kind`, a `size` and a `message`.
+        Each has a `column`, a `kind`, a `size` and a `message`; and with `by=`, a `site`.
     columns : dict
         Each column's measurements, whether or not they raise an alert.
     scores : dict or None
         The same for the model's scores, if they were watched.
+    sites : dict
+        With `by=`, each fitted site's own result, which holds its measurements.
     """
 
     n_rows: int
@@ -51,6 +54,7 @@ class CheckResult:
     scores: dict[str, float] | None = None
     _doubts: tuple[str, ...] = ()
     _remarks: tuple[str, ...] = ()
+    sites: dict[str, "CheckResult"] = field(default_factory=dict)
 
     @property
     def status(self) -> str:
@@ -75,10 +79,15 @@ class CheckResult:
             "notes": list(self.notes),
             "columns": [{"name": name, **measured} for name, measured in self.columns.items()],
             "scores": self.scores,
+            "sites": {name: own.to_dict() for name, own in self.sites.items()},
         }
 
     def __repr__(self) -> str:
-        lines = [f"{'Scores' if a.column is None else a.column}: {a.message}" for a in self.alerts]
+        lines = [
+            f"{'Scores' if a.column is None else a.column}"
+            f"{'' if a.site is None else f' at {a.site!r}'}: {a.message}"
+            for a in self.alerts
+        ]
         lines += [f"Note: {note}" for note in self.notes]
         headline = f"These {self.n_rows:,} rows {_HEADLINES[self.status]}"
         return "\n  ".join([headline, *map(printable, lines)])

@@ -34,7 +34,7 @@ def check_scores(
         return None, [Alert(None, "scores", 1.0, f"these rows cannot be scored. {cause}")]
     now = profile_numbers(box.output.headline(scores))
     scored = min(fitted.findings.target_rows, ROWS_TO_DESCRIBE, sample_size(fitted.schema))
-    chance = Chance(scored, rows.n_rows, risk)
+    chance = Chance(fitted.findings.n_scored or scored, rows.n_rows, risk)
 
     measured, alerts = {"shift": (moved := _distance(then, now))}, []
     if moved > max(chance_distance(now, *chance), LEAST_MOVE):

@@ -35,6 +35,7 @@ class Settings:
     block_output: BlockOutput = "draw"
     seed: int = 0
     time: str | None = None
+    by: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("strategy", self.strategy, ("auto", "all", "greedy"))
@@ -52,11 +53,12 @@ class Settings:
                 "`columns=` lists the columns that may be mapped, and takes no dict. "
                 "Say what to do with each in `repairs=`."
             )
-        if not isinstance(self.time, str | None):
-            raise InputTypeError(
-                "`time=` takes the name of a column of the target and the labelled rows; "
-                f"got {type(self.time).__name__}."
-            )
+        for argument, column in (("time", self.time), ("by", self.by)):
+            if not isinstance(column, str | None):
+                raise InputTypeError(
+                    f"`{argument}=` takes the name of a column of the target and the labelled "
+                    f"rows; got {type(column).__name__}."
+                )
         calls, share = self.max_calls, self.positive_share
         if not (isinstance(calls, int | np.integer) and 1 <= calls <= MAX_CALLS):
             raise InputError(

@@ -7,8 +7,9 @@ from typing import Any
 import jinja2
 
 from sourceward._errors import printable
+from sourceward._profiles.by_site import MAX_SITES
 
-LISTED_COLUMNS = 50
+LISTED_COLUMNS, SITES_ON_A_CARD = 50, 20
 
 
 class Page(str):
@@ -26,13 +27,15 @@ def as_page(summary: dict[str, Any]) -> Page:
     from sourceward._report import plots
 
     return Page(
-        _templates().get_template("report.html").render(summary, plots=plots, listed=LISTED_COLUMNS)
+        _templates()
+        .get_template("report.html")
+        .render(summary, plots=plots, listed=LISTED_COLUMNS, most_sites=MAX_SITES)
     )
 
 
 def as_card(summary: dict[str, Any]) -> str:
     """The first screen alone, for notebooks."""
-    return _templates().get_template("overview.html").render(summary)
+    return _templates().get_template("overview.html").render(summary, most_sites=SITES_ON_A_CARD)
 
 
 @cache
@@ -48,6 +51,7 @@ def _templates() -> jinja2.Environment:
     environment.filters["figure"] = lambda value: "–" if value is None else f"{value:.3g}"
     environment.filters["percent"] = lambda value: f"{value:.1%}"
     environment.filters["count_of"] = lambda value: f"{value:,}"
+    environment.globals["by_name"] = lambda entries: {entry["name"]: entry for entry in entries}
     environment.globals["largest"] = lambda names, values: sorted(
         zip(names, values, strict=False), key=lambda pair: -abs(pair[1])
     )

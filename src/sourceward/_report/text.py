@@ -3,12 +3,14 @@
 import textwrap
 
 from sourceward._detectors.reasons import UNSHIFTED
-from sourceward._errors import printable
+from sourceward._errors import listed, printable
+from sourceward._report.sites import sites_entry
 from sourceward._report.summary import notes, suggestions, verdict
 from sourceward._results.fitted import Fitted
 
 SHOWN_COLUMNS, SHOWN_UNTOUCHED = 15, 5
 WIDTH = 100
+_STATES = {"adapted": "repaired", "suggested": "suspect", "troubled": "look at"}
 
 
 def as_text(fitted: Fitted) -> str:
@@ -21,11 +23,13 @@ def as_text(fitted: Fitted) -> str:
     names = [printable(str(c.name))[:30] for c in shown]
     width = max(map(len, names), default=0)
     lines = [verdict(fitted), *_wrapped(fitted.findings.evidence.statement), ""]
+    lines += _site_lines(fitted)
     suggested = suggestions(fitted)
     for entry in suggested[:SHOWN_COLUMNS]:
         repairs = textwrap.shorten(", ".join(entry["repairs"]), WIDTH, placeholder=" ...")
+        where = "" if entry["site"] is None else f" at {entry['site']!r}"
         lines += [
-            *_wrapped(f"Suggested for {entry['column']!r}: {repairs}"),
+            *_wrapped(f"Suggested for {entry['column']!r}{where}: {repairs}"),
             *_wrapped(entry["reason"], "  "),
             "",
         ]
@@ -40,6 +44,31 @@ def as_text(fitted: Fitted) -> str:
     for note in notes(fitted):
         lines += ["", *_wrapped(f"Note: {note}")]
     return "\n".join(lines)
+
+
+def _site_lines(fitted: Fitted) -> list[str]:
+    if not (sites := sites_entry(fitted)):
+        return []
+    shown = sites["each"][:SHOWN_COLUMNS]
+    names = [printable(site["name"])[:30] for site in shown]
+    lines, width = [], max(map(len, names))
+    for name, site in zip(names, shown, strict=True):
+        evidence, found = site["evidence"], []
+        if evidence["interval"]:
+            found.append(
+                "gain {:+.3f} ({:+.3f} to {:+.3f})".format(evidence["gain"], *evidence["interval"])
+            )
+        for state, word in _STATES.items():
+            if columns := [
+                column["name"] for column in site["columns"] if column["state"] == state
+            ]:
+                found.append(f"{word} {printable(listed(columns, 3))}")
+        lines.append(
+            f"  {name:{width}}  {site['target_rows']:>9,} rows  {'; '.join(found)}".rstrip()
+        )
+    if others := len(sites["each"]) - len(shown):
+        lines.append(f"  and {others:,} more sites, in the report")
+    return [*lines, *_wrapped(sites["fallback"]), ""]
 
 
 def _wrapped(text: str, indent: str = "") -> list[str]:

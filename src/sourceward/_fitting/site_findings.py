@@ -1,0 +1,112 @@
+"""What was decided at each site, and what that comes to for each column."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from msgspec.structs import replace
+
+from sourceward._errors import listed
+from sourceward._evaluation.evidence import NO_LABELS, estimate_gain
+from sourceward._evaluation.supervision import Supervision
+from sourceward._fitting.charts import score_charts
+from sourceward._fitting.describing import describe
+from sourceward._fitting.pipeline import Decision
+from sourceward._models.black_box import BlackBox
+from sourceward._profiles.by_site import FEWEST_SAMPLED
+from sourceward._profiles.domain import rows_of
+from sourceward._profiles.sampling import SAMPLE_ROWS
+from sourceward._results.findings import ColumnFinding, Curve, Evidence
+from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
+from sourceward._running import progress
+from sourceward._serving.predictor import Predictor
+from sourceward._tables.joining import concatenate
+from sourceward._tables.parts import rows_by_code
+from sourceward._tables.schema import Name
+from sourceward._value import Floats
+
+_OF_THE_SITE = "it has one value at each site"
+
+
+def with_site_findings(
+    fitted: Fitted,
+    sites: Mapping[str, Decision],
+    traits: Collection[Name],
+    model: BlackBox | None,
+    supervision: Supervision | None,
+    held_out: Floats | None,
+) -> Fitted:
+    progress("Describing the sites")
+    assert fitted.plan.sites is not None
+    own_words = dict.fromkeys({*traits, fitted.plan.sites.column.name}, _OF_THE_SITE)
+    curves = _score_curves(fitted, sites, model) if model else {}
+    gains = _gains(supervision, held_out, fitted.plan.row_hash.seed)
+    found = {}
+    for name, site in sites.items():
+        choice = dataclasses.replace(site.choice, reasons=own_words | site.choice.reasons)
+        findings = describe(site.problem, None, choice, site.plan, keeps_source=False)
+        charts, n_scored = curves.get(name, ((), None))
+        evidence = gains.get(name, NO_LABELS)
+        found[name] = replace(findings, evidence=evidence, charts=charts, n_scored=n_scored)
+    by_column = [{column.name: column for column in own.columns} for own in found.values()]
+    columns = tuple(
+        _across(
+            column, {name: own[column.name] for name, own in zip(found, by_column, strict=True)}
+        )
+        for column in fitted.findings.columns
+    )
+    return replace(fitted, findings=replace(fitted.findings, columns=columns), sites=found)
+
+
+def _across(pooled: ColumnFinding, sites: Mapping[str, ColumnFinding]) -> ColumnFinding:
+    adapted = [name for name, column in sites.items() if column.adapted]
+    suggested = [name for name, column in sites.items() if column.suggestion]
+
+    def account(verb: str, names: list[str]) -> str:
+        where = "every site" if len(names) == len(sites) else listed(names, 3)
+        is_alike = len({sites[name].reason for name in names}) == 1
+        example = ":" if is_alike else f"; at {names[0]!r},"
+        return f"{verb} at {where}{example} {sites[names[0]].reason}"
+
+    told = [account(*pair) for pair in (("adapted", adapted), ("suspect", suggested)) if pair[1]]
+    farthest = max(sites, key=lambda name: sites[name].shift)
+    reason = sites[farthest].reason
+    if any(column.reason != reason for column in sites.values()):
+        reason = f"at {farthest!r}, where it differs most: {reason}"
+    return replace(
+        pooled, adapted=bool(adapted), reason="; ".join(told) or reason, shift=sites[farthest].shift
+    )
+
+
+def _score_curves(
+    fitted: Fitted, sites: Mapping[str, Decision], model: BlackBox
+) -> dict[str, tuple[tuple[Curve, ...], int]]:
+    """For `check`, with the number of rows behind each. The model is called once for all sites."""
+    most = int(np.clip(SAMPLE_ROWS // len(sites), FEWEST_SAMPLED, ROWS_TO_DESCRIBE))
+    samples = [rows_of(site.problem.arriving, most) for site in sites.values()]
+    scores = Predictor(fitted.plan, model).scores(concatenate(samples, fitted.plan.arriving))
+    parts = np.split(scores, np.cumsum([rows.n_rows for rows in samples]))
+    return {
+        name: (score_charts(model.output, (None, None, own), None, None), len(own))
+        for name, own in zip(sites, parts, strict=False)
+    }
+
+
+def _gains(
+    supervision: Supervision | None, held_out: Floats | None, seed: int
+) -> dict[str, Evidence]:
+    """One site has too few labels a period to forecast the next, so its periods are joined."""
+    if supervision is None or held_out is None or supervision.labelled.sites is None:
+        return {}
+    tested, sites = supervision.tested, supervision.labelled.sites
+    found = {}
+    for name, at in zip(
+        sites.names, rows_by_code(sites.codes[tested], len(sites.names)), strict=True
+    ):
+        if len(rows := tested[at]):
+            labelled = dataclasses.replace(supervision.labelled.take(rows), times=None)
+            own = dataclasses.replace(
+                supervision, labelled=labelled, frozen=supervision.frozen[rows]
+            )
+            found[name] = estimate_gain(own, held_out[rows], seed)
+    return found

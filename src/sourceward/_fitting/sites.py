@@ -1,0 +1,181 @@
+"""One adapter for many sites: each site's own repairs, and then one correction for them all."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from sourceward._errors import InputError, SourcewardError, SourcewardWarning, listed, warn
+from sourceward._evaluation.labelled import Labelled
+from sourceward._evaluation.metrics import Metric, resolve_metric
+from sourceward._fitting.auto import corrects
+from sourceward._fitting.declared import Declared
+from sourceward._fitting.finishing import finish
+from sourceward._fitting.pipeline import SOURCE_LABELS_UNUSED, Decision, decide
+from sourceward._fitting.site_findings import with_site_findings
+from sourceward._fitting.site_labels import learn_across_sites, of_known_sites
+from sourceward._models.black_box import BlackBox
+from sourceward._problem.candidates import FEWEST_ROWS, asked_for
+from sourceward._problem.settings import Settings
+from sourceward._profiles.domain import Domain
+from sourceward._results.fitted import Fitted
+from sourceward._running import progress
+from sourceward._steps.plan import Plan
+from sourceward._steps.sites import Sites
+from sourceward._steps.step import Repair, RowStep
+from sourceward._steps.transport import Transport
+from sourceward._tables.parts import rows_by_code
+from sourceward._tables.schema import Name
+
+# So few rows show nothing of a site, which is served as a new one would be.
+FEWEST_TO_FIT = 10
+# A column describes the site if it has one value at this share of them.
+MOST_SITES = 0.9
+
+
+def fit_sites(
+    source: Domain,
+    arriving: Domain,
+    settings: Settings,
+    declared: Declared,
+    model: BlackBox | None = None,
+    labelled: Labelled | None = None,
+    metric: Any = None,
+    names_classes: bool = False,
+) -> Fitted:
+    """As `fit`, for a target with `sites`."""
+    settings.check_fits(model.output if model else None)
+    resolved = resolve_metric(metric, model.output, model.caller.quantile) if model else None
+    domains, notes = _fitted_sites(arriving, declared, str(settings.by))
+    column = arriving.profile.schema.types[str(settings.by)]
+    labelled = labelled and of_known_sites(labelled, column, list(domains), notes)
+    traits = _site_traits(domains, declared)
+    asked = asked_for(declared.schema, settings.columns) - {column.name}
+    settings = dataclasses.replace(settings, columns=list(asked))
+    own = dataclasses.replace(settings, columns=[n for n in asked if n not in traits])
+    sites = _decide_each(source, domains, own, declared, model, labelled, resolved)
+
+    with warnings.catch_warnings(action="ignore"):  # Each site has had its own.
+        bare = dataclasses.replace(settings, strategy="greedy", time=None)
+        pooled = decide(source, arriving, bare, declared.at(None), model, None, resolved)
+    fallback = pooled.plan.with_steps(_common_steps(sites, pooled.plan))
+    routes = {name: site.plan.as_route for name, site in sites.items()}
+    plan = replace(
+        fallback,
+        sites=Sites.of(column, fallback.as_route, routes),
+        draws=max(site.plan.draws for site in sites.values()),
+    )
+    problem = dataclasses.replace(pooled.problem, settings=settings)
+    choice, supervision = dataclasses.replace(pooled.choice, notes=[]), None
+    if model and resolved and labelled:
+        choice, supervision = learn_across_sites(
+            problem, plan, sites, choice, model, labelled, resolved, names_classes
+        )
+        plan = replace(plan, score_steps=tuple(filter(None, [choice.correction])))
+    if source.carried is not None and not (supervision and model and corrects(settings, model)):
+        notes.append(SOURCE_LABELS_UNUSED)
+    choice = dataclasses.replace(choice, notes=[*notes, *choice.notes])
+    fitted = finish(problem, pooled.scorer, supervision, choice, plan)
+    return with_site_findings(fitted, sites, traits, model, supervision, choice.held_out)
+
+
+def _fitted_sites(
+    arriving: Domain, declared: Declared, column: str
+) -> tuple[dict[str, Domain], list[str]]:
+    sizes = {name: site.profile.n_rows for name, site in arriving.sites.items()}
+    kept = [n for n, size in sizes.items() if size >= FEWEST_TO_FIT or n in declared.at_sites]
+    if not kept:
+        raise InputError(
+            f"No value of column {column!r}, which `by=` names, is in {FEWEST_TO_FIT} rows of the "
+            "target. Name the column that says which site a row is from."
+        )
+    notes = []
+    if absent := [name for name in declared.at_sites if name not in sizes]:
+        notes.append(
+            f"Repairs are declared for site {listed(absent)}, but the target has no such rows, so "
+            f"they are not used. Its sites include {listed(sizes)}."
+        )
+    if tiny := [name for name in sizes if name not in set(kept)]:
+        notes.append(
+            f"Site {listed(tiny)} has under {FEWEST_TO_FIT} rows, so it is served as a new one."
+        )
+    if missing := arriving.profile.n_rows - sum(sizes.values()):
+        notes.append(f"{missing:,} of the target's rows have no {column!r}, and took no part.")
+    for note in notes:
+        warn(note)
+    return {
+        name: dataclasses.replace(arriving.sites[name], spellings=arriving.spellings)
+        for name in kept
+    }, notes
+
+
+def _site_traits(domains: Mapping[str, Domain], declared: Declared) -> set[Name]:
+    """Columns such as a hospital's number of beds, which are constant with no fault."""
+    traits = set()
+    for name, column in declared.arriving_types().items():
+        summaries = (domain.profile.by_name.get(column.name) for domain in domains.values())
+        constants: list[Any] = [s for s in summaries if s is not None and s.n_distinct == 1]
+        values = {s.names[0] if column.kind == "category" else s.values[0] for s in constants}
+        if len(values) > 1 and len(constants) >= MOST_SITES * len(domains):
+            traits.add(name)
+    return traits
+
+
+def _decide_each(
+    source: Domain,
+    domains: Mapping[str, Domain],
+    settings: Settings,
+    declared: Declared,
+    model: BlackBox | None,
+    labelled: Labelled | None,
+    metric: Metric | None,
+) -> dict[str, Decision]:
+    """The largest go first, since a small site gets only the repairs that a larger one has."""
+    codes = labelled.sites.codes if labelled and labelled.sites else np.zeros(0, int)
+    labels = dict(zip(domains, rows_by_code(codes, len(domains)), strict=True))
+    seen: set[tuple[Name, str]] = set()
+    sites = {}
+
+    def is_seen(step: RowStep) -> bool:
+        return (step.column, repr(step.as_repair(declared.schema))) in seen
+
+    for at, name in enumerate(sorted(domains, key=lambda name: -domains[name].profile.n_rows)):
+        progress(f"Site {at + 1:,} of {len(domains):,}")
+        domain, is_small = domains[name], domains[name].profile.n_rows < FEWEST_ROWS
+        own = labelled.take(labels[name]) if labelled and len(labels[name]) else None
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                site = decide(
+                    source, domain, settings, declared.at(name), model, own, metric,
+                    trusts=is_seen if is_small else None,
+                )  # fmt: skip
+            except SourcewardError as error:
+                raise type(error)(f"At site {name!r}: {error}") from error
+        told = [str(w.message) for w in caught or () if w.category is SourcewardWarning]
+        notes = list(dict.fromkeys([*site.choice.notes, *told]))
+        sites[name] = dataclasses.replace(
+            site, choice=dataclasses.replace(site.choice, notes=notes)
+        )
+        if not is_small:
+            seen.update((s.column, repr(s.as_repair(declared.schema))) for s in site.plan.row_steps)
+    return {name: sites[name] for name in domains}
+
+
+def _common_steps(sites: Mapping[str, Decision], fallback: Plan) -> list[RowStep]:
+    """The repairs that every site of some size needs alike, which a new one will need too."""
+    plans = [s.plan for s in sites.values() if s.problem.arriving.profile.n_rows >= FEWEST_ROWS]
+
+    def repairs(plan: Plan, name: Name) -> list[Repair]:
+        return [step.as_repair(plan.schema) for step in plan.by_column.get(name, ())]
+
+    common = [
+        name
+        for name in (plans[0].adapted if len(plans) > 1 else ())
+        if name not in fallback.by_column
+        and Transport() not in repairs(plans[0], name)
+        and all(repairs(plan, name) == repairs(plans[0], name) for plan in plans)
+    ]
+    return [step for name in common for step in plans[0].by_column[name]]

@@ -1,0 +1,50 @@
+"""Compare new rows with the target that an adapter was fitted on.
+
+An alert needs a change that is both beyond chance and large enough to matter, so fresh rows from
+the same target raise none, whether they are few or many.
+"""
+
+from sourceward._errors import InputError
+from sourceward._models.black_box import BlackBox
+from sourceward._monitoring.columns import TESTS_A_COLUMN, ColumnCheck
+from sourceward._monitoring.result import CheckResult
+from sourceward._monitoring.scores import TESTS_OF_SCORES, check_scores
+from sourceward._problem.candidates import FEWEST_ROWS
+from sourceward._profiles.domain import Domain
+from sourceward._profiles.table_profile import effective_rows
+from sourceward._results.fitted import Fitted
+from sourceward._steps.summaries import prepared_profile
+
+# The chance of any false alert in one check.
+RISK = 0.002
+
+
+def check_rows(
+    fitted: Fitted, box: BlackBox | None, rows: Domain, risk: float = RISK
+) -> CheckResult:
+    if not rows.profile.n_rows:
+        raise InputError("There are no rows to check.")
+    watched = [column for column in fitted.findings.columns if column.target is not None]
+    risk /= TESTS_A_COLUMN * len(watched) + TESTS_OF_SCORES
+    prepared = prepared_profile(fitted.plan, rows.profile)
+    # An absent column was empty in fitting too, so it raises nothing.
+    checks = [ColumnCheck(fitted, column, rows.profile, prepared, risk) for column in watched]
+    alerts = [alert for check in checks for alert in check.alerts()]
+    scores = None
+    if box is not None and rows.sample is not None:
+        scores, of_scores = check_scores(fitted, box, rows.sample, risk)
+        alerts += of_scores
+    counts = {"checked": effective_rows(rows.profile), "fitted": fitted.findings.target_rows}
+    doubts = [
+        f"at least {FEWEST_ROWS} rows must be {verb}, and {round(count)} were"
+        for verb, count in counts.items()
+        if round(count) < FEWEST_ROWS
+    ]
+    return CheckResult(
+        rows.profile.n_rows,
+        tuple(sorted(alerts, key=lambda alert: alert.kind != "fixed_upstream")),
+        {check.name: check.measured for check in checks},
+        scores,
+        tuple(doubts or (doubt for check in checks for doubt in check.doubts)),
+        tuple(remark for check in checks for remark in check.remarks if not doubts),
+    )

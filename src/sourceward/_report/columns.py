@@ -1,0 +1,149 @@
+"""The report's entries for a column and for the evidence, of a whole target or of one site."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from sourceward._profiles.levels import LevelProfile
+from sourceward._profiles.numbers import NumberProfile
+from sourceward._results.findings import ColumnFinding, Evidence
+from sourceward._results.fitted import Fitted
+from sourceward._steps.recode import Replace
+from sourceward._steps.transport import MapLevels, MapNumbers
+from sourceward._tables.schema import Name
+from sourceward._transport.levels import LevelMap
+
+SHOWN_LEVELS = 12
+RANKS = np.linspace(0.005, 0.995, 67)
+# The share of cells that makes a column empty, out of range or full of unknown levels.
+TROUBLED_SHARE = 0.25
+
+
+def evidence_entry(evidence: Evidence) -> dict[str, Any]:
+    return {
+        "statement": evidence.statement,
+        "metric": evidence.metric,
+        "n_labels": evidence.n_labels,
+        "before": evidence.before,
+        "after": evidence.after,
+        "gain": evidence.gain,
+        "interval": evidence.interval and list(evidence.interval),
+        "periods": [
+            {
+                "period": p.period,
+                "n_labels": p.n_labels,
+                "before": p.before,
+                "after": p.after,
+                "gain": p.gain,
+            }
+            for p in evidence.periods
+        ],
+    }
+
+
+def troubled_columns(fitted: Fitted) -> list[Name]:
+    """Those left empty, out of range or full of unknown levels, unless the model ignores them."""
+
+    def is_troubled(source: Any, target: Any) -> bool:
+        if not source or not source.n_distinct:
+            return False
+        if target.missing_share > source.missing_share + TROUBLED_SHARE:
+            return True
+        if isinstance(source, LevelProfile):
+            unknown = target.shares.sum() - target.shares_of(source.names).sum()
+            return bool(unknown > TROUBLED_SHARE and not source.unlisted)
+        if not target.n_distinct:
+            return False
+        below, reached = target.rank_interval_of(source.values[[0, -1]])
+        return bool(below[0] + 1 - reached[1] > TROUBLED_SHARE)
+
+    handled = {*fitted.plan.adapted, *fitted.plan.declared}
+    return [
+        column.name
+        for column in fitted.findings.columns
+        if not (column.name in handled or column.suggestion or column.effect == 0)
+        and fitted.schema.features[column.name] != "time"
+        and is_troubled(column.source, column.target)
+    ]
+
+
+def column_entry(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[str, Any]:
+    source, target, step = column.source, column.target, fitted.plan.maps.get(column.name)
+    arriving = (
+        column.arriving
+        if type(column.arriving) is type(target) and column.arriving and column.arriving.total
+        else target
+    )
+    entry: dict[str, Any] = {
+        "name": column.name,
+        "kind": fitted.schema.features[column.name],
+        "adapted": column.adapted,
+        "suggested": bool(column.suggestion),
+        "declared": column.name in fitted.plan.declared,
+        "reason": column.reason,
+        "effect": column.effect,
+        "shift": column.shift,
+        "wasserstein": column.wasserstein,
+        "missing_share": None,
+    }
+    if source and target:
+        entry["missing_share"] = {"source": source.missing_share, "target": target.missing_share}
+    if detailed and isinstance(source, NumberProfile) and isinstance(target, NumberProfile):
+        values = target.quantiles(RANKS)
+        adapted = step.map(values) if isinstance(step, MapNumbers) else values
+        entry["quantiles"] = {
+            "ranks": RANKS.tolist(),
+            "source": source.quantiles(RANKS).tolist(),
+            "target": cast(Any, arriving).quantiles(RANKS).tolist(),
+            "adapted": adapted.tolist() if step or arriving is not target else None,
+        }
+    if detailed and isinstance(source, LevelProfile) and isinstance(target, LevelProfile):
+        names = sorted({*source.names, *target.names})
+        shares = np.c_[source.shares_of(names), target.shares_of(names)]
+        entry["levels"] = [
+            {"level": names[at], "source": float(shares[at, 0]), "target": float(shares[at, 1])}
+            for at in np.argsort(-shares.max(axis=1), kind="stable")[:SHOWN_LEVELS]
+        ]
+        entry["flows"] = _flows(step.map, target) if isinstance(step, MapLevels) else []
+        entry["flows"] = [*_recodings(fitted, column), *entry["flows"]][:SHOWN_LEVELS]
+    return entry
+
+
+def _recodings(fitted: Fitted, column: ColumnFinding) -> list[dict[str, Any]]:
+    """Levels that are replaced whole. Their share of rows is None where it was not kept."""
+    arriving = column.arriving if isinstance(column.arriving, LevelProfile) else None
+    return [
+        {
+            "from": old,
+            "to": new,
+            "share_of_level": 1.0,
+            "share_of_rows": arriving and float(arriving.shares_of([old])[0]),
+        }
+        for step in fitted.plan.by_column.get(column.name, ())
+        if isinstance(step, Replace)
+        for old, new in step.names.items()
+    ]
+
+
+def _flows(level_map: LevelMap, target: LevelProfile) -> list[dict[str, Any]]:
+    """The largest moves between levels, by the share of all target rows that each takes."""
+    mass = target.shares_of(level_map.origins)[level_map.owners] * level_map.shares
+    flows: list[dict[str, Any]] = []
+    for at in np.argsort(-mass, kind="stable"):
+        origin, image = (
+            level_map.origins[level_map.owners[at]],
+            level_map.images[level_map.destinations[at]],
+        )
+        if origin != image:
+            share = float(level_map.shares[at])
+            flows.append(
+                {
+                    "from": origin,
+                    "to": image,
+                    "share_of_level": share,
+                    "share_of_rows": float(mass[at]),
+                }
+            )
+        if len(flows) == SHOWN_LEVELS:
+            break
+    return flows
