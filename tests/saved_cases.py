@@ -214,6 +214,17 @@ def with_a_suggestion(model):
     return sw.adapt(model, SOURCE, TARGET.assign(plan=None).astype({"plan": SOURCE.plan.dtype}))
 
 
+def at_sites(rows):
+    site = np.array(["north", "south", "west"])[rows.index % 3]
+    return rows.assign(site=site, load=rows.load * np.where(site == "north", 100, 1))
+
+
+def for_many_sites(model):
+    target, y = at_sites(TARGET), TARGET.load > TARGET.load.median()
+    repairs = {"temp": {"south": Convert(offset=-1)}}
+    return sw.adapt(model, SOURCE, target, by="site", labeled=(target, y), repairs=repairs)
+
+
 def marked(rows):
     return rows.assign(temp=rows.temp.mask(rows.plan == "plus", -999))
 
@@ -279,6 +290,7 @@ CASES = {
     "functions": Case(with_functions, chance),
     "suggestion": Case(with_a_suggestion, chance),
     "trees_over_time": Case(with_trees_over_time, amount),
+    "sites": Case(for_many_sites, chance, at_sites(ROWS)),
     "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }

@@ -132,6 +132,33 @@ def test_a_small_site_gets_a_repair_only_if_a_larger_one_has_it():
     assert list(fit(in_percent(sizes, ["aix", "essen"])[1]).repairs["used"]) == ["aix", "essen"]
 
 
+MANY = dict.fromkeys("abcdefghijkl", 300)
+FAINT_FAULTS = {
+    "a rare code": lambda rows: {"score": rows.score.mask(rows.index % 40 == 0, -999)},
+    "a few cells in other units": lambda rows: {
+        "used": rows.used.mask(rows.index % 20 == 0, rows.used * 1000)
+    },
+    "a symmetric share reversed": lambda rows: {"used": 1 - rows.used},
+    "another grid": lambda rows: {"savings": rows.savings * 100},
+}
+
+
+@pytest.mark.parametrize("fault", FAINT_FAULTS)
+def test_one_broken_site_is_not_lost_among_many_that_are_alike(fault):
+    _, target = branches(1, MANY, {"e": FAINT_FAULTS[fault]})
+    alone, together = sw.adapt(None, SOURCE, target[target.site == "e"]), fit(target)
+    assert alone.repairs or alone.suggestions
+    assert together.repairs == {name: {"e": chain} for name, chain in alone.repairs.items()}
+    assert together.suggestions == {name: {"e": own} for name, own in alone.suggestions.items()}
+
+
+def test_sites_that_are_alike_are_examined_together():
+    sizes = dict.fromkeys("abcdef", 25) | {"g": 500}
+    adapted = fit(in_percent(sizes, "abcdef")[1])
+    assert adapted.repairs == {"used": {site: [Convert(0.01)] for site in "abcdef"}}
+    assert "were examined together" in adapted.summary()["sites"]["each"][0]["notes"][0]
+
+
 def test_a_column_that_describes_the_site_is_no_fault():
     source = SOURCE.assign(floors=np.arange(len(SOURCE)) % 40, site=SOURCE.index % 3)
     target = branches(1, faults={})[1]

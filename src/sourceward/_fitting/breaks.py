@@ -75,6 +75,13 @@ def find_breaks(source: Domain, arriving: Domain, settings: Settings, declared: 
     return breaks
 
 
+def has_jumps(arriving: Domain, settings: Settings) -> bool:
+    sample, times = arriving.sample, arriving.carried
+    if sample is None or times is None:
+        return False
+    return bool(_dates_of_jumps(sample, times, arriving, settings.time))
+
+
 def _needs_repair(repairs: Repairs, name: Name) -> bool:
     problem = repairs.problem
     if name in problem.plan.declared:  # It is applied on both sides, but may fit only one.

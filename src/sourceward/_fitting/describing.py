@@ -32,17 +32,19 @@ EFFECT_CELLS = 30_000_000
 
 
 def describe(
-    problem: Problem, scorer: Scorer | None, choice: Choice, plan: Plan, keeps_source: bool = True
+    problem: Problem, scorer: Scorer | None, choice: Choice, plan: Plan, is_a_site: bool = False
 ) -> Findings:
+    """A site's choice has every column's reason, and its findings leave out the source."""
     source, target = problem.source.profile, problem.target.profile
     effects = {} if scorer is None else _effects(problem, scorer, choice.maps, plan)
-    reasons, notes, columns = problem.obstacles | choice.reasons, list(choice.notes), []
+    reasons = ({} if is_a_site else problem.obstacles) | choice.reasons
+    notes, columns = list(choice.notes), []
     adapted, declared = set(plan.adapted), set(plan.declared)
     for name in source.schema.features:
         private = is_identifier(name, source, target)
         kept = [
             _small(p[name], private and is_identifier(name, p)) if is_kept else None
-            for p, is_kept in ((source, keeps_source), (target, True))
+            for p, is_kept in ((source, not is_a_site), (target, True))
         ]
         measurable = all(isinstance(summary, NumberProfile) and summary.total for summary in kept)
         arriving = _as_it_came(problem, name)

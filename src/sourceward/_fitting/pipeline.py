@@ -39,7 +39,10 @@ _STRATEGIES: dict[str, Callable[..., Choice]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Decision:
-    """Only rows from `since` on were fitted. `refusal` says why labels that were given mislead."""
+    """Only rows from `since` on were fitted. `refusal` says why labels that were given mislead.
+
+    `own_rows` are one site's, of all those that the problem holds.
+    """
 
     problem: Problem
     scorer: Scorer | None
@@ -47,6 +50,7 @@ class Decision:
     choice: Choice
     plan: Plan
     since: Any
+    own_rows: Domain
     refusal: str | None
 
     @property
@@ -113,4 +117,4 @@ def decide(
     if doubt and not supervision:
         choice = dataclasses.replace(choice, evidence=Evidence(f"{doubt} No gain is claimed."))
     plan = whole_plan(problem, choice, repairs.last_steps)
-    return Decision(problem, scorer, supervision, choice, plan, breaks.since, refusal)
+    return Decision(problem, scorer, supervision, choice, plan, breaks.since, arriving, refusal)

@@ -43,8 +43,10 @@ def with_site_findings(
     gains = _gains(supervision, held_out, fitted.plan.row_hash.seed)
     found = {}
     for name, site in sites.items():
-        choice = dataclasses.replace(site.choice, reasons=own_words | site.choice.reasons)
-        findings = describe(site.problem, None, choice, site.plan, keeps_source=False)
+        reasons = site.problem.obstacles | own_words | site.choice.reasons
+        choice = dataclasses.replace(site.choice, reasons=reasons)
+        own = dataclasses.replace(site.problem, arriving=site.own_rows)
+        findings = describe(own, None, choice, site.plan, is_a_site=True)
         charts, n_scored = curves.get(name, ((), None))
         evidence = gains.get(name, NO_LABELS)
         found[name] = replace(findings, evidence=evidence, charts=charts, n_scored=n_scored)
@@ -83,7 +85,7 @@ def _score_curves(
 ) -> dict[str, tuple[tuple[Curve, ...], int]]:
     """For `check`, with the number of rows behind each. The model is called once for all sites."""
     most = int(np.clip(SAMPLE_ROWS // len(sites), FEWEST_SAMPLED, ROWS_TO_DESCRIBE))
-    samples = [rows_of(site.problem.arriving, most) for site in sites.values()]
+    samples = [rows_of(site.own_rows, most) for site in sites.values()]
     scores = Predictor(fitted.plan, model).scores(concatenate(samples, fitted.plan.arriving))
     parts = np.split(scores, np.cumsum([rows.n_rows for rows in samples]))
     return {

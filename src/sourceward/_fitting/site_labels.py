@@ -110,7 +110,7 @@ def _like_the_labels(plan: Plan, sites: Mapping[str, Decision], labelled: Labell
     outcomes: Outcomes = labelled.outcomes
     tables, times = [], []
     for site, rows in zip(sites.values(), _rows_by_site(labelled), strict=True):
-        domain, share = site.problem.arriving, outcomes.weights[rows].sum() / outcomes.weights.sum()
+        domain, share = site.own_rows, outcomes.weights[rows].sum() / outcomes.weights.sum()
         assert domain.sample is not None
         count = int(np.ceil(share * ROWS_TO_DESCRIBE))
         at = np.linspace(0, domain.sample.n_rows - 1, count).round().astype(np.intp)

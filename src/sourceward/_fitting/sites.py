@@ -5,16 +5,16 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
-from sourceward._errors import InputError, SourcewardError, SourcewardWarning, listed, warn
+from sourceward._errors import InputError, listed, warn
 from sourceward._evaluation.labelled import Labelled
-from sourceward._evaluation.metrics import Metric, resolve_metric
+from sourceward._evaluation.metrics import resolve_metric
 from sourceward._fitting.auto import corrects
 from sourceward._fitting.declared import Declared
 from sourceward._fitting.finishing import finish
 from sourceward._fitting.pipeline import SOURCE_LABELS_UNUSED, Decision, decide
+from sourceward._fitting.site_decisions import decide_each
 from sourceward._fitting.site_findings import with_site_findings
 from sourceward._fitting.site_labels import learn_across_sites, of_known_sites
 from sourceward._models.black_box import BlackBox
@@ -22,12 +22,10 @@ from sourceward._problem.candidates import FEWEST_ROWS, asked_for
 from sourceward._problem.settings import Settings
 from sourceward._profiles.domain import Domain
 from sourceward._results.fitted import Fitted
-from sourceward._running import progress
 from sourceward._steps.plan import Plan
 from sourceward._steps.sites import Sites
 from sourceward._steps.step import Repair, RowStep
 from sourceward._steps.transport import Transport
-from sourceward._tables.parts import rows_by_code
 from sourceward._tables.schema import Name
 
 # So few rows show nothing of a site, which is served as a new one would be.
@@ -56,7 +54,7 @@ def fit_sites(
     asked = asked_for(declared.schema, settings.columns) - {column.name}
     settings = dataclasses.replace(settings, columns=list(asked))
     own = dataclasses.replace(settings, columns=[n for n in asked if n not in traits])
-    sites = _decide_each(source, domains, own, declared, model, labelled, resolved)
+    sites = decide_each(source, domains, own, declared, model, labelled, resolved)
 
     with warnings.catch_warnings(action="ignore"):  # Each site has had its own.
         bare = dataclasses.replace(settings, strategy="greedy", time=None)
@@ -124,49 +122,9 @@ def _site_traits(domains: Mapping[str, Domain], declared: Declared) -> set[Name]
     return traits
 
 
-def _decide_each(
-    source: Domain,
-    domains: Mapping[str, Domain],
-    settings: Settings,
-    declared: Declared,
-    model: BlackBox | None,
-    labelled: Labelled | None,
-    metric: Metric | None,
-) -> dict[str, Decision]:
-    """The largest go first, since a small site gets only the repairs that a larger one has."""
-    codes = labelled.sites.codes if labelled and labelled.sites else np.zeros(0, int)
-    labels = dict(zip(domains, rows_by_code(codes, len(domains)), strict=True))
-    seen: set[tuple[Name, str]] = set()
-    sites = {}
-
-    def is_seen(step: RowStep) -> bool:
-        return (step.column, repr(step.as_repair(declared.schema))) in seen
-
-    for at, name in enumerate(sorted(domains, key=lambda name: -domains[name].profile.n_rows)):
-        progress(f"Site {at + 1:,} of {len(domains):,}")
-        domain, is_small = domains[name], domains[name].profile.n_rows < FEWEST_ROWS
-        own = labelled.take(labels[name]) if labelled and len(labels[name]) else None
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            try:
-                site = decide(
-                    source, domain, settings, declared.at(name), model, own, metric,
-                    trusts=is_seen if is_small else None,
-                )  # fmt: skip
-            except SourcewardError as error:
-                raise type(error)(f"At site {name!r}: {error}") from error
-        told = [str(w.message) for w in caught or () if w.category is SourcewardWarning]
-        notes = list(dict.fromkeys([*site.choice.notes, *told]))
-        sites[name] = dataclasses.replace(
-            site, choice=dataclasses.replace(site.choice, notes=notes)
-        )
-        if not is_small:
-            seen.update((s.column, repr(s.as_repair(declared.schema))) for s in site.plan.row_steps)
-    return {name: sites[name] for name in domains}
-
-
 def _common_steps(sites: Mapping[str, Decision], fallback: Plan) -> list[RowStep]:
     """The repairs that every site of some size needs alike, which a new one will need too."""
-    plans = [s.plan for s in sites.values() if s.problem.arriving.profile.n_rows >= FEWEST_ROWS]
+    plans = [s.plan for s in sites.values() if s.own_rows.profile.n_rows >= FEWEST_ROWS]
 
     def repairs(plan: Plan, name: Name) -> list[Repair]:
         return [step.as_repair(plan.schema) for step in plan.by_column.get(name, ())]

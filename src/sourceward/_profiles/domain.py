@@ -17,6 +17,7 @@ class Domain:
     """`spellings` are the cells of a file that were read as a known level spelled otherwise.
 
     `carried` holds a value for each sampled row: the source's outcome, or the target's time.
+    `memory` holds what was learned from these rows alone, which many sites would ask for again.
     """
 
     profile: TableProfile
@@ -24,6 +25,7 @@ class Domain:
     spellings: Mapping[Name, dict[str, str]] = field(default_factory=dict)
     carried: Any = None
     sites: Mapping[str, "Domain"] = field(default_factory=dict)
+    memory: dict[Any, Any] = field(default_factory=dict, init=False, compare=False)
 
     def part(self, rows: Any) -> "Domain":
         """As far as these rows of the sample show it."""

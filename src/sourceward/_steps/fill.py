@@ -198,7 +198,12 @@ class Fill(Repair):
             parts += [(rows, y)] if is_inside and len(y) else []
         if sum(len(y) for _, y in parts) < FEWEST_ROWS:
             return typical
-        return _with_trees(typical, parts, fitting)
+        if len(parts) > 1:
+            return _with_trees(typical, parts, fitting)
+        key = column, *((p.column, p.level) for p in _predictors(column, fitting))
+        if key not in fitting.source.memory:
+            fitting.source.memory[key] = _with_trees(typical, parts, fitting)
+        return fitting.source.memory[key]
 
 
 def _known_cells(typical: Impute, rows: Table, schema: Schema) -> tuple[Table, Any]:
