@@ -104,7 +104,13 @@ def backed_extents(lesson: Lesson, loss: Loss, is_shifted: bool) -> list[Extent]
     none, recalibrated, full = (lesson.left_out[e] for e in ("none", "recalibration", "full"))
     for_full, for_recalibration = bars(is_shifted, loss)
     extents: list[Extent] = []
-    if min(loss.advantage(full, recalibrated), loss.advantage(full, none)) > for_full:
+    # Each site weighs the full correction against the recalibration by its own rows.
+    has_sites = len(lesson.learned["full"].departures) > 0
+    is_left_to_sites = has_sites and loss.advantage(full, none) > for_recalibration
+    if (
+        is_left_to_sites
+        or min(loss.advantage(full, recalibrated), loss.advantage(full, none)) > for_full
+    ):
         extents.append("full")
     if loss.advantage(recalibrated, none) > for_recalibration:
         extents.append("recalibration")

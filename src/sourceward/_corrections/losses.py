@@ -26,9 +26,6 @@ class Loss:
     def of(outcomes: Outcomes, output: Output, quantile: float | None) -> "Loss":
         return Loss(as_scores(outcomes.y, output), outcomes, output.link.classifies, quantile)
 
-    def take(self, rows: Index) -> "Loss":
-        return Loss(self.y[rows], self.outcomes.take(rows), self.logistic, self.quantile)
-
     def total(self, links: Floats, rows: Index) -> float:
         """`links` are those of `rows` alone."""
         return float(self.each(links, rows).sum())

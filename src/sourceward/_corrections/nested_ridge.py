@@ -15,6 +15,9 @@ from sourceward._evaluation.labelled import Index
 from sourceward._tables.parts import rows_by_code
 from sourceward._value import Floats
 
+# A site departs only in the directions in which the rows vary most. Its cost is their square.
+OWN_DIRECTIONS = 80
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -30,6 +33,8 @@ class Batch:
 
 
 def batches_of(sites: Index, terms: Floats) -> list[Batch]:
+    widest = np.linalg.eigh(terms.T @ terms)[1][:, -OWN_DIRECTIONS:]
+    along = terms @ widest
     members = rows_by_code(sites, sites.max() + 1)
     sizes = np.array([len(rows) for rows in members])
     classes = np.where(sizes > 0, np.ceil(2 * np.log2(np.maximum(sizes, 1))), -1)
@@ -39,8 +44,8 @@ def batches_of(sites: Index, terms: Floats) -> list[Batch]:
         rows[np.arange(rows.shape[1]) < sizes[alike, None]] = np.concatenate(
             [members[site] for site in alike]
         )
-        axes, spanned = np.linalg.qr(_padded(terms, rows).mT)
-        batches.append(Batch(alike, rows, spanned.mT, axes))
+        axes, spanned = np.linalg.qr(_padded(along, rows).mT)
+        batches.append(Batch(alike, rows, spanned.mT, widest @ axes))
     return batches
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from scipy.special import softmax
 
 from sourceward._corrections.learning import (
     MILD_LOG_PRIOR,
@@ -63,8 +63,6 @@ class SiteLearner(Learner):
             each /= 2 * each[-1].mean() + 1e-12
         losses = np.column_stack([np.bincount(sites.codes, own, len(sites.names)) for own in each])
         kept = softmax(-losses - ((SHARES - SUITS) / SUITS_DEVIATION) ** 2 / 2, axis=1) @ SHARES
-        # A correction that only breaks even over all sites harms half of them.
-        kept *= ndtr(self.loss.take(rows).advantage(full, plain))
         kept[np.bincount(sites.codes, minlength=len(kept)) == 0] = 1
         learned = lesson.learned["full"]
         undone = lesson.learned["recalibration"].by_site - learned.by_site
