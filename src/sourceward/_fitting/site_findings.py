@@ -1,7 +1,7 @@
 """What was decided at each site, and what that comes to for each column."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -57,7 +57,21 @@ def with_site_findings(
         )
         for column in fitted.findings.columns
     )
-    return replace(fitted, findings=replace(fitted.findings, columns=columns), sites=found)
+    evidence = _with_the_mean(fitted.findings.evidence, gains.values())
+    pooled = replace(fitted.findings, columns=columns, evidence=evidence)
+    return replace(fitted, findings=pooled, sites=found)
+
+
+def _with_the_mean(pooled: Evidence, sites: Iterable[Evidence]) -> Evidence:
+    """Pooled, a metric also gains by ranking one site above another, which no site sees."""
+    gains = [site.gain for site in sites if site.gain is not None]
+    if pooled.gain is None or len(gains) < 2:
+        return pooled
+    statement = (
+        f"{pooled.statement} That compares rows across sites too. Within the {len(gains):,} sites "
+        f"that have enough labels, the mean gain is {np.mean(gains):+.3f}."
+    )
+    return replace(pooled, statement=statement)
 
 
 def _across(pooled: ColumnFinding, sites: Mapping[str, ColumnFinding]) -> ColumnFinding:

@@ -67,6 +67,10 @@ def troubled_columns(fitted: Fitted) -> list[Name]:
     ]
 
 
+def can_be_charted(column: ColumnFinding) -> bool:
+    return all(summary and summary.n_distinct for summary in (column.source, column.target))
+
+
 def column_entry(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[str, Any]:
     source, target, step = column.source, column.target, fitted.plan.maps.get(column.name)
     arriving = (

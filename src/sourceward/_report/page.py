@@ -8,6 +8,7 @@ import jinja2
 
 from sourceward._errors import printable
 from sourceward._profiles.by_site import MAX_SITES
+from sourceward._report.summary import gathered
 
 LISTED_COLUMNS, SITES_ON_A_CARD = 50, 20
 
@@ -51,6 +52,7 @@ def _templates() -> jinja2.Environment:
     environment.filters["figure"] = lambda value: "–" if value is None else f"{value:.3g}"
     environment.filters["percent"] = lambda value: f"{value:.1%}"
     environment.filters["count_of"] = lambda value: f"{value:,}"
+    environment.globals["gathered"] = gathered
     environment.globals["by_name"] = lambda entries: {entry["name"]: entry for entry in entries}
     environment.globals["largest"] = lambda names, values: sorted(
         zip(names, values, strict=False), key=lambda pair: -abs(pair[1])

@@ -3,7 +3,12 @@
 from typing import Any
 
 from sourceward._errors import listed
-from sourceward._report.columns import column_entry, evidence_entry, troubled_columns
+from sourceward._report.columns import (
+    can_be_charted,
+    column_entry,
+    evidence_entry,
+    troubled_columns,
+)
 from sourceward._results.fitted import Fitted
 from sourceward._serving.other_sites import fallback_of
 from sourceward._tables.schema import Name
@@ -21,7 +26,12 @@ def sites_entry(fitted: Fitted) -> dict[str, Any] | None:
     order = sorted(
         states, key=lambda site: (not _is_worse(fitted.by_site[site]), -len(states[site]))
     )
-    charted = [(site, column) for site in order for column in states[site]][:CHARTED]
+    charted = [
+        (site, column.name)
+        for site in order
+        for column in fitted.by_site[site].findings.columns
+        if column.name in states[site] and can_be_charted(column)
+    ][:CHARTED]
     return {
         "column": fitted.plan.sites.column.name,
         "fallback": f"A new or missing site gets {fallback_of(fitted.plan)}.",

@@ -6,7 +6,12 @@ import numpy as np
 
 from sourceward._errors import listed
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._report.columns import column_entry, evidence_entry, troubled_columns
+from sourceward._report.columns import (
+    can_be_charted,
+    column_entry,
+    evidence_entry,
+    troubled_columns,
+)
 from sourceward._report.sites import sites_entry, sites_verdict
 from sourceward._results.fitted import Fitted
 from sourceward._results.thresholds import Thresholds
@@ -97,6 +102,17 @@ def suggestions(fitted: Fitted) -> list[dict[str, Any]]:
     ]
 
 
+def gathered(suggested: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """One entry for the sites that share a suggestion, with the first one's reason."""
+    alike: dict[Any, list[dict[str, Any]]] = {}
+    for entry in suggested:
+        alike.setdefault((entry["column"], *entry["repairs"]), []).append(entry)
+    return [
+        first | {"where": "" if first["site"] is None else f" at {listed(sites, 3)}"}
+        for first, sites in ((own[0], [entry["site"] for entry in own]) for own in alike.values())
+    ]
+
+
 def notes(fitted: Fitted) -> list[str]:
     found = list(fitted.findings.notes)
     if absent := absent_columns(fitted):
@@ -137,11 +153,7 @@ def _worth_detail(fitted: Fitted) -> set[Name]:
     if fitted.sites:  # Pooled, their columns say little.
         return set()
     ranked = sorted(fitted.findings.columns, key=lambda column: not column.adapted)
-    usable = [
-        c.name
-        for c in ranked
-        if c.source and c.target and c.source.n_distinct and c.target.n_distinct
-    ]
+    usable = [column.name for column in ranked if can_be_charted(column)]
     return set(usable[:DETAILED_COLUMNS])
 
 

@@ -5,7 +5,7 @@ import textwrap
 from sourceward._detectors.reasons import UNSHIFTED
 from sourceward._errors import listed, printable
 from sourceward._report.sites import sites_entry
-from sourceward._report.summary import notes, suggestions, verdict
+from sourceward._report.summary import gathered, notes, suggestions, verdict
 from sourceward._results.fitted import Fitted
 
 SHOWN_COLUMNS, SHOWN_UNTOUCHED = 15, 5
@@ -24,12 +24,11 @@ def as_text(fitted: Fitted) -> str:
     width = max(map(len, names), default=0)
     lines = [verdict(fitted), *_wrapped(fitted.findings.evidence.statement), ""]
     lines += _site_lines(fitted)
-    suggested = suggestions(fitted)
+    suggested = gathered(suggestions(fitted))
     for entry in suggested[:SHOWN_COLUMNS]:
         repairs = textwrap.shorten(", ".join(entry["repairs"]), WIDTH, placeholder=" ...")
-        where = "" if entry["site"] is None else f" at {entry['site']!r}"
         lines += [
-            *_wrapped(f"Suggested for {entry['column']!r}{where}: {repairs}"),
+            *_wrapped(f"Suggested for {entry['column']!r}{entry['where']}: {repairs}"),
             *_wrapped(entry["reason"], "  "),
             "",
         ]
