@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import lightgbm
+import numpy as np
 import pytest
 from skl2onnx import to_onnx
 
@@ -29,6 +30,11 @@ def test_examples_run(page, domains, cli):
     target = domains.target
     if page.name == "labels.md":
         target = domains.clean.assign(month=target.index % 4 + 1)
+    if page.name == "sites.md":
+        site = np.array(["lyon", "porto", "graz"])[target.index % 3]
+        target = domains.clean.assign(
+            site=site, load=domains.clean.load * np.where(site == "lyon", 100, 1)
+        )
     trees = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1)
     trees.fit(source.astype({"plan": "category"}), domains.y_source).booster_.save_model(
         "model.txt"

@@ -217,6 +217,12 @@ def test_the_report_opens_with_the_grid_and_escapes_the_sites():
     assert str(adapted).startswith("3 of 5 sites are repaired.")
 
 
+def test_a_column_that_one_site_leaves_empty_is_filled_and_reported():
+    adapted = fit(TARGET.assign(score=TARGET.score.mask(TARGET.site == "bern")))
+    assert "bern" in adapted.repairs["score"]
+    assert "empty in the target" in adapted.report()
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
