@@ -42,6 +42,7 @@ def structs_in(node):
     if isinstance(node, msgspec.Struct):
         yield node
         node = msgspec.structs.astuple(node)
+    node = tuple(node.values()) if isinstance(node, dict) else node
     for child in node if isinstance(node, tuple) else ():
         yield from structs_in(child)
 
