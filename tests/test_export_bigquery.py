@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sqlglot
 from zetasql.api import CatalogBuilder, TableBuilder, create_table_content
 from zetasql.core import ZetaSqlLocalService
 from zetasql.types import (
@@ -14,8 +15,9 @@ from zetasql.types import (
 )
 
 import sourceward as sw
-from tests import export_cases, step_cases
+from tests import export_cases, score_cases, step_cases
 from tests.export_cases import OTHER_TYPES, SETTINGS, assert_same_levels, in_other_types
+from tests.support import NUMBERS
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 TYPES = {"f": TypeKind.TYPE_DOUBLE, "i": TypeKind.TYPE_INT64, "b": TypeKind.TYPE_BOOL}
@@ -92,3 +94,14 @@ def test_every_kind_of_step_gives_the_frames_rows(name):
     found = execute(adapted.to_sql(dialect="bigquery", keep=["id"]), target[:50])
     rows = pd.DataFrame(found, columns=["id", *step_cases.SOURCE])
     step_cases.assert_same_rows(rows, adapted.transform(target[:50]))
+
+
+@pytest.mark.parametrize("kind", ["flags, aligned", "classes", "sites"])
+def test_both_queries_equal_predict(kind, tmp_path):
+    def by_name(query, rows):
+        names = sqlglot.parse_one(query, read="bigquery").named_selects
+        found = pd.DataFrame(execute(query, rows, "t"), columns=names)
+        # BigQuery has no 32-bit float, which the model's rows are rounded to.
+        return found.astype({name: "float32" for name in names if name in NUMBERS})
+
+    score_cases.assert_queries_equal_predict(kind, "bigquery", by_name, tmp_path)

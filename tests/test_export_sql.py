@@ -82,7 +82,7 @@ def test_repairs_export_from_the_command_line(cli, domains):
 def test_what_would_differ_is_refused_or_warned_about(domains):
     inputs = domains.model, domains.source, domains.target
     for export in ("to_sql", "to_onnx"):
-        with pytest.raises(sw.SourcewardError, match="inputs_only"):
+        with pytest.warns(sw.SourcewardWarning, match="changes its scores too"):
             getattr(sw.adapt(*inputs, align_scores=True), export)()
         with pytest.warns(sw.SourcewardWarning, match="average 8 draws"):
             getattr(sw.adapt(*inputs, strategy="all"), export)()

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from tests import site_cases, step_cases
+from tests import score_cases, site_cases, step_cases
 from tests.export_cases import (
     OTHER_TYPES,
     SETTINGS,
@@ -191,3 +191,12 @@ def test_sites_are_fitted_and_served_as_they_are_locally(spark):
     served = adapted.transform(frame).toPandas().set_index("id").sort_index()
     assert_allclose(served[["used", "score"]], adapted.transform(target)[["used", "score"]])
     assert adapted.check(frame).status == "ok"
+
+
+@pytest.mark.parametrize("kind", ["flags, aligned", "classes", "sites"])
+def test_both_queries_equal_predict(spark, kind, tmp_path):
+    def execute(query, rows):
+        distributed(spark, rows, 1).createOrReplaceTempView("t")
+        return spark.sql(query).toPandas()
+
+    score_cases.assert_queries_equal_predict(kind, "spark", execute, tmp_path)

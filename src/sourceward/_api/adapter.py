@@ -255,20 +255,49 @@ class Adapter:
         return thresholds.on_rows(self._predictor(), rows, threshold)
 
     def to_sql(
-        self, table: str = "target", *, dialect: str = "duckdb", keep: Sequence[str] = ()
+        self,
+        table: str = "target",
+        *,
+        dialect: str = "duckdb",
+        keep: Sequence[str] = (),
+        score: str | Sequence[str] | None = None,
     ) -> str:
-        """A SELECT from `table` that equals `transform`.
+        """A SELECT that equals `transform`; or with `score`, one that gives the predictions.
 
-        `dialect` is duckdb, postgres, spark, bigquery or snowflake. `keep` names further columns
-        to select, such as ids.
+        Parameters
+        ----------
+        table : str
+            The table to select from. It holds rows as they arrive; or with `score`, the first
+            query's result together with the model's scores for it.
+        dialect : {"duckdb", "postgres", "spark", "bigquery", "snowflake"}
+        keep : list, optional
+            Further columns to select, such as ids.
+        score : str or list, optional
+            The column of the model's score, or a column for each if it gives several. A binary
+            model's is that of its last class.
+
+        Returns
+        -------
+        str
         """
         import_extra("sqlglot", "sql")
         from sourceward._export.sql import to_sql
 
-        return to_sql(self._fitted, table, dialect, names_in("keep", keep))
+        return to_sql(self._fitted, table, dialect, names_in("keep", keep), score)
 
     def to_onnx(self, model: Any = None) -> Any:
-        """An ONNX graph that equals `transform`, and then runs `model`, a file or a proto."""
+        """An ONNX graph that equals `transform`; or with the model, the whole adapter.
+
+        Parameters
+        ----------
+        model : path or onnx.ModelProto, optional
+            The frozen model in ONNX. The graph keeps its inputs and outputs, and repairs the one
+            and corrects the other.
+
+        Returns
+        -------
+        onnx.ModelProto
+        """
         import_extra("onnx", "onnx")
         from sourceward._export.onnx_graph import to_onnx
 

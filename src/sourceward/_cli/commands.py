@@ -341,19 +341,24 @@ def export(
     keep: Annotated[
         list[str] | None, Option(metavar="NAMES", help="SQL: further columns to select.")
     ] = None,
+    score: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="SQL: write the second query, which corrects this column."),
+    ] = None,
     model: Annotated[
-        Path | None, Option(help="ONNX: a model to join the maps in front of.")
+        Path | None, Option(help="ONNX: the model, for one graph that does it all.")
     ] = None,
 ) -> None:
-    """Write the maps as SQL or ONNX, for serving without Python."""
+    """Write the adapter as SQL or ONNX, for serving without Python."""
     if to == "sql" and model:
-        raise InputError("--model goes with --to onnx. SQL gives the mapped rows only.")
+        raise InputError("--model goes with --to onnx. In SQL, name its scores with --score.")
+    if to == "onnx" and score:
+        raise InputError("--score goes with --to sql. For ONNX, give the model with --model.")
     with working(output, inputs=(adapter, model)):
         adapted = options.adapter_from(adapter)
         if to == "sql":
-            write_text(
-                output, adapted.to_sql(table, dialect=dialect, keep=options.names(keep) or ())
-            )
+            kept, scores = options.names(keep) or (), options.names(score)
+            write_text(output, adapted.to_sql(table, dialect=dialect, keep=kept, score=scores))
         else:
             with atomic_path(output) as unfinished:
                 unfinished.write_bytes(adapted.to_onnx(model).SerializeToString())

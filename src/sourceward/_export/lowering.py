@@ -1,10 +1,11 @@
-"""A plan's row steps as expressions. What cannot be exported exactly is refused."""
+"""A plan's steps as expressions. What cannot be exported exactly is refused."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from sourceward._errors import InputError, listed, warn
+from sourceward._models.outputs import Output
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._results.fitted import Fitted
 from sourceward._steps.expressions import (
@@ -18,18 +19,27 @@ from sourceward._steps.expressions import (
     one_of,
 )
 from sourceward._steps.plan import Plan
+from sourceward._steps.score_expressions import Scores, ScoreScope
 from sourceward._steps.step import Stage
 from sourceward._tables.levels import level_value
 from sourceward._tables.schema import ColumnType, Name
 from sourceward._transport.row_hash import KeyColumn, roll, scramble, to_24_bits
 
-INPUTS_ONLY = "Fit again with `inputs_only=True`."
+ONE_CALL = "Fit again with `max_calls=1`, or with `inputs_only=True`."
 
 
-def lowered(fitted: Fitted, with_model: bool = False) -> dict[Name, Expression]:
-    """For each of the model's columns that a step changes, its cell from the arriving ones."""
+@dataclasses.dataclass(frozen=True)
+class Lowered:
+    """From the arriving cells: the model's columns once prepared and repaired, and the site."""
+
+    prepared: Scope
+    repaired: Scope
+    site: Expression | None = None
+
+
+def lowered(fitted: Fitted) -> Lowered:
     plan = fitted.plan
-    _check_exportable(plan, with_model)
+    _check_exportable(plan)
 
     @cache
     def type_of(name: Name) -> Type:
@@ -38,24 +48,44 @@ def lowered(fitted: Fitted, with_model: bool = False) -> dict[Name, Expression]:
         return "text" if is_text else "number"
 
     arriving = cache(lambda name: arriving_cell(fitted, name))
-    scopes = [_through(route, arriving, type_of) for route in plan.routes]
+    routes = [_through(route, arriving, type_of) for route in plan.routes]
     if plan.sites is None:
-        return scopes[0].cells
+        return routes[0]
+    site, fallback = arriving(plan.sites.column.name), routes[0].repaired
     places = dict(zip(plan.sites.names, plan.sites.taken.tolist(), strict=True))
-    taken = lookup(arriving(plan.sites.column.name), places, Constant("integer", 0), missing=0)
+    taken = lookup(site, places, Constant("integer", 0), missing=0)
 
     def routed(name: Name) -> Expression:
-        typed = cache(
-            lambda cell: dataclasses.replace(scopes[0], cells={name: cell}).as_the_models(name)
-        )
-        return one_of([typed(scope[name]) for scope in scopes], taken)
+        @cache
+        def typed(cell: Expression) -> Expression:
+            return dataclasses.replace(fallback, cells={name: cell}).as_the_models(name)
 
-    return {name: routed(name) for name in plan.adapted}
+        return one_of([typed(route.repaired[name]) for route in routes], taken)
+
+    repaired = dataclasses.replace(fallback, cells={name: routed(name) for name in plan.adapted})
+    return Lowered(repaired, repaired, site)
+
+
+def lowered_scores(plan: Plan, scores: Scores, scope: ScoreScope) -> Scores:
+    for step in plan.score_steps:
+        scores = step.lower(scores, scope)
+    return scores
+
+
+def class_of(code: Expression, output: Output) -> Expression:
+    """The class that a code stands for. Indicators and values stand for themselves."""
+    if not output.classes:
+        return code
+    first = output.classes[0]
+    kind: Type = (
+        "text" if isinstance(first, str) else "integer" if isinstance(first, int) else "number"
+    )
+    return one_of([Constant(kind, label) for label in output.classes], code)
 
 
 def _through(
     plan: Plan, arriving: Callable[[Name], Expression], type_of: Callable[[Name], Type]
-) -> Scope:
+) -> Lowered:
     @cache
     def key() -> Expression:
         return _row_key(plan, prepared)
@@ -73,7 +103,7 @@ def _through(
         if stage == Stage.PREPARE:
             scope.cells |= {s.column: scope.as_the_models(s.column) for s in plan.steps_at(stage)}
             prepared = dataclasses.replace(scope, cells=dict(scope.cells))
-    return scope
+    return Lowered(prepared, scope)
 
 
 def arriving_cell(fitted: Fitted, name: Name) -> Arriving:
@@ -124,12 +154,35 @@ def _key_step(column: KeyColumn, prepared: Scope) -> Expression:
     return choose(cell.is_missing(), zero, steps.floor().converted("integer") + 1)
 
 
-def _check_exportable(plan: Plan, with_model: bool) -> None:
-    if plan.score_steps:
+def check_one_call(plan: Plan, output: Output | None) -> None:
+    """For an export that gives the scores too."""
+    if plan.calls > 1:
         raise InputError(
-            f"This adapter also changes the model's output, which an export cannot. {INPUTS_ONLY}"
+            f"The adapter calls the model {plan.calls} times a row, and an export calls it once. "
+            f"{ONE_CALL}"
         )
+    if plan.score_steps and output is not None and output.form == "vote":
+        raise InputError("The model gives classes and no scores, so an export cannot correct them.")
+
+
+def warn_of_rows_alone(plan: Plan, advice: str) -> None:
+    """For an export that stops at the model's rows. `advice` says how to get the rest."""
+    if plan.score_steps:
+        check_one_call(plan, None)
+        warn(
+            f"This export gives the model's rows, but the adapter changes its scores too. {advice}"
+        )
+    elif plan.draws > 1:
+        warn(
+            f"The adapter's predictions average {plan.draws} draws of {listed(plan.stochastic)}. "
+            f"The export makes one draw, the same as transform. For equal predictions: {ONE_CALL}"
+        )
+
+
+def _check_exportable(plan: Plan) -> None:
     read = dict.fromkeys(plan.adapted if plan.sites else plan.maps)
+    if plan.score_steps:  # A correction may read any block.
+        read |= dict.fromkeys(plan.schema.block_columns)
     for route in (route for route in plan.routes if route.stochastic):
         read |= dict.fromkeys(column.name for column in route.row_hash.columns)
     if odd := [
@@ -138,14 +191,4 @@ def _check_exportable(plan: Plan, with_model: bool) -> None:
         raise InputError(
             f"{listed(odd)} is a block or a time, and those cannot be exported. Fit again without "
             "it."
-        )
-    if plan.draws > 1:
-        averaged = (
-            f"The adapter's predictions average {plan.draws} draws of {listed(plan.stochastic)}"
-        )
-        if with_model:
-            raise InputError(f"{averaged}, but a joined model runs once. {INPUTS_ONLY}")
-        warn(
-            f"{averaged}. The export makes one draw, the same as transform. For equal predictions: "
-            f"{INPUTS_ONLY}"
         )

@@ -1,6 +1,7 @@
-"""A plan's row steps as an ONNX model, alone or joined in front of the user's."""
+"""A plan's row steps as an ONNX model, alone; or the whole plan, around the user's."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,16 @@ import onnx
 from onnx import TensorProto, helper
 
 from sourceward._errors import InputError, listed
-from sourceward._export.lowering import arriving_cell, has_long_codes, lowered, nodes_in
-from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer
+from sourceward._export.lowering import (
+    arriving_cell,
+    check_one_call,
+    has_long_codes,
+    lowered,
+    nodes_in,
+    warn_of_rows_alone,
+)
+from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer, rename_uses
+from sourceward._export.onnx_scores import ScoreTail
 from sourceward._results.fitted import Fitted
 from sourceward._steps.expressions import Arriving, Expression
 from sourceward._tables.names import unmangled
@@ -24,14 +33,22 @@ Port = tuple[Any, list[Name]]
 
 
 def to_onnx(fitted: Fitted, model: Any) -> Any:
-    cells = lowered(fitted, with_model=model is not None)
-    read = [node for node in nodes_in(cells.values()) if isinstance(node, Arriving)]
+    rows, plan, tail = lowered(fitted), fitted.plan, None
+    if model is None:
+        warn_of_rows_alone(plan, "Give the model too, for a graph that does it all.")
+    else:
+        check_one_call(plan, fitted.output)
+        model = _opened(model)
+        tail = ScoreTail(fitted, rows, model) if plan.score_steps else None
+    cells = rows.repaired.cells
+    roots = [*cells.values(), *(tail.roots if tail else ())]
+    read = [node for node in nodes_in(roots) if isinstance(node, Arriving)]
     if long := [cell.column.name for cell in read if has_long_codes(cell.column, cell.levels)]:
         raise InputError(
             f"Column {listed(long)} holds codes too long for the doubles that the graph computes "
             "in. Fit with them as text, or export SQL."
         )
-    exported = _alone(fitted, cells) if model is None else _joined(fitted, cells, _opened(model))
+    exported = _alone(fitted, cells) if model is None else _joined(fitted, cells, model, tail)
     if fitted.plan.stochastic:
         exported.doc_string += (
             " Stochastic levels are drawn from a hash of the row, as transform draws them."
@@ -66,7 +83,9 @@ def _alone(fitted: Fitted, cells: dict[Name, Expression]) -> Any:
     )
 
 
-def _joined(fitted: Fitted, cells: dict[Name, Expression], model: Any) -> Any:
+def _joined(
+    fitted: Fitted, cells: dict[Name, Expression], model: Any, tail: ScoreTail | None
+) -> Any:
     """The model keeps its inputs' names and shapes, and its outputs."""
     graph, names = model.graph, fitted.schema.names
     weights = {tensor.name for tensor in graph.initializer}
@@ -87,13 +106,18 @@ def _joined(fitted: Fitted, cells: dict[Name, Expression], model: Any) -> Any:
             )
         ports = [(port, [name]) for port, name in zip(wanted, columns, strict=True)]
     renamed = {port.name: f"{PREFIX}adapted/{port.name}" for port in wanted}
-    nodes, inputs = _mapping(fitted, cells, ports, list(renamed.values()))
-    _rename_uses(graph, renamed)
+    read = nodes_in(tail.roots) if tail else ()
+    also = [n for n in read if isinstance(n, Arriving) and tail and n not in tail.given]
+    nodes, inputs = _mapping(fitted, cells, ports, list(renamed.values()), also)
+    rename_uses(graph, renamed)
+    n_before = len(nodes.nodes)
+    if tail:
+        tail.attach(nodes)
     stale = [info for info in graph.value_info if info.name not in renamed]
     inputs += [port for port in graph.input if port.name in weights]
     model.graph.CopyFrom(
         helper.make_graph(
-            [*nodes.nodes, *graph.node],
+            [*nodes.nodes[:n_before], *graph.node, *nodes.nodes[n_before:]],
             graph.name,
             inputs,
             graph.output,
@@ -106,9 +130,16 @@ def _joined(fitted: Fitted, cells: dict[Name, Expression], model: Any) -> Any:
 
 
 def _mapping(
-    fitted: Fitted, cells: dict[Name, Expression], ports: list[Port], outputs: list[str]
+    fitted: Fitted,
+    cells: dict[Name, Expression],
+    ports: list[Port],
+    outputs: list[str],
+    also: Sequence[Expression] = (),
 ) -> tuple[OnnxRenderer, list[Any]]:
-    """Nodes that give each port's tensor under its name in `outputs`, and their own inputs."""
+    """Nodes that give each port's tensor under its name in `outputs`, and their own inputs.
+
+    The arriving cells in `also` get tensors too.
+    """
     nodes, inputs = OnnxRenderer(), _arriving_ports(fitted, cells, ports)
     places = {
         name: (port, at, len(names)) for port, names in inputs for at, name in enumerate(names)
@@ -130,7 +161,7 @@ def _mapping(
         )
 
     taken = [name for _, names in ports for name in names if name in cells]
-    nodes.render((cells[name] for name in taken), lambda cell: flat(cell.column.name))
+    nodes.render([*(cells[name] for name in taken), *also], lambda cell: flat(cell.column.name))
     n_rows = nodes.op("Gather", nodes.op("Shape", inputs[0][0].name), np.array([0]))
     for (port, names), output in zip(ports, outputs, strict=True):
         if cells.keys().isdisjoint(names):
@@ -241,11 +272,3 @@ def _opened(model: Any) -> Any:
     copy.opset_import.extend(helper.make_opsetid(*opset) for opset in versions.items())
     copy.ir_version = max(copy.ir_version, 7)
     return copy
-
-
-def _rename_uses(graph: Any, renamed: dict[str, str]) -> None:
-    for node in graph.node:
-        node.input[:] = [renamed.get(name, name) for name in node.input]
-        for attribute in node.attribute:
-            for inner in [attribute.g, *attribute.graphs]:
-                _rename_uses(inner, renamed)

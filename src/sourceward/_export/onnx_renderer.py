@@ -12,6 +12,7 @@ from sourceward._steps.expressions import (
     Arriving,
     Choice,
     Constant,
+    Entry,
     Expression,
     Lookup,
     Operation,
@@ -30,7 +31,7 @@ TENSOR_TYPES = {
 _OPERATORS = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "modulo": "Mod", "floor": "Floor",
     "least": "Min", "greatest": "Max", "at_most": "LessOrEqual", "equal": "Equal", "either": "Or",
-    "exp": "Exp", "log": "Log",
+    "exp": "Exp", "log": "Log", "divide": "Div",
 }  # fmt: skip
 
 
@@ -56,8 +57,12 @@ class OnnxRenderer:
 
     def render(self, roots: Iterable[Expression], read: Callable[[Arriving], str]) -> None:
         """Give each node a tensor. `read` gives those of the arriving columns."""
-        for node in nodes_in(roots):
+        for node in (node for node in nodes_in(roots) if node not in self.tensors):
             self.tensors[node] = read(node) if isinstance(node, Arriving) else self._rendered(node)
+
+    def stacked(self, columns: Sequence[Expression]) -> str:
+        parts = (self.op("Reshape", self.tensors[cell], np.array([-1, 1])) for cell in columns)
+        return self.op("Concat", *parts, axis=1)
 
     @singledispatchmethod
     def _rendered(self, node: Expression) -> str:
@@ -94,6 +99,10 @@ class OnnxRenderer:
         rise = self.op("Mul", self.op("Gather", slopes, at), past)
         ceiling = self.op("Gather", images, self.op("Add", at, np.int64(1)))
         return self.op("Min", self.op("Add", self.op("Gather", images, at), rise), ceiling)
+
+    @_rendered.register
+    def _entry(self, node: Entry) -> str:
+        return self.op("Gather", np.ascontiguousarray(node.values), self.tensors[node.place])
 
     @_rendered.register
     def _lookup(self, node: Lookup) -> str:
@@ -167,3 +176,11 @@ def _array(values: Sequence[Any], kind: Type) -> Any:
     if kind == "text":
         return np.array([value or "" for value in values], object)
     return np.array(values, np.int64 if kind == "integer" else np.float64)
+
+
+def rename_uses(graph: Any, renamed: dict[str, str]) -> None:
+    for node in graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        for attribute in node.attribute:
+            for inner in [attribute.g, *attribute.graphs]:
+                rename_uses(inner, renamed)

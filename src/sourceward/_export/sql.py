@@ -1,20 +1,22 @@
-"""A plan's row steps as one SELECT."""
+"""A plan as two SELECTs: its row steps, and then its score steps."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sqlglot
 from sqlglot import exp
 
-from sourceward._errors import InputError, check_choice, warn
-from sourceward._export.lowering import lowered, nodes_in
+from sourceward._errors import InputError, check_choice, listed, warn
+from sourceward._export.lowering import lowered, nodes_in, warn_of_rows_alone
 from sourceward._export.sql_renderer import SqlRenderer
+from sourceward._export.sql_scores import columns_before_maps, prediction_cells
 from sourceward._results.fitted import Fitted
 from sourceward._steps.expressions import (
     Arriving,
     Choice,
     Constant,
+    Entry,
     Expression,
     Lookup,
     Operation,
@@ -31,38 +33,75 @@ _ROWS = "sourceward_rows"
 _DRAWS_NOTE = (
     "-- Stochastic levels are drawn from a hash of the row, exactly as transform draws them.\n"
 )
+_SECOND_QUERY = "Give the model's scores to a second query, which `score=` writes."
 
 
-def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str]) -> str:
+def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str], score: Any) -> str:
     dialect = "postgres" if dialect == "postgresql" else dialect
     check_choice("dialect", dialect, DIALECTS)
-    cells, plan, renderer = lowered(fitted), fitted.plan, SqlRenderer(dialect)
-    size = sum(map(_branches, nodes_in(cells.values())))
+    rows, plan, renderer = lowered(fitted), fitted.plan, SqlRenderer(dialect)
+    if score is not None:
+        predictions = prediction_cells(fitted, rows, score)
+        if taken := [name for name in keep if name in predictions]:
+            raise InputError(f"The query writes a column {listed(taken)} itself. Do not keep it.")
+        classes = fitted.output.classes if fitted.output else ()
+        flags = {"prediction"} if classes and isinstance(classes[0], bool) else set()
+        outputs = [
+            (cell, _type_of(name, cell, name in flags)) for name, cell in predictions.items()
+        ]
+        return _select(table, keep, outputs, renderer)
+    warn_of_rows_alone(plan, _SECOND_QUERY)
+    cells, types = rows.repaired.cells, plan.schema.types
+    repaired = [(cells.get(column.name), column) for column in plan.schema.columns]
+    passed_on = [(rows.prepared[n], own) for n, own in columns_before_maps(fitted, rows).items()]
+    kept = dict.fromkeys([*keep, *([plan.sites.column.name] if plan.sites else [])])
+    text = _select(table, [n for n in kept if n not in types], [*repaired, *passed_on], renderer)
+    return f"{_DRAWS_NOTE}{text}" if plan.stochastic else text
+
+
+def _type_of(name: str, cell: Expression, is_flag: bool) -> ColumnType:
+    dtype: Any = {"number": "float64", "integer": "int64", "text": "text"}[cell.type]
+    return ColumnType(name, "category", "bool" if is_flag else dtype)
+
+
+def _select(
+    table: str,
+    keep: Sequence[Name],
+    outputs: Sequence[tuple[Expression | None, ColumnType]],
+    renderer: SqlRenderer,
+) -> str:
+    """An output with no expression is the table's own column."""
+    cells = [cell for cell, _ in outputs if cell is not None]
+    size = sum(map(_branches, nodes_in(cells)))
     if size > MAX_BRANCHES:
         raise InputError(
-            f"The maps have {size:,} pieces; the limit for SQL is {MAX_BRANCHES:,}. "
-            "Map fewer columns, or export ONNX."
+            f"The query would have {size:,} pieces; the limit for SQL is {MAX_BRANCHES:,}. "
+            "Adapt fewer columns, or export ONNX."
         )
     rows = _with_helpers(_table(table, renderer), cells, renderer)
-    kept = dict.fromkeys([*keep, *([plan.sites.column.name] if plan.sites else [])])
-    columns = [renderer.column(name) for name in kept if name not in plan.schema.types]
-    for column in plan.schema.columns:
-        cell = cells.get(column.name)
-        columns.append(
-            renderer.column(column.name) if cell is None else _output(cell, column, renderer)
-        )
-    query = exp.select(*columns, copy=False).from_(rows, copy=False)
-    raising = sqlglot.ErrorLevel.RAISE
-    text = query.sql(
-        dialect, copy=False, pretty=size <= READABLE_BRANCHES, unsupported_level=raising
+    columns = [renderer.column(name) for name in keep]
+    columns += (
+        renderer.column(column.name) if cell is None else _output(cell, column, renderer)
+        for cell, column in outputs
     )
-    text = f"{_DRAWS_NOTE}{text}\n" if plan.stochastic else f"{text}\n"
-    if excess := _excess(text, len(columns), dialect):
-        warn(f"{excess} Map fewer columns, or export ONNX.")
-    return text
+    text = (
+        exp.select(*columns, copy=False)
+        .from_(rows, copy=False)
+        .sql(
+            renderer.dialect,
+            copy=False,
+            pretty=size <= READABLE_BRANCHES,
+            unsupported_level=sqlglot.ErrorLevel.RAISE,
+        )
+    )
+    if excess := _excess(text, len(columns), renderer.dialect):
+        warn(f"{excess} Adapt fewer columns, or export ONNX.")
+    return f"{text}\n"
 
 
 def _branches(node: Expression) -> int:
+    if isinstance(node, Entry):
+        return len(node.values)
     if isinstance(node, Lookup):
         return sum(map(len, node.options.values()))
     return len(node.map.knots) if isinstance(node, Piecewise) else int(isinstance(node, Choice))
@@ -79,13 +118,15 @@ def _table(name: str, renderer: SqlRenderer) -> Any:
     return exp.Table(**names, alias=exp.TableAlias(this=exp.to_identifier(_ROWS)))
 
 
-def _with_helpers(rows: Any, cells: Mapping[Name, Expression], renderer: SqlRenderer) -> Any:
+def _with_helpers(rows: Any, cells: Sequence[Expression], renderer: SqlRenderer) -> Any:
     """A node whose text would be repeated becomes a column of a subquery, one for each depth."""
-    nodes = list(nodes_in(cells.values()))
-    uses = Counter(part for node in nodes for part in node.parts) + Counter(cells.values())
+    nodes = list(nodes_in(cells))
+    uses = Counter(part for node in nodes for part in node.parts) + Counter(cells)
     for node in nodes:
         if isinstance(node, Lookup | Piecewise):  # These repeat their operands in each branch.
             uses.update([node.operand, *filter(None, [getattr(node, "draw", None)])])
+        elif isinstance(node, Entry):
+            uses.update(node.parts)
         elif isinstance(node, Operation) and node.operator == "is_missing":
             uses.update(node.operands)
     depths: dict[Expression, int] = {}
@@ -117,6 +158,8 @@ def _typed(cell: Expression, column: ColumnType, renderer: SqlRenderer) -> Any:
     value = renderer.render(cell)
     if column.dtype == "bool":
         return exp.NEQ(this=exp.Paren(this=value), expression=exp.Literal.number(0))
+    if cell.type == "integer":
+        return exp.cast(value, "bigint", copy=False)
     if cell.type == "text":  # Long codes are computed as text.
         kind = {"text": "text", "uint64": "decimal(20, 0)"}.get(column.dtype, "bigint")
         return exp.cast(value, kind, copy=False)

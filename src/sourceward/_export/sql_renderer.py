@@ -16,6 +16,7 @@ from sourceward._steps.expressions import (
     Arriving,
     Choice,
     Constant,
+    Entry,
     Expression,
     Lookup,
     Operation,
@@ -33,7 +34,7 @@ _TYPES = {
 }
 _BINARY = {
     "add": exp.Add, "subtract": exp.Sub, "multiply": exp.Mul, "modulo": exp.Mod,
-    "at_most": exp.LTE, "equal": exp.EQ, "either": exp.Or,
+    "at_most": exp.LTE, "equal": exp.EQ, "either": exp.Or, "divide": exp.Div,
 }  # fmt: skip
 _FUNCTIONS = {"floor": exp.Floor, "exp": exp.Exp, "log": exp.Ln}
 # Collations under which only identical texts are equal. Spark's cast to STRING gives one itself.
@@ -142,6 +143,20 @@ class SqlRenderer:
 
         is_one_line = len(node.map.knots) == 1
         return _cast(search(int(is_one_line), len(segments) - 1), "number")
+
+    @_rendered.register
+    def _entry(self, node: Entry) -> Any:
+        def search(first: int, past: int) -> Any:
+            if past - first == 1:
+                return _number(node.values[first])
+            starts = list(range(first, past, -((first - past) // BRANCHES_A_CASE)))
+            branches = [
+                (self.render(node.place) < stop, search(start, stop))
+                for start, stop in pairwise(starts)
+            ]
+            return _case(branches, search(starts[-1], past))
+
+        return _cast(search(0, len(node.values)), "number")
 
     @_rendered.register
     def _lookup(self, node: Lookup) -> Any:

@@ -10,17 +10,30 @@ Every coefficient has an entry for each score column.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward._steps.expressions import (
+    Constant,
+    Entry,
+    Expression,
+    Piecewise,
+    Scope,
+    choose,
+    lookup,
+    summed,
+)
+from sourceward._steps.score_expressions import Scores, ScoreScope
 from sourceward._steps.step import RowStep, ScoreStep, Scoring
 from sourceward._steps.transport import MapLevels, MapNumbers
 from sourceward._steps.trees import Tree
 from sourceward._tables.levels import Codes, positions
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
+from sourceward._transport.numbers import NumberMap
 from sourceward._value import Floats, Value, require
 
 
@@ -80,6 +93,32 @@ class Term(Value, frozen=True):
         high = entries.take(starts + whole + 1, axis=0, mode="clip")
         return np.asarray(low + (place - whole)[:, None] * (high - low))
 
+    def lower(self, scope: Scope, tables: Floats | None = None, which: Any = None) -> Scores:
+        """Each score's value, as `look_up` gives it; or with `tables`, as `look_up_in` does."""
+        count = self.n_entries
+        entries = np.reshape(
+            self.values if tables is None else tables, (-1, len(self.values) // count)
+        )
+        if self.knots is None:
+            others = Constant("integer", count - 1)
+            place = lookup(scope[self.name], self._position, others, missing=count - 2)
+            at = place if which is None else which * count + place
+            return [Entry("number", at, column) for column in entries.T]
+        cell, line = scope.as_number(self.name), NumberMap(self.knots, np.arange(count - 1.0))
+        is_unknown = cell.is_unknown(scope.schema.types[self.name].missing_marker)
+        way = choose(is_unknown, Constant("number", count - 1.0), Piecewise("number", cell, line))
+        whole = way.floor()
+        at = (
+            whole.converted("integer")
+            if which is None
+            else which * count + whole.converted("integer")
+        )
+        rises, part = np.diff(entries, axis=0, append=entries[-1:]), way - whole
+        return [
+            Entry("number", at, low) + part * Entry("number", at, rise)
+            for low, rise in zip(entries.T, rises.T, strict=True)
+        ]
+
 
 class Forest(Value, frozen=True):
     """`start` plus the trees' answers. An input is a number column, or a category's term."""
@@ -103,6 +142,15 @@ class Forest(Value, frozen=True):
         cells = (self.cells(column, table, schema) for column in self.inputs)
         matrix = np.column_stack([np.zeros((table.n_rows, 0)), *cells])
         return sum((t.predict(matrix) for t in self.trees), np.full(table.n_rows, self.start))
+
+    def lower(self, scope: Scope) -> Expression:
+        def cell(column: Name | Term) -> Expression:
+            if isinstance(column, Term):
+                return column.lower(scope)[0]
+            return scope.measured(column)
+
+        cells, leaf = list(map(cell, self.inputs)), partial(Constant, "number")
+        return summed([leaf(self.start), *(tree.lower(cells, leaf) for tree in self.trees)])
 
     def scaled(self, share: float) -> "Forest":
         trees = (
@@ -161,8 +209,26 @@ class Correction(ScoreStep, frozen=True, tag="correction"):
         bounded = links if self.floor is None else np.maximum(links, self.floor)
         return scoring.output.from_links(bounded)
 
+    def lower(self, scores: Scores, scope: ScoreScope) -> Scores:
+        pairs = zip(scope.links(scores), self.slope.tolist(), self.intercept.tolist(), strict=True)
+        lines = [link * (1 + slope) + intercept for link, slope, intercept in pairs]
+        return self.lower_sum([lines, *(term.lower(scope.prepared) for term in self.terms)], scope)
+
+    def lower_sum(self, parts: Sequence[Scores], scope: ScoreScope) -> Scores:
+        """The same as `with_trees`, for links that are the sums of these parts."""
+        trees = [[forest.lower(scope.repaired) for forest in self.forests]] if self.forests else []
+        links = [summed(own) for own in zip(*parts, *trees, strict=True)]
+        floor = self.floor
+        return scope.from_links(
+            [a if floor is None else a.combined("greatest", floor) for a in links]
+        )
+
     def describe(self) -> str:
         return "the scores are corrected from the labels"
+
+    @property
+    def prepared_columns(self) -> Sequence[Name]:
+        return [term.name for term in self.terms]
 
     @property
     def row_steps(self) -> Sequence[RowStep]:

@@ -11,11 +11,12 @@ from typing import Any, Literal
 from sourceward._tables.levels import TRUTH_WORDS, level_number
 from sourceward._tables.schema import ColumnType, Name, Schema
 from sourceward._transport.numbers import NumberMap
+from sourceward._value import Floats
 
 Type = Literal["number", "integer", "text", "truth"]
 Operator = Literal[
     "add", "subtract", "multiply", "modulo", "floor", "least", "greatest", "at_most", "equal",
-    "either", "is_missing", "convert", "exp", "log",
+    "either", "is_missing", "convert", "exp", "log", "divide",
 ]  # fmt: skip
 
 
@@ -40,6 +41,9 @@ class Expression:
 
     def __mul__(self, other: Any) -> "Expression":
         return self.combined("multiply", other)
+
+    def __truediv__(self, other: Any) -> "Expression":
+        return self.combined("divide", other)
 
     def __mod__(self, other: Any) -> "Expression":
         return self.combined("modulo", other)
@@ -161,6 +165,24 @@ class Lookup(Expression):
         return self.operand, self.otherwise, *([self.draw] if self.draw else [])
 
 
+@dataclass(frozen=True, eq=False)
+class Entry(Expression):
+    """`values[place]`, for a place that is never missing or out of range."""
+
+    place: Expression
+    values: Floats
+
+    @property
+    def parts(self) -> Sequence[Expression]:
+        return (self.place,)
+
+
+def summed(parts: Sequence[Expression]) -> Expression:
+    """By halves, since SQL parsers limit how deep a query is."""
+    half = len(parts) // 2
+    return summed(parts[:half]) + summed(parts[half:]) if half else parts[0]
+
+
 def choose(test: Expression, then: Expression, otherwise: Expression) -> Expression:
     return Choice(then.type, test, then, otherwise)
 
@@ -201,6 +223,15 @@ class Scope:
     def as_the_models(self, name: Name) -> Expression:
         return (
             self[name].converted("text") if self.type_of(name) == "text" else self.as_number(name)
+        )
+
+    def measured(self, name: Name) -> Expression:
+        """Missing also where the model's own mark of a missing cell stands."""
+        cell, marker = self.as_number(name), self.schema.types[name].missing_marker
+        return (
+            cell
+            if marker is None
+            else choose(cell.is_unknown(marker), Constant("number", None), cell)
         )
 
     def as_number(self, name: Name) -> Expression:

@@ -47,12 +47,7 @@ class Predictor(Value, frozen=True):
     def lower(self, scope: Scope) -> Expression:
         if self.level is not None:
             return lookup(scope[self.column], {self.level: 1.0}, Constant("number", 0.0), 0.0)
-        cell, marker = scope.as_number(self.column), scope.schema.types[self.column].missing_marker
-        return (
-            cell
-            if marker is None
-            else choose(cell.is_unknown(marker), Constant("number", None), cell)
-        )
+        return scope.measured(self.column)
 
 
 class Impute(RowStep, frozen=True, tag="fill"):

@@ -279,10 +279,21 @@ class Plan(Value, frozen=True):
             drawn = (self.finish(prepared, draw, self.draws) for draw in range(self.draws))
             first = next(drawn)
         scores = np.mean([model(first), *map(model, drawn)], axis=0)
-        scoring = _Scoring(self, model, output, self.schema, prepared, first, sites)
+        scoring = _Scoring(self, model, output, self.schema, prepared, self._as_given(first), sites)
         for step in self.score_steps:
             scores = step.apply(scores, scoring)
         return scores
+
+    def _as_given(self, repaired: Table) -> Table:
+        """Rounded as the model's copy is, which is all that a later query can know of the rows."""
+        types = (self.schema.types[name] for name in self.members(self.adapted))
+        narrow = [c.name for c in types if (c.kind, c.dtype) == ("number", "float32")]
+        if not (narrow and self.score_steps):
+            return repaired
+        with np.errstate(over="ignore"):
+            return repaired.with_columns(
+                {n: repaired.numbers(n).astype(np.float32) for n in narrow}
+            )
 
 
 @dataclass(frozen=True)

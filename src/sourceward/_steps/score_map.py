@@ -1,10 +1,14 @@
 """A monotone map of a model's one score, on the scale of its link."""
 
 from sourceward._models.outputs import Output
+from sourceward._steps.expressions import Expression, Piecewise
+from sourceward._steps.score_expressions import Scores, ScoreScope
 from sourceward._steps.step import ScoreStep, Scoring
 from sourceward._tables.schema import Schema
 from sourceward._transport.numbers import NumberMap
 from sourceward._value import Floats, require
+
+FINEST = 1e-15
 
 
 class MapScores(ScoreStep, frozen=True, tag="map_scores"):
@@ -16,6 +20,10 @@ class MapScores(ScoreStep, frozen=True, tag="map_scores"):
     def mapped(self, scores: Floats, output: Output) -> Floats:
         return output.from_links(self.map(fine_links(output, scores))[:, None])
 
+    def lower(self, scores: Scores, scope: ScoreScope) -> Scores:
+        mapped: Expression = Piecewise("number", scope.links(scores, FINEST)[0], self.map)
+        return scope.from_links([mapped.rounded() if self.map.whole else mapped])
+
     def describe(self) -> str:
         return "the scores are rescaled"
 
@@ -25,4 +33,4 @@ class MapScores(ScoreStep, frozen=True, tag="map_scores"):
 
 def fine_links(output: Output, scores: Floats) -> Floats:
     """With hardly any clipping, which would tie the surest rows."""
-    return output.links(scores, least=1e-15)[:, 0]
+    return output.links(scores, least=FINEST)[:, 0]

@@ -6,6 +6,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._steps.correction import Correction
+from sourceward._steps.expressions import Constant, Entry, choose, lookup
+from sourceward._steps.score_expressions import Scores, ScoreScope
 from sourceward._steps.step import ScoreStep, Scoring
 from sourceward._tables.levels import positions
 from sourceward._tables.schema import Schema
@@ -63,6 +65,23 @@ class SiteCorrection(ScoreStep, frozen=True, tag="site_correction"):
             total += term.look_up_in(tables, places, scoring.repaired, scoring.schema)
         corrected = self.shared.with_trees(total, scoring)
         return np.where((self.reaches_others | (places < others))[:, None], corrected, scores)
+
+    def lower(self, scores: Scores, scope: ScoreScope) -> Scores:
+        assert scope.site is not None
+        others, (intercepts, slopes, *values) = len(self.sites), self.tables
+        place = lookup(scope.site, self._position, Constant("integer", others), missing=others)
+        lines = [
+            link * Entry("number", place, 1 + slopes[:, 0, at])
+            + Entry("number", place, intercepts[:, 0, at])
+            for at, link in enumerate(scope.links(scores))
+        ]
+        terms = zip(self.shared.terms, values, strict=True)
+        parts = [lines, *(term.lower(scope.repaired, tables, place) for term, tables in terms)]
+        corrected = self.shared.lower_sum(parts, scope)
+        if self.reaches_others:
+            return corrected
+        is_known = place.combined("at_most", others - 1)
+        return [choose(is_known, new, old) for new, old in zip(corrected, scores, strict=True)]
 
     def check(self, schema: Schema, width: int) -> None:
         self.shared.check(schema, width)

@@ -10,6 +10,7 @@ from sourceward._errors import InputError
 from sourceward._models.outputs import Output
 from sourceward._profiles.domain import Domain
 from sourceward._steps.expressions import Expression, Scope
+from sourceward._steps.score_expressions import Scores, ScoreScope
 from sourceward._tables.levels import Levels
 from sourceward._tables.schema import ColumnType, Name, Schema
 from sourceward._tables.table import Table
@@ -124,8 +125,17 @@ class ScoreStep(Value, frozen=True, tag_field="step"):
     def apply(self, scores: Floats, scoring: Scoring) -> Floats:
         raise NotImplementedError
 
+    def lower(self, scores: Scores, scope: ScoreScope) -> Scores:
+        """The same result as `apply`, for exports. It is never asked for if it calls the model."""
+        raise NotImplementedError
+
     def describe(self) -> str:
         raise NotImplementedError
+
+    @property
+    def prepared_columns(self) -> Sequence[Name]:
+        """Those that it reads before any map."""
+        return ()
 
     def check(self, schema: Schema, width: int) -> None:
         raise NotImplementedError

@@ -51,12 +51,9 @@ def _opened(content: bytes) -> _Portable:
 
 def session(model: Any, output_name: str | None) -> Caller:
     model = _Portable(model)
-    outputs = {spec.name: spec for spec in model.get_outputs()}
-    has_class_list = len(outputs) > 1 and outputs.pop(_CLASS_LIST, None) is not None
-    label = _label_output(outputs) if len(outputs) > 1 else None
-    if output_name is not None and output_name not in outputs:
-        raise InputError(f"The model has no output {output_name!r}. It has {listed(outputs)}.")
-    names = [output_name] if output_name else _score_outputs(outputs, label)
+    label, names = named_outputs(model, output_name)
+    listed_names = [spec.name for spec in model.get_outputs()]
+    has_class_list = len(listed_names) > 1 and _CLASS_LIST in listed_names
 
     def scores(rows: Any) -> Any:
         if has_class_list and caller.classes is None:
@@ -85,6 +82,17 @@ def session(model: Any, output_name: str | None) -> Caller:
             column = ColumnType(spec.name, "category" if is_level else "number", _dtype(spec))
             caller.inputs.types[spec.name] = column
     return caller
+
+
+def named_outputs(model: Any, output_name: str | None) -> tuple[str | None, list[str]]:
+    """The output that holds its classes, if any does, and those that hold its scores."""
+    outputs = {spec.name: spec for spec in model.get_outputs()}
+    if len(outputs) > 1:
+        outputs.pop(_CLASS_LIST, None)
+    label = _label_output(outputs) if len(outputs) > 1 else None
+    if output_name is not None and output_name not in outputs:
+        raise InputError(f"The model has no output {output_name!r}. It has {listed(outputs)}.")
+    return label, [output_name] if output_name else _score_outputs(outputs, label)
 
 
 def _label_output(outputs: dict[str, Any]) -> str | None:
