@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from sourceward.repairs import Convert, From, Keep, Recode
+from sourceward.repairs import Convert, Fill, From, Keep, Recode, Transport
 from tests.feeds import SOURCE
 from tests.site_cases import SIZES, branches, risk
 from tests.support import to_pandas
@@ -221,6 +221,48 @@ def test_a_column_that_one_site_leaves_empty_is_filled_and_reported():
     adapted = fit(TARGET.assign(score=TARGET.score.mask(TARGET.site == "bern")))
     assert "bern" in adapted.repairs["score"]
     assert "empty in the target" in adapted.report()
+
+
+def test_a_file_may_spell_its_sites_otherwise_than_the_model(tmp_path):
+    source = SOURCE.assign(site=np.resize(list(SIZES), len(SOURCE)))
+    target = TARGET.assign(site=TARGET.site.str.upper())
+    target.to_csv(tmp_path / "target.csv", index=False)
+    adapted = fit(tmp_path / "target.csv", source)
+    adapted.transform_file(tmp_path / "target.csv", tmp_path / "out.csv")
+    for rows in (adapted.transform(target), pd.read_csv(tmp_path / "out.csv")):
+        assert (rows.used.max() <= 1, rows.site.tolist()) == (True, TARGET.site.tolist())
+
+
+def test_two_spellings_of_a_site_are_pointed_out():
+    with pytest.warns(sw.SourcewardWarning, match="'Bern', 'bern' differ only in how"):
+        fit(TARGET.assign(site=TARGET.site.mask(TARGET.site == "essen", "Bern")))
+
+
+def test_a_date_is_transported_at_one_site():
+    def dated(rows, year):
+        return rows.assign(day=pd.Timestamp(year, 1, 1) + pd.to_timedelta(rows.index % 99, "D"))
+
+    target = dated(TARGET, 2025)
+    rows = fit(target, dated(SOURCE, 2020), None, repairs={"day": {"aix": Transport()}}).transform(
+        target
+    )
+    assert_array_equal(rows.day.dt.year, np.where(TARGET.site == "aix", 2020, 2025))
+
+
+def test_a_column_that_no_site_sends_is_filled():
+    adapted = fit(TARGET.drop(columns="rating"), repairs={"rating": Fill()})
+    assert (
+        np.corrcoef(adapted.transform(LATER.drop(columns="rating")).rating, SOUND.rating)[0, 1]
+        > 0.8
+    )
+
+
+def test_sites_that_are_flags_may_arrive_as_words():
+    sound, target = in_percent({True: 500, False: 500}, [True])
+    rows = fit(target).transform(
+        target.assign(site=target.site.map({True: "true", False: "false"}))
+    )
+    assert_allclose(rows.used, sound.used)
 
 
 @pytest.mark.parametrize(

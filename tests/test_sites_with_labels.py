@@ -96,6 +96,11 @@ def test_a_saved_correction_gives_each_site_the_same_scores(adapted, tmp_path):
     assert loaded.check(LATER).status == "ok"
 
 
+def test_check_scores_a_repaired_site_as_it_is_served():
+    adapted = fit(y=outcomes(true_logits(SOUND) - 8 * (SOUND.used.to_numpy() - 0.5)))
+    assert adapted.check(TARGET).sites["aix"].scores["shift"] < 0.01
+
+
 def test_labels_in_other_units_than_their_site_sends_are_not_used():
     y = outcomes(true_logits(SOUND))
     with pytest.warns(sw.SourcewardWarning, match="At site 'aix'.*in other units"):

@@ -178,7 +178,7 @@ def adapt(
     declared = Declared.of(repairs, schema, has_sites=by is not None)
     new, declared = read_target(target, old.profile, declared, settings, request.columns is None)
     like = target_request("labelled rows", old.profile, declared)
-    if by is not None and by not in like.types:
+    if by is not None:
         site = new.profile.schema.types[by]
         like = like.but(levels={**like.levels, by: list(new.sites)}, types={**like.types, by: site})
     given = labels and labels.read(like, new.profile.schema)

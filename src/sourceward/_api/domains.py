@@ -49,7 +49,11 @@ def read_target(
     def read(repairs: Declared) -> tuple[Domain, Declared]:
         times = None if settings.time is None else Carried("time", settings.time, read_times)
         request = target_request("target", source, repairs)
-        request = request.but(sample_seed=settings.seed, carried=times, by=settings.by)
+        # A site keeps the name that it is written by, even if the model spells it otherwise.
+        levels = {name: known for name, known in request.levels.items() if name != settings.by}
+        request = request.but(
+            levels=levels, sample_seed=settings.seed, carried=times, by=settings.by
+        )
         return read_domain(data, request.but(categorical=[*filter(None, [settings.by])])), repairs
 
     if settings.by is not None and source.schema.is_positional:

@@ -28,7 +28,7 @@ class Spelling(Detector):
             is_declared = name in plan.declared
             if (
                 origin is None
-                or not (is_declared or name in problem.asked)
+                or not (is_declared or name in problem.asked or name == problem.settings.by)
                 or name not in plan.schema.features
                 or is_identifier(name, source, target)
             ):

@@ -133,9 +133,7 @@ def _with_declared_steps(
     bare = Plan(source.profile.schema, RowHash(settings.seed))
     steps = declared.steps(Problem(source, arriving, settings, bare), Stage.NAME, Stage.PREPARE)
     schema = arriving.profile.schema  # It also says how the target's percentages were read.
-    is_own = declared.arriving_schema() is declared.schema and len(schema.columns) == len(
-        bare.schema.columns
-    )
+    is_own = declared.arriving_schema() is declared.schema and schema.names == bare.schema.names
     plan = Plan(
         schema if is_own else bare.schema,
         bare.row_hash,

@@ -26,6 +26,7 @@ from sourceward._steps.plan import Plan
 from sourceward._steps.sites import Sites
 from sourceward._steps.step import Repair, RowStep
 from sourceward._steps.transport import Transport
+from sourceward._tables.levels import by_key, level_key
 from sourceward._tables.schema import Name
 
 # So few rows show nothing of a site, which is served as a new one would be.
@@ -84,7 +85,9 @@ def _fitted_sites(
     arriving: Domain, declared: Declared, column: str
 ) -> tuple[dict[str, Domain], list[str]]:
     sizes = {name: site.profile.n_rows for name, site in arriving.sites.items()}
-    kept = [n for n, size in sizes.items() if size >= FEWEST_TO_FIT or n in declared.at_sites]
+    kept = [
+        n for n, size in sizes.items() if size >= (2 if n in declared.at_sites else FEWEST_TO_FIT)
+    ]
     if not kept:
         raise InputError(
             f"No value of column {column!r}, which `by=` names, is in {FEWEST_TO_FIT} rows of the "
@@ -99,6 +102,12 @@ def _fitted_sites(
     if tiny := [name for name in sizes if name not in set(kept)]:
         notes.append(
             f"Site {listed(tiny)} has under {FEWEST_TO_FIT} rows, so it is served as a new one."
+        )
+    unique = set(by_key(sizes, level_key).values())
+    if twins := [name for name in sizes if name not in unique]:
+        notes.append(
+            f"Sites {listed(twins)} differ only in how they are spelled, but are taken for "
+            "different ones. If they are one site, spell it one way."
         )
     if missing := arriving.profile.n_rows - sum(sizes.values()):
         notes.append(f"{missing:,} of the target's rows have no {column!r}, and took no part.")

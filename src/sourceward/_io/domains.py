@@ -24,9 +24,7 @@ def read_domain(data: Any, request: Request) -> Domain:
         if request.weights is not None:
             raise InputError("A profile's rows cannot be weighted afterwards. Profile them again.")
         if request.by is not None:
-            raise InputError(
-                f"A profile does not tell its sites apart. Give {request.where}'s rows."
-            )
+            raise InputError("A profile does not tell its sites apart. Give the rows themselves.")
         schema = request.schema_for(data._content.schema, from_file=False, from_profile=True)
         return Domain(conform(data._content, schema, request.where), None)
     if is_spark(data):

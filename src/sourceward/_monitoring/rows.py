@@ -13,6 +13,8 @@ from sourceward._problem.candidates import FEWEST_ROWS
 from sourceward._profiles.domain import Domain
 from sourceward._profiles.table_profile import effective_rows
 from sourceward._results.fitted import Fitted
+from sourceward._serving.predictor import Predictor
+from sourceward._steps.plan import Plan
 from sourceward._steps.summaries import prepared_profile
 
 # The chance of any false alert in one check.
@@ -20,8 +22,13 @@ RISK = 0.002
 
 
 def check_rows(
-    fitted: Fitted, box: BlackBox | None, rows: Domain, risk: float = RISK
+    fitted: Fitted,
+    box: BlackBox | None,
+    rows: Domain,
+    risk: float = RISK,
+    served: Plan | None = None,
 ) -> CheckResult:
+    """`served` is the whole plan, if `fitted` is one site's part of it."""
     if not rows.profile.n_rows:
         raise InputError("There are no rows to check.")
     watched = [column for column in fitted.findings.columns if column.target is not None]
@@ -32,7 +39,9 @@ def check_rows(
     alerts = [alert for check in checks for alert in check.alerts()]
     scores = None
     if box is not None and rows.sample is not None:
-        scores, of_scores = check_scores(fitted, box, rows.sample, risk)
+        scores, of_scores = check_scores(
+            fitted, Predictor(served or fitted.plan, box), rows.sample, risk
+        )
         alerts += of_scores
     counts = {"checked": effective_rows(rows.profile), "fitted": fitted.findings.target_rows}
     doubts = [

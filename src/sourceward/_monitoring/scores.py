@@ -3,7 +3,6 @@
 import numpy as np
 
 from sourceward._errors import SourcewardError
-from sourceward._models.black_box import BlackBox
 from sourceward._monitoring.chance import Chance
 from sourceward._monitoring.result import Alert
 from sourceward._profiles.distances import chance_distance
@@ -21,14 +20,14 @@ LEAST_RATIO_OF_RATES = 1.25
 
 
 def check_scores(
-    fitted: Fitted, box: BlackBox, rows: Table, risk: float
+    fitted: Fitted, predictor: Predictor, rows: Table, risk: float
 ) -> tuple[dict[str, float] | None, list[Alert]]:
-    charts = fitted.findings.charts
+    charts, box = fitted.findings.charts, predictor.model
     then = next((c for c in charts if (c.chart, c.label) == ("scores", "adapted")), None)
     if then is None:  # The adapter was fitted with no model, or on a profile.
         return None, []
     try:
-        scores = Predictor(fitted.plan, box).scores(rows)
+        scores = predictor.scores(rows)
     except SourcewardError as error:
         cause = str(error).partition("\n")[0]
         return None, [Alert(None, "scores", 1.0, f"these rows cannot be scored. {cause}")]

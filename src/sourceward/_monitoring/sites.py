@@ -18,7 +18,7 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
         raise InputError("There are no rows to check.")
     known = {name: site for name, site in rows.sites.items() if name in fitted.by_site}
     results = {
-        name: check_rows(fitted.by_site[name], box, site, RISK / len(known))
+        name: check_rows(fitted.by_site[name], box, site, RISK / len(known), fitted.plan)
         for name, site in known.items()
     }
     alerts = [

@@ -51,7 +51,7 @@ class BySite:
         self._waiting, sites = [], rows.sites(self._column)
         size = site_sample_size(self._schema, len(self._names))
         for name, at in zip(sites.names, rows_by_code(sites.codes, len(sites.names)), strict=True):
-            if len(at):
+            if len(at) and name:  # Files and ONNX cannot tell an empty name from a missing one.
                 own = rows.take(at)
                 self._profiles.setdefault(name, MergedStream()).add(
                     profile_table(own, self._schema)

@@ -55,7 +55,7 @@ class Fitted(Value, frozen=True):
 
     @cached_property
     def by_site(self) -> dict[str, "Fitted"]:
-        """What it comes to for each site."""
+        """Each site's row steps and findings."""
         pooled = {column.name: column for column in self.findings.columns}
 
         def completed(column: ColumnFinding) -> ColumnFinding:
@@ -64,7 +64,7 @@ class Fitted(Value, frozen=True):
 
         def at(site: str, own: Findings) -> Fitted:
             findings = replace(own, columns=tuple(map(completed, own.columns)))
-            return Fitted(self.plan.at(site), findings, self.output)
+            return Fitted(self.plan.route_of(site), findings, self.output)
 
         return {site: at(site, own) for site, own in (self.sites or {}).items()}
 

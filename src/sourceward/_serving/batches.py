@@ -29,6 +29,8 @@ def serving_request(fitted: Fitted) -> Request:
         )
         for name, known in fitted.arriving_levels.items()
     }
+    if plan.sites and plan.sites.column.name in levels:
+        levels[plan.sites.column.name] = set(plan.sites.names)
     return request_like("rows", "serve", plan.arriving, fitted.arriving_summaries, levels)
 
 

@@ -35,7 +35,8 @@ def matched_rows(rows: Any, plan: Plan) -> Table:
         )
     if plan.sites:
         warn_of_other_sites(plan, table.sites(plan.sites.column))
-    in_words = [c for c in schema.coded_columns if table.column_type(c.name).dtype == "text"]
+    coded = (c for c in schema.coded_columns if not plan.sites or c.name in plan.origins.values())
+    in_words = [c for c in coded if table.column_type(c.name).dtype == "text"]
     read = {column.name: _from_words(table, column, plan) for column in in_words}
     flags = {name: levels for name, levels in read.items() if levels is not None}
     return table.with_columns(flags) if flags else table

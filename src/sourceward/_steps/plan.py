@@ -195,11 +195,6 @@ class Plan(Value, frozen=True):
         place = None if self.sites is None or site is None else self.sites.position.get(site)
         return self.routes[0 if self.sites is None or place is None else self.sites.taken[place]]
 
-    def at(self, site: str | None) -> "Plan":
-        """What it comes to for the rows of one site."""
-        steps = (step.at(site) for step in self.score_steps)
-        return replace(self.route_of(site), score_steps=tuple(filter(None, steps)))
-
     def by_route(
         self, table: Table, run: Callable[["Plan", Table], Table], sites: Levels | None = None
     ) -> Table:
@@ -208,17 +203,29 @@ class Plan(Value, frozen=True):
             return run(self, table)
         taken = self.sites.routes_of(sites or table.sites(self.sites.column))
         whole, named = LazyTable.of(table, self.arriving), self.named(table)
-        renamed = [name for name, origin in self.origins.items() if origin != name]
-        pieces: dict[Name, list[tuple[Any, Any]]] = {n: [] for n in self.members(self.adapted)}
+        pieces: dict[Name, list[tuple[Any, Any]]] = {}
+
+        def cells(rows: Table, name: Name) -> Any:
+            column = self.schema.types[name]
+            return rows.microseconds(column) if column.kind == "time" else rows.column(column)
+
         for route, rows in zip(self.routes, rows_by_code(taken, len(self.routes)), strict=True):
-            if len(rows) and (changed := self.members({*route.adapted, *renamed})):
+            moved = (name for name, origin in route.origins.items() if origin != self.origins[name])
+            if len(rows) and (changed := {*route._computed, *moved}):
                 part = run(route, whole.take(rows))
                 for name in changed:
-                    pieces[name].append((rows, part.column(self.schema.types[name])))
-        for name, own in pieces.items():
-            if not own or sum(len(rows) for rows, _ in own) < table.n_rows:
-                own.insert(0, (slice(None), named.column(self.schema.types[name])))
+                    pieces.setdefault(name, []).append((rows, cells(part, name)))
+        # A column's type must not depend on which sites a batch holds.
+        for name in {*pieces, *(name for route in self.routes for name in route._computed)}:
+            if sum(len(rows) for rows, _ in pieces.setdefault(name, [])) < max(table.n_rows, 1):
+                pieces[name].insert(0, (slice(None), cells(named, name)))
         return named.with_columns({n: scattered(own, table.n_rows) for n, own in pieces.items()})
+
+    @cached_property
+    def _computed(self) -> list[Name]:
+        """The columns that are changed by more than their name."""
+        steps = (step for step in self.row_steps if step.changes_cells and step.stage != Stage.NAME)
+        return self.members(dict.fromkeys(step.column for step in steps))
 
     # Running it, on a table that is matched to the arriving schema
 

@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-from msgspec.structs import replace
 
 from sourceward._steps.correction import Correction
 from sourceward._steps.expressions import Constant, Entry, choose, lookup
@@ -46,14 +45,6 @@ class SiteCorrection(ScoreStep, frozen=True, tag="site_correction"):
         whole = np.vstack([self.departures.reshape(-1, len(shared)) + shared, shared])
         parts = np.split(whole, np.cumsum([len(part) for part in self._parts])[:-1], axis=1)
         return [np.ascontiguousarray(part).reshape(len(whole), -1, width) for part in parts]
-
-    def at(self, site: str | None) -> Correction | None:
-        place = self._position.get(site, -1) if site is not None else -1
-        if place < 0:
-            return self.shared if self.reaches_others else None
-        intercept, slope, *values = (table[place].ravel() for table in self.tables)
-        terms = (replace(t, values=own) for t, own in zip(self.shared.terms, values, strict=True))
-        return replace(self.shared, intercept=intercept, slope=slope, terms=tuple(terms))
 
     def apply(self, scores: Floats, scoring: Scoring) -> Floats:
         assert scoring.sites is not None

@@ -140,10 +140,6 @@ class ScoreStep(Value, frozen=True, tag_field="step"):
     def check(self, schema: Schema, width: int) -> None:
         raise NotImplementedError
 
-    def at(self, site: str | None) -> "ScoreStep | None":
-        """What it comes to for the rows of one site."""
-        return self
-
     @property
     def row_steps(self) -> Sequence[RowStep]:
         """Any that it applies for its own model calls."""
