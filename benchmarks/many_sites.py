@@ -1,7 +1,9 @@
 """One adapter for many sites, beside one for them all and one for each."""
 
 import time
+import timeit
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from benchmarks.shift_cases import NOTICEABLE, Case, Rows, load_table, manifest
 MOST_SITES, FEWEST_SITES = 12, 3
 SOURCE_ROWS, SITE_ROWS, FEWEST_ROWS = 6_000, 2_000, 200
 BROKEN_EVERY = 3
+TIMED_ROWS = 12_000
 
 
 @dataclass(frozen=True)
@@ -88,48 +91,48 @@ def print_gains(options):
     print_table(pd.DataFrame.from_dict(rows, orient="index"))
 
 
-def least_seconds(work, repeats):
-    def once():
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(repeats))
+def timings(model, source, target, by, labels):
+    options = {"labeled": (target.X[:labels], target.y[:labels])} if labels else {}
+    start = time.perf_counter()
+    adapted = sw.adapt(model, source.X, target.X, by=by, max_calls=1, **options)
+    found = {"fit, s": time.perf_counter() - start}
+    for count in (TIMED_ROWS, 1_000, 1):
+        rows = target.X[:count]
+        serve = partial(adapted.predict_proba, rows)
+        found[f"serve {count:,}, ms"] = 1e3 * min(timeit.repeat(serve, number=1, repeat=15))
+    return found
 
 
 def print_speed(data):
-    """Stations are cut into more sites at random, so the rows and the labels stay the same."""
+    """At the same rows and labels: weather stations that differ, and stations cut up at random."""
     rows, domain, entry = load_table(data, "weather_aus")
-    home = entry["pairs"][0][0]
+    home, random = entry["pairs"][0][0], np.random.default_rng(0)
     source = rows.take(np.flatnonzero(domain == home))
     model = Case(home, "binary", source, source, source).frozen_trees
-    stations = [name for name in np.unique(domain) if name != home][:10]
-    random = np.random.default_rng(0)
-    at = random.permutation(np.flatnonzero(np.isin(domain, stations)))
-    target, station = rows.take(at), np.searchsorted(stations, domain[at])
-    table = {}
+    stations = [name for name in np.unique(domain) if name != home]
+
+    def cut_up(count, parts):
+        at = random.permutation(np.flatnonzero(np.isin(domain, stations[:count])))[:TIMED_ROWS]
+        own, station = rows.take(at), np.searchsorted(stations, domain[at])
+        site = station * parts + random.integers(parts, size=len(at))
+        humidity = own.X.Humidity3pm * np.where(station % BROKEN_EVERY, 1, 100)
+        return Rows(own.X.assign(Humidity3pm=humidity, site=site.astype(str)), own.y)
+
+    layouts = {
+        "4 stations, without `by=`": (4, 1, None),
+        "4 stations": (4, 1, "site"),
+        "40 sites, cut from 4 stations": (4, 10, "site"),
+        "400 sites, cut from 4 stations": (4, 100, "site"),
+        "40 stations": (40, 1, "site"),
+    }
+    timings(model, source, cut_up(4, 1), None, 0)  # Libraries are loaded on first use.
     for labels in (0, 2_000):
-        for count in (1, 10, 100, 500):
-            site = station + 10 * random.integers(max(count // 10, 1), size=len(at))
-            factor = np.where((station % BROKEN_EVERY == 0) | (count == 1), 100, 1)
-            X = target.X.assign(Humidity3pm=target.X.Humidity3pm * factor, site=site.astype(str))
-            options = {"by": "site" if count > 1 else None, "max_calls": 1}
-            options |= {"labeled": (X[:labels], target.y[:labels])} if labels else {}
-            adapters = []
-
-            def fit(X=X, options=options, adapters=adapters):
-                adapters.append(sw.adapt(model, source.X, X, **options))
-
-            def serve(rows, adapters=adapters):
-                return least_seconds(lambda: adapters[0].predict_proba(rows), 15) * 1e3
-
-            table[f"{labels:,} labels, {count} sites"] = {
-                "fit, s": least_seconds(fit, 2),
-                f"{len(X):,} rows, ms": serve(X),
-                "1,000 rows, ms": serve(X[:1_000]),
-                "one row, ms": serve(X[:1]),
-            }
-    print_table(pd.DataFrame.from_dict(table, orient="index"), 2)
+        print(f"{labels:,} labels")
+        found = {
+            name: timings(model, source, cut_up(count, parts), by, labels)
+            for name, (count, parts, by) in layouts.items()
+        }
+        print_table(pd.DataFrame.from_dict(found, orient="index"), 1)
 
 
 def main():
