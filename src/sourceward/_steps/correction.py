@@ -29,7 +29,7 @@ from sourceward._steps.expressions import (
 from sourceward._steps.score_expressions import Scores, ScoreScope
 from sourceward._steps.step import RowStep, ScoreStep, Scoring
 from sourceward._steps.transport import MapLevels, MapNumbers
-from sourceward._steps.trees import Tree
+from sourceward._steps.trees import Stack, Tree
 from sourceward._tables.levels import Codes, positions
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
@@ -141,7 +141,13 @@ class Forest(Value, frozen=True):
     def links(self, table: Table, schema: Schema) -> Floats:
         cells = (self.cells(column, table, schema) for column in self.inputs)
         matrix = np.column_stack([np.zeros((table.n_rows, 0)), *cells])
-        return sum((t.predict(matrix) for t in self.trees), np.full(table.n_rows, self.start))
+        if not self.trees:
+            return np.full(table.n_rows, self.start)
+        return self._stack.summed(matrix, self.start)
+
+    @cached_property
+    def _stack(self) -> Stack:
+        return Stack(self.trees)
 
     def lower(self, scope: Scope) -> Expression:
         def cell(column: Name | Term) -> Expression:

@@ -4,7 +4,7 @@ This is the problem of absent features (Kouw and van der Maaten) for a model tha
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -17,7 +17,7 @@ from sourceward._profiles.numbers import LARGEST
 from sourceward._profiles.table_profile import is_identifier
 from sourceward._steps.expressions import Constant, Expression, Scope, choose, constant_of, lookup
 from sourceward._steps.step import Fitting, Repair, RowStep, Run, Stage
-from sourceward._steps.trees import Tree, boosted_trees, classifying_tree
+from sourceward._steps.trees import Stack, Tree, boosted_trees, classifying_tree
 from sourceward._tables.levels import Levels, positions
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
@@ -100,15 +100,15 @@ class Impute(RowStep, frozen=True, tag="fill"):
         return {self.column: Levels(codes, levels.names)}
 
     def _summed(self, table: Table, rows: Any, schema: Schema) -> Floats:
-        total = np.full(len(rows), self.start)
-        if len(rows) and self.trees:
-            some = table if len(rows) == table.n_rows else table.take(rows)
-            matrix = np.column_stack(
-                [np.zeros((len(rows), 0)), *(p.cells(some, schema) for p in self.predictors)]
-            )
-            for tree in self.trees:
-                total += tree.predict(matrix)
-        return total
+        if not (len(rows) and self.trees):
+            return np.full(len(rows), self.start)
+        some = table if len(rows) == table.n_rows else table.take(rows)
+        cells = (predictor.cells(some, schema) for predictor in self.predictors)
+        return self._stack.summed(np.column_stack([np.zeros((len(rows), 0)), *cells]), self.start)
+
+    @cached_property
+    def _stack(self) -> Stack:
+        return Stack(self.trees)
 
     def lower(self, scope: Scope) -> Expression:
         features, kind = [p.lower(scope) for p in self.predictors], scope.type_of(self.column)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple
 
 from sourceward._steps.expressions import Constant, Expression, choose
 from sourceward._value import Floats, Integers, Value, require
@@ -13,6 +14,8 @@ MAX_TREES, BOOSTED_DEPTH, LEARNING_RATE = 40, 4, 0.25
 PATIENCE = 5
 LEVEL_LEAVES, ROWS_A_LEAF = 48, 10
 MAX_DEPTH = 12
+# Of rows times trees: few enough to stay in the processor's cache.
+CELLS_AT_ONCE = 2**14
 # A tree must beat the commonest level by this many standard errors, in a sign test.
 CHANCE_DEVIATIONS = 2
 
@@ -60,6 +63,42 @@ class Tree(Value, frozen=True):
             goes_left = cell.is_missing().combined("either", goes_left)
         branches = (self.lower(features, leaf, child[at]) for child in (self.left, self.right))
         return choose(goes_left, *branches)
+
+
+class Stack:
+    """Trees whose nodes lie in one array, so that every tree takes each step down at once."""
+
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        sizes = [len(tree.values) for tree in trees]
+        self._roots = np.cumsum(sizes) - sizes
+        features, self._values, left, right, missing_left = (
+            np.concatenate(part) for part in zip(*map(astuple, trees), strict=True)
+        )
+        self._is_leaf, offsets = features < 0, np.repeat(self._roots, sizes)
+        own = np.arange(len(features))  # A leaf leads to itself.
+        children = np.where(self._is_leaf, own, np.array([right, left]) + offsets)
+        self._children, self._features = children.T.ravel(), np.maximum(features, 0)
+        self._missing_left = missing_left > 0
+
+    def summed(self, matrix: Floats, start: float) -> Floats:
+        """Added in the trees' order, whatever the size of the batch."""
+        total, step = np.empty(len(matrix)), max(CELLS_AT_ONCE // len(self._roots), 1)
+        for first in range(0, len(matrix), step):
+            answers = self._answers(np.ascontiguousarray(matrix[first : first + step]))
+            answers[0] += start
+            total[first : first + step] = np.cumsum(answers, axis=0)[-1]
+        return total
+
+    def _answers(self, matrix: Floats) -> Floats:
+        nodes = np.repeat(self._roots[:, None], len(matrix), axis=1)
+        starts, has_gaps = np.arange(len(matrix)) * matrix.shape[1], np.isnan(matrix).any()
+        while not self._is_leaf.take(nodes).all():
+            cells = matrix.take(starts + self._features.take(nodes))
+            goes_left = cells <= self._values.take(nodes)
+            if has_gaps:
+                goes_left |= np.isnan(cells) & self._missing_left.take(nodes)
+            nodes = self._children.take(2 * nodes + goes_left)
+        return self._values.take(nodes)
 
 
 def boosted_trees(
