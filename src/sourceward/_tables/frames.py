@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any, cast
 
@@ -26,6 +26,8 @@ from sourceward._tables.schema import (
 )
 from sourceward._tables.table import Numbers, Rows, Table
 
+# Past this, reading a column costs far more than asking for it, and a copy is worth freeing.
+REMEMBERED_ROWS = 100_000
 _CONTAINERS: dict[str, Container] = {"pandas": "pandas", "polars": "polars", "pyarrow": "arrow"}
 _TIMES: dict[Any, Dtype] = {nw.Datetime: "datetime", nw.Date: "date", nw.Duration: "duration"}
 # What pandas infers that a column of Python objects holds.
@@ -56,6 +58,7 @@ class FrameTable(Table):
         self.names, self.n_rows = list(headers), len(self._frame)
         self._headers: dict[Name, Any] = dict(zip(self.names, headers, strict=True))
         self._changes: dict[Name, Any] = {}
+        self._read: dict[tuple[str, Any], Any] = {}
 
     def matched(self, schema: Schema, where: str) -> Table:
         # A source without names is matched by the model's names, or else by position.
@@ -147,6 +150,17 @@ class FrameTable(Table):
         if name in self._changes:
             values = self._changes[name]
             return parsed_numbers(values, name) if isinstance(values, Levels) else values
+        return self._remembered(self._stored_numbers, name)
+
+    def _remembered(self, read: Callable[[Name], Any], name: Name) -> Any:
+        """The steps, the model and a correction each ask for a column. Asking a frame is slow."""
+        if self.n_rows > REMEMBERED_ROWS:
+            return read(name)
+        if (key := (read.__name__, self._headers[name])) not in self._read:
+            self._read[key] = read(name)
+        return self._read[key]
+
+    def _stored_numbers(self, name: Name) -> Numbers:
         series = self._series(name)
         if series.dtype.is_float() or series.dtype.is_integer():
             values = series.to_numpy()
@@ -159,6 +173,9 @@ class FrameTable(Table):
         if name in self._changes:
             values = self._changes[name]
             return values if isinstance(values, Levels) else factorize(values)
+        return self._remembered(self._stored_levels, name)
+
+    def _stored_levels(self, name: Name) -> Levels:
         series = self._series(name)
         if self.container == "pandas":
             native = series.to_native()
@@ -194,7 +211,7 @@ class FrameTable(Table):
             self._gatherable()[rows] if isinstance(rows, np.ndarray) else self._frame[rows]
         )
         taken._changes = {name: values[rows] for name, values in self._changes.items()}
-        taken.n_rows = len(taken._frame)
+        taken.n_rows, taken._read = len(taken._frame), {}
         return taken
 
     def _gatherable(self) -> Any:
