@@ -4,6 +4,7 @@ import time
 import timeit
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -91,16 +92,23 @@ def print_gains(options):
     print_table(pd.DataFrame.from_dict(rows, orient="index"))
 
 
-def timings(model, source, target, by, labels):
-    options = {"labeled": (target.X[:labels], target.y[:labels])} if labels else {}
-    start = time.perf_counter()
-    adapted = sw.adapt(model, source.X, target.X, by=by, max_calls=1, **options)
-    found = {"fit, s": time.perf_counter() - start}
-    for count in (TIMED_ROWS, 1_000, 1):
-        rows = target.X[:count]
-        serve = partial(adapted.predict_proba, rows)
-        found[f"serve {count:,}, ms"] = 1e3 * min(timeit.repeat(serve, number=1, repeat=15))
-    return found
+def timings(model, source, targets, labels):
+    """The adapters take turns at serving, so that a busy moment of the machine slows them all."""
+    found, adapters = {name: {} for name in targets}, {}
+    for name, (target, by) in targets.items():
+        options = {"labeled": (target.X[:labels], target.y[:labels])} if labels else {}
+        start = time.perf_counter()
+        adapters[name] = sw.adapt(model, source.X, target.X, by=by, max_calls=1, **options)
+        found[name]["fit, s"] = time.perf_counter() - start
+    for count, _, name in product((TIMED_ROWS, 1_000, 1), range(30), targets):
+        serve, column = (
+            partial(adapters[name].predict_proba, targets[name][0].X[:count]),
+            f"serve {count:,}, ms",
+        )
+        found[name][column] = min(
+            found[name].get(column, np.inf), 1e3 * timeit.timeit(serve, number=1)
+        )
+    return pd.DataFrame.from_dict(found, orient="index")
 
 
 def print_speed(data):
@@ -118,21 +126,17 @@ def print_speed(data):
         humidity = own.X.Humidity3pm * np.where(station % BROKEN_EVERY, 1, 100)
         return Rows(own.X.assign(Humidity3pm=humidity, site=site.astype(str)), own.y)
 
-    layouts = {
-        "4 stations, without `by=`": (4, 1, None),
-        "4 stations": (4, 1, "site"),
-        "40 sites, cut from 4 stations": (4, 10, "site"),
-        "400 sites, cut from 4 stations": (4, 100, "site"),
-        "40 stations": (40, 1, "site"),
+    targets = {
+        "4 stations, without `by=`": (cut_up(4, 1), None),
+        "4 stations": (cut_up(4, 1), "site"),
+        "40 sites, cut from 4 stations": (cut_up(4, 10), "site"),
+        "400 sites, cut from 4 stations": (cut_up(4, 100), "site"),
+        "40 stations": (cut_up(40, 1), "site"),
     }
-    timings(model, source, cut_up(4, 1), None, 0)  # Libraries are loaded on first use.
+    sw.adapt(model, source.X, cut_up(4, 1).X, by="site")  # Libraries are loaded on first use.
     for labels in (0, 2_000):
         print(f"{labels:,} labels")
-        found = {
-            name: timings(model, source, cut_up(count, parts), by, labels)
-            for name, (count, parts, by) in layouts.items()
-        }
-        print_table(pd.DataFrame.from_dict(found, orient="index"), 1)
+        print_table(timings(model, source, targets, labels), 1)
 
 
 def main():
