@@ -225,6 +225,15 @@ def for_many_sites(model):
     return sw.adapt(model, SOURCE, target, by="site", labeled=(target, y), repairs=repairs)
 
 
+def with_points(rows):
+    return rows.assign(points=(600 - 20 * margin(rows)).round())
+
+
+def of_a_vendors_points(model):
+    target = with_points(TARGET)
+    return sw.adapt(model, None, target, labeled=(target, TARGET.load > TARGET.load.median()))
+
+
 def marked(rows):
     return rows.assign(temp=rows.temp.mask(rows.plan == "plus", -999))
 
@@ -291,6 +300,7 @@ CASES = {
     "suggestion": Case(with_a_suggestion, chance),
     "trees_over_time": Case(with_trees_over_time, amount),
     "sites": Case(for_many_sites, chance, at_sites(ROWS)),
+    "score_column": Case(of_a_vendors_points, sw.ScoreColumn("points"), with_points(ROWS)),
     "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sourceward._classifiers.importance import ImportanceWeightedClassifier
     from sourceward._io.profile import Profile
     from sourceward._io.table_file import TableFile
+    from sourceward._models.score_column import ScoreColumn
 
 __version__ = "1.0.0"
 
@@ -26,6 +27,7 @@ __all__ = [
     "FeatureAbsenceClassifier",
     "ImportanceWeightedClassifier",
     "Profile",
+    "ScoreColumn",
     "SourcewardError",
     "SourcewardWarning",
     "TableFile",
@@ -40,6 +42,7 @@ _HOMES = {
     "FeatureAbsenceClassifier": "_classifiers.absence",
     "ImportanceWeightedClassifier": "_classifiers.importance",
     "Profile": "_io.profile",
+    "ScoreColumn": "_models.score_column",
     "TableFile": "_io.table_file",
     "TransportMap": "_api.transport_map",
     "adapt": "_api.adapting",

@@ -7,8 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from sourceward._api import score_columns
 from sourceward._api.adapter import Adapter
-from sourceward._api.domains import read_target, target_request
+from sourceward._api.domains import labelled_request, read_domains
 from sourceward._api.labels import (
     LabelArguments,
     source_label_argument,
@@ -16,21 +17,19 @@ from sourceward._api.labels import (
     with_encoded_labels,
 )
 from sourceward._errors import InputError, names_in
-from sourceward._fitting.declared import Declared
 from sourceward._fitting.pipeline import fit
 from sourceward._fitting.sites import fit_sites
 from sourceward._io.carried import Carried
-from sourceward._io.domains import read_domain
 from sourceward._io.repairs_file import read_repairs
-from sourceward._io.request import Request
 from sourceward._io.times import check_times, read_times
 from sourceward._models.black_box import open_black_box, warn_unless_faithful
-from sourceward._models.callers import Caller, caller_of
+from sourceward._models.callers import caller_of
 from sourceward._models.inference import Hints
-from sourceward._problem.candidates import asked_for, check_not_empty
+from sourceward._models.score_column import ScoreColumn
+from sourceward._problem.candidates import check_not_empty
 from sourceward._problem.settings import BlockOutput, Columns, Cost, Settings, seed_of
-from sourceward._profiles.domain import Domain, rows_of
-from sourceward._serving.binding import request_for, with_settled_levels
+from sourceward._profiles.domain import rows_of
+from sourceward._serving.binding import request_for
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import Unseen
 from sourceward._transport.numbers import Tails
@@ -76,10 +75,11 @@ def adapt(
 
     Parameters
     ----------
-    model : estimator, booster, torch module, ONNX session, callable or None
+    model : estimator, booster, torch module, ONNX session, callable, ScoreColumn or None
         It is only ever called, on copies of rows. With None, only maps are fitted.
     source, target : table, path, iterator of batches, Spark DataFrame or Profile
-        Rows like those that the model was trained on, and rows of the new domain.
+        Rows like those that the model was trained on, and rows of the new domain. With a
+        `ScoreColumn`, the source may be None.
     repairs : dict or path, optional
         For some of the model's columns, one of `sourceward.repairs` or a list of them, to apply
         in that order; or a TOML file of them. The strategy decides only the other columns.
@@ -148,9 +148,11 @@ def adapt(
     array([False,  True])
     """
     seed = seed_of(random_state)
+    scored = model.column if isinstance(model, ScoreColumn) else None
     settings = Settings(
         strategy, max_calls, inputs_only, align_scores, positive_share,
         columns, p, tails, costs or {}, unseen, block_output, seed, time, by,
+        scored, source is not None,
     )  # fmt: skip
     times = None if time is None else Carried("time", time, read_times)
     labels = LabelArguments.of(labeled, groups, sample_weight, times)
@@ -161,7 +163,14 @@ def adapt(
     if (labels or old_labels) and model is None:
         raise InputError("Labels can only be used with a model. Give one, or leave the labels out.")
     repairs = read_repairs(repairs) if isinstance(repairs, str | os.PathLike) else repairs
-    caller = None if model is None else caller_of(model, output_name)
+    if scored is not None:
+        score_columns.check_options(settings, repairs)
+    if source is None and (scored is None or old_labels):
+        raise InputError(
+            "The source is None. Only a ScoreColumn can do without one, and then "
+            "without `source_labels=`."
+        )
+    caller = None if model is None or scored is not None else caller_of(model, output_name)
 
     outcome = [labels.y] if labels and isinstance(labels.y, str) else []
     outcome += old_labels.columns if old_labels else []
@@ -172,39 +181,30 @@ def adapt(
         sample_seed=seed,
         carried=old_labels,
     )
-    old = _source(source, request, caller)
-    schema = old.profile.schema
-    asked_for(schema, columns)  # Its errors come before the target is read.
-    declared = Declared.of(repairs, schema, has_sites=by is not None)
-    new, declared = read_target(target, old.profile, declared, settings, request.columns is None)
-    like = target_request("labelled rows", old.profile, declared)
-    if by is not None:
-        site = new.profile.schema.types[by]
-        like = like.but(levels={**like.levels, by: list(new.sites)}, types={**like.types, by: site})
-    given = labels and labels.read(like, new.profile.schema)
+    if source is None:
+        besides = [*(labels.column_names if labels else ()), *filter(None, [time])]
+        request = request.but(ignored=[*request.ignored, *besides], carried=times)
+    old, new, declared = read_domains(source, target, request, caller, settings, repairs)
+    schema, like = old.profile.schema, labelled_request(old, new, declared, settings)
+    given = labels.read(like, new.profile.schema) if labels else None
     if given and time is not None:
         check_times(time, given.carried, new.carried)
     fitting = fit if by is None else fit_sites
-    if caller is None:
+    if model is None:
         return Adapter(fitting(old, new, settings, declared), None, None)
 
     check_not_empty(old.profile, "source")
-    box = open_black_box(
-        caller, schema, rows_of(old, TRIAL_ROWS), Hints(task, classes, given and given.y)
-    )
+    hints = Hints(task, classes, given and given.y)
+    if caller is None:
+        rows = rows_of(new, TRIAL_ROWS)
+        box = score_columns.scores_as_a_model(str(scored), schema, rows, hints, given)
+    else:
+        box = open_black_box(caller, schema, rows_of(old, TRIAL_ROWS), hints)
+        warn_unless_faithful(box, source)
     output = box.output.with_positive(pos_label).with_threshold(threshold)
     box = dataclasses.replace(box, output=replace(output, name=output_name))
-    warn_unless_faithful(box, source)
     if old_labels:
         old = with_encoded_labels(old, box.output)
     labelled = given.encoded(box.output, seed) if given else None
     fitted = fitting(old, new, settings, declared, box, labelled, metric, classes is not None)
     return Adapter(fitted, model, box)
-
-
-def _source(data: Any, request: Request, caller: Caller | None) -> Domain:
-    source = read_domain(data, request)
-    if caller is None:
-        return source
-    schema = with_settled_levels(source.profile.schema, caller, source.profile)
-    return dataclasses.replace(source, profile=replace(source.profile, schema=schema))

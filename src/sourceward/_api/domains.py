@@ -1,10 +1,13 @@
-"""Read the target of a source."""
+"""Read the source, and then the target and the labelled rows by what that shows."""
 
 import warnings
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from msgspec import structs
+
+from sourceward._api.score_columns import read_lone_target, with_score_column
 from sourceward._detectors.other_names import Match, other_names
 from sourceward._errors import AbsentColumnError, InputError, SourcewardError
 from sourceward._fitting.declared import Declared
@@ -13,12 +16,50 @@ from sourceward._io.domains import read_domain
 from sourceward._io.inputs import is_stream
 from sourceward._io.request import Request, request_like
 from sourceward._io.times import read_times
+from sourceward._models.callers import Caller
+from sourceward._problem.candidates import asked_for
 from sourceward._problem.settings import Settings
 from sourceward._profiles.domain import Domain
 from sourceward._profiles.table_profile import TableProfile
+from sourceward._serving.binding import with_settled_levels
 from sourceward._steps.rename import From
 from sourceward._tables.names import header_key, respelled_headers
 from sourceward._tables.schema import Name
+
+
+def read_domains(
+    source: Any,
+    target: Any,
+    request: Request,
+    caller: Caller | None,
+    settings: Settings,
+    repairs: Any,
+) -> tuple[Domain, Domain, Declared]:
+    """`request` is for the source, or for the target if there is none."""
+    scored = settings.score_column
+    if scored is not None and source is None:
+        old, new = read_lone_target(target, request.but(role="target", by=settings.by), scored)
+        return old, new, Declared.of(None, old.profile.schema)
+    old = read_domain(source, request)
+    if caller is not None:
+        settled = with_settled_levels(old.profile.schema, caller, old.profile)
+        old = replace(old, profile=structs.replace(old.profile, schema=settled))
+    old = old if scored is None else with_score_column(old, scored)
+    asked_for(old.profile.schema, settings.columns)  # Its errors come before the target is read.
+    declared = Declared.of(repairs, old.profile.schema, has_sites=settings.by is not None)
+    return old, *read_target(target, old.profile, declared, settings, request.columns is None)
+
+
+def labelled_request(
+    source: Domain, target: Domain, declared: Declared, settings: Settings
+) -> Request:
+    request, by = target_request("labelled rows", source.profile, declared), settings.by
+    levels, types = dict(request.levels), dict(request.types)
+    if settings.score_column is not None:  # No level is respelled, so the target's are the ones.
+        levels = {name: getattr(target.profile[name], "names", ()) for name in levels}
+    if by is not None:
+        levels[by], types[by] = list(target.sites), target.profile.schema.types[by]
+    return request.but(levels=levels, types=types)
 
 
 def target_request(role: str, source: TableProfile, declared: Declared) -> Request:
@@ -51,6 +92,7 @@ def read_target(
         request = target_request("target", source, repairs)
         # A site keeps the name that it is written by, even if the model spells it otherwise.
         levels = {name: known for name, known in request.levels.items() if name != settings.by}
+        levels = levels if settings.score_column is None else {}
         request = request.but(
             levels=levels, sample_seed=settings.seed, carried=times, by=settings.by
         )
@@ -67,7 +109,12 @@ def read_target(
             raise
         refusal = str(error)
     advice = "If it has another name, or is not collected, say so in `repairs=`."
-    if settings.strategy == "auto" and not (is_stream(data) or source.schema.is_positional):
+    advice = advice if settings.score_column is None else ""
+    if (
+        settings.strategy == "auto"
+        and not settings.score_column
+        and not (is_stream(data) or source.schema.is_positional)
+    ):
         matches = _other_names(data, source, declared)
         if matches and all(match and match.is_sure for match in matches.values()):
             chains = {name: [From(match.origin)] for name, match in matches.items() if match}
@@ -76,7 +123,7 @@ def read_target(
             advice += f" The target's other columns suggest {dict(islice(likely.items(), 5))}."
     if may_be_ignored:
         advice += " If it is no feature, name it in `ignore=`."
-    raise AbsentColumnError(f"{refusal} {advice}")
+    raise AbsentColumnError(f"{refusal} {advice.lstrip()}")
 
 
 def _other_names(data: Any, source: TableProfile, declared: Declared) -> dict[Name, Match | None]:

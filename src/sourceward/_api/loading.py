@@ -8,6 +8,7 @@ from sourceward._atomic import FilePath
 from sourceward._classifiers.stored import LinearModel
 from sourceward._errors import InputError
 from sourceward._io.profile import Profile
+from sourceward._models.score_column import ScoreColumn
 from sourceward._profiles.table_profile import TableProfile
 from sourceward._results.fitted import Fitted
 from sourceward._serving.binding import bind
@@ -29,9 +30,12 @@ def load(path: FilePath, model: Any = None) -> Any:
     model : optional
         For an adapter, the model that it was fitted with; another one gives a warning.
         Without it, the adapter can transform, report, check and export, but not predict.
+        One that was fitted on a `ScoreColumn` needs none.
     """
     value = _format.load(path, KINDS)
     if isinstance(value, Fitted):
+        if model is None and value.output and value.output.score_column:
+            model = ScoreColumn(value.output.score_column)
         return Adapter(value, model, None if model is None else bind(value, model))
     if model is not None:
         raise InputError(f"{path} is not an adapter, so it takes no model. Leave the model out.")

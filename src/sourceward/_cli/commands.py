@@ -102,7 +102,9 @@ def profile(
 def fit(
     *,
     table: OpenTable,
-    source: Annotated[Path, Option(help="Rows like the model's training data, or their profile.")],
+    source: Annotated[
+        Path | None, Option(help="Rows like the model's training data, or their profile.")
+    ] = None,
     target: Annotated[Path, Option(help="Rows of the new domain, or their profile.")],
     output: Output,
     report: Annotated[Path | None, Option(help="Also write the report: .html or .json.")] = None,
@@ -111,6 +113,9 @@ def fit(
         Path | None, Option(help="Also write the repairs in force, as a TOML file to edit.")
     ] = None,
     model: Annotated[str | None, Option(help=options.MODEL_HELP)] = None,
+    score_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="In place of --model: the column of its scores.")
+    ] = None,
     trust_model: TrustModel = False,
     strategy: Annotated[
         Literal["auto", "all", "greedy"], Option(help="How to choose columns.")
@@ -185,14 +190,19 @@ def fit(
         raise InputError(
             "--labeled FILE and --label COLUMN go together. Name the outcome's column."
         )
+    if model and score_column:
+        raise InputError("--score-column stands for a model that cannot be called. Drop --model.")
+    if not (source or score_column):
+        raise InputError("--source is needed, unless the model is a --score-column.")
     if report:
         report_suffix(report)
     chosen = options.names(columns)
     by_kind = chosen in (["all"], ["numeric"], ["categorical"])
     with working(output, report, suggest, inputs=(source, target, labeled, model, repairs)):
+        frozen = None if model is None else options.model_from(model, trust_model)
         adapter = sw.adapt(
-            None if model is None else options.model_from(model, trust_model),
-            table(source),
+            frozen if score_column is None else sw.ScoreColumn(score_column),
+            None if source is None else table(source),
             table(target),
             repairs=repairs,
             labeled=None if labeled is None else (table(labeled), label),
@@ -262,13 +272,15 @@ def predict(
 ) -> None:
     """Write the predictions of an adapted or a trained model."""
     with working(output, inputs=(adapter, rows, model)):
-        if model is None:
+        frozen = None if model is None else options.model_from(model, trust_model)
+        if model is None and not isinstance(
+            getattr(sw.load(adapter), "model", None), sw.ScoreColumn
+        ):
             from sourceward._cli.training import predict_trained
 
             n_rows = predict_trained(adapter, table(rows), output)
         else:
-            adapted = options.adapter_from(adapter, options.model_from(model, trust_model))
-            n_rows = adapted.predict_file(table(rows), output)
+            n_rows = options.adapter_from(adapter, frozen).predict_file(table(rows), output)
     print(f"Wrote {n_rows:,} predictions to {output}")
 
 
@@ -301,7 +313,7 @@ def evaluate(
     table: OpenTable,
     adapter: AdapterFile,
     rows: Annotated[Path, typer.Argument(metavar="ROWS", help="Fresh target rows with outcomes.")],
-    model: Annotated[str, Option(help=options.MODEL_HELP)],
+    model: Annotated[str | None, Option(help=options.MODEL_HELP)] = None,
     label: Annotated[str, Option(metavar="COLUMN", help="The outcome's column.")],
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Also give the gain for each of its values.")
@@ -320,7 +332,10 @@ def evaluate(
     labels are too few, and otherwise 0.
     """
     with working(inputs=()):
-        adapted = options.adapter_from(adapter, options.model_from(model, trust_model))
+        frozen = None if model is None else options.model_from(model, trust_model)
+        adapted = options.adapter_from(adapter, frozen)
+        if adapted.model is None:
+            raise InputError("Give the model that the adapter was fitted with, as --model.")
         result = adapted.evaluate(
             table(rows), label, by=by, groups=groups, sample_weight=sample_weight, metric=metric
         )

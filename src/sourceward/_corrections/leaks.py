@@ -36,9 +36,10 @@ def leaking_columns(
             counters.append(name)
     notes = []
     if labels:
+        unread = "" if scorer.output.score_column else ", and the model does not read it"
         notes.append(
-            f"Column {listed(labels)} gives the label away, and the model does not read it, so the "
-            "correction does not use it. If it is no feature, name it in `ignore=`."
+            f"Column {listed(labels)} gives the label away{unread}, so the correction does not "
+            "use it. If it is no feature, name it in `ignore=`."
         )
         warn(notes[0])
     if counters:

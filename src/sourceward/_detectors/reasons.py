@@ -1,6 +1,7 @@
 """The sentence for each reason code. Detectors find facts, and word nothing themselves."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from sourceward._detectors.detector import Finding
@@ -16,7 +17,10 @@ SENTENCES = {
     "out_of_range": "{signs}, and no repair explains that",
     "new_levels": "{share} of rows hold levels that the source lacks: {unknown}",
     "counter": "goes on where the source stops, like a counter or a date",
+    "no_source": "there is no source to compare it with",
     # Applied or suggested
+    "lone_gaps": "{share} of its cells are missing",
+    "lone_code": "{codes}, in {share} of its filled cells, looks like a code for a missing one",
     "converted": "looks like {conversion}{because}",
     "reversed": "looks reversed, by {conversion}{because}",
     "logarithm": "looks like {change}, where the source has x{because}",
@@ -59,6 +63,7 @@ DOUBTS = {
     "new_levels": "they may really be new",
     "guessed": "which is which is not sure",
     "few_rows": "this site has too few rows to be sure",
+    "scored": "the scores were made from it as it is, so it can only be mended upstream",
     "no_skill": "the other columns predict it poorly",
 }
 _SIGNS: dict[str, Callable[[Any], str]] = {
@@ -80,6 +85,8 @@ _BASES = {"names": "their names", "shares": "their shares", "relations": "the ot
 def sentence(finding: Finding) -> str:
     if finding.code is None and finding.step is not None:
         return finding.step.describe()
+    if finding.code == "filled" and finding.suggested:
+        finding = replace(finding, code="emptied")
     if finding.code is None:
         return f"may need {listed(finding.suggested)}{_standing(finding.facts)}"
     given = finding.facts

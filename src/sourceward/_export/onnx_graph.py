@@ -33,6 +33,8 @@ Port = tuple[Any, list[Name]]
 
 
 def to_onnx(fitted: Fitted, model: Any) -> Any:
+    if fitted.output and fitted.output.score_column:
+        raise InputError("A column of scores is no model to put in a graph. Export SQL.")
     rows, plan, tail = lowered(fitted), fitted.plan, None
     if model is None:
         warn_of_rows_alone(plan, "Give the model too, for a graph that does it all.")

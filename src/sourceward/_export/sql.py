@@ -40,6 +40,8 @@ def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str], score:
     dialect = "postgres" if dialect == "postgresql" else dialect
     check_choice("dialect", dialect, DIALECTS)
     rows, plan, renderer = lowered(fitted), fitted.plan, SqlRenderer(dialect)
+    if score is None and fitted.output:
+        score = fitted.output.score_column
     if score is not None:
         predictions = prediction_cells(fitted, rows, score)
         if taken := [name for name in keep if name in predictions]:

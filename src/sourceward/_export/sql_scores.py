@@ -61,7 +61,10 @@ def prediction_cells(fitted: Fitted, rows: Lowered, score: Any) -> dict[str, Exp
             "could not tell them. Fit again with a copy of it for `by=`."
         )
     scope = ScoreScope(output, prepared, repaired, site)
-    scores = lowered_scores(fitted.plan, given, scope)
+    frozen: Sequence[Expression] = given
+    if output.to_logit is not None:
+        frozen = scope.from_links([given[0] * output.to_logit[1] + output.to_logit[0]])
+    scores = lowered_scores(fitted.plan, frozen, scope)
     kinds: dict[str, Sequence[Expression]] = {}
     if output.scores_decide or not output.link.has_threshold:
         kinds["prediction"] = [class_of(code, output) for code in scope.decisions(scores)]

@@ -36,7 +36,8 @@ def describe(
 ) -> Findings:
     """A site's choice has every column's reason, and its findings leave out the source."""
     source, target = problem.source.profile, problem.target.profile
-    effects = {} if scorer is None else _effects(problem, scorer, choice.maps, plan)
+    score_column = problem.settings.score_column
+    effects = _effects(problem, scorer, choice.maps, plan) if scorer and not score_column else {}
     reasons = ({} if is_a_site else problem.obstacles) | choice.reasons
     notes, columns = list(choice.notes), []
     adapted, declared = set(plan.adapted), set(plan.declared)
@@ -48,7 +49,9 @@ def describe(
         ]
         measurable = all(isinstance(summary, NumberProfile) and summary.total for summary in kept)
         arriving = _as_it_came(problem, name)
-        if name in declared:
+        if name == score_column:
+            reasons[name] = "it holds the model's scores"
+        elif name in declared:
             reasons[name] = _declared_reason(plan, name, arriving, target[name])
         elif name not in choice.suggestions and not any(
             step.stage == Stage.COMPLETE for step in plan.by_column.get(name, ())
@@ -76,7 +79,7 @@ def describe(
             )
         )
     columns.sort(key=lambda column: (-(column.effect or 0), not column.adapted, -column.shift))
-    rows = effective_rows(source), effective_rows(target)
+    rows = effective_rows(source) * problem.settings.has_source, effective_rows(target)
     return Findings(
         problem.settings.strategy, *rows, tuple(columns), choice.evidence, choice.path, tuple(notes)
     )

@@ -62,7 +62,7 @@ def finish(
         return Fitted(plan, describe(problem, None, choice, plan.routes[0]))
     settings, model, output = problem.settings, scorer.model, scorer.output
     most = SAMPLE_ROWS if settings.maps_scores else ROWS_TO_DESCRIBE
-    source = None if problem.source.sample is None else model.scores(rows_of(problem.source, most))
+    source = model.scores(rows_of(problem.source, most)) if _has_source_scores(problem) else None
     # Thresholds will have to be found again, and they often lie far out in a tail.
     most = SAMPLE_ROWS if choice.correction and output.link.has_positive else most
     frozen = adapted = None
@@ -106,9 +106,16 @@ def finish(
     fitted = Fitted(
         plan, replace(describe(problem, scorer, final, plan.routes[0]), charts=charts), output
     )
-    if model.caller.inputs.objects:  # Once saved, the made-up rows would hold their names instead.
+    # Once saved, the made-up rows would hold the names of such objects instead.
+    if model.caller.inputs.objects or output.score_column:
         return fitted
     return replace(fitted, fingerprint=fingerprint_of(fitted, model))
+
+
+def _has_source_scores(problem: Problem) -> bool:
+    column, source = problem.settings.score_column, problem.source
+    is_scored = column is None or not source.profile[column].missing
+    return source.sample is not None and problem.settings.has_source and is_scored
 
 
 def _score_map(
@@ -126,7 +133,8 @@ def _score_map(
     if target is None or (needs_source and source is None):
         raise InputError(
             "Changing the scores' distribution needs whole rows to score, which a profile does "
-            f"not hold. Give rows of the {'target' if target is None else 'source'}."
+            f"not hold. Give rows of the {'target' if target is None else 'source'}"
+            f"{', with their scores' if output.score_column else ''}."
         )
     if source is not None and settings.align_scores:
         return score_maps.alignment(output, source, target)

@@ -55,7 +55,8 @@ def unlikeness(repairs: Repairs, supervision: Supervision) -> Unlikeness | None:
     moved = sorted((n for n in excesses if excesses[n] > 0), key=lambda n: -excesses[n])
     # Rows in other units can lie beyond every split of a tree, so the source's are tried.
     known = rows_of(problem.source, ROWS_TO_DESCRIBE) if moved else labelled.rows
-    read = [name for name in moved[:MOST_TRIED] if supervision.scorer.reads(known, name)]
+    is_unknown = problem.settings.score_column is not None
+    read = [n for n in moved[:MOST_TRIED] if is_unknown or supervision.scorer.reads(known, n)]
     if foreign := [name for name in read if _is_measured_otherwise(repairs, name, own[name])]:
         return Unlikeness(_in_other_units(foreign), disqualifying=True)
     if peers is None:

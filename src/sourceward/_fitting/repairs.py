@@ -8,6 +8,7 @@ import numpy as np
 
 from sourceward._detectors import detectors
 from sourceward._detectors.detector import Finding, Inspection
+from sourceward._detectors.no_source import without_a_source
 from sourceward._detectors.reasons import sentence
 from sourceward._fitting.declared import Declared
 from sourceward._problem.candidates import check_sizes
@@ -104,14 +105,24 @@ def find_repairs(
     for name in declared.found:
         found = Finding(name, "other_name", {"origin": problem.plan.origins[name]})
         repairs._applied[name] = [sentence(found)]
+    if not settings.has_source:
+        repairs.record(without_a_source(problem))
+        return repairs
     inspection = Inspection(problem, repairs.maps)
     for detector in detectors():
         if settings.strategy == "auto" or detector.any_strategy:
             # A ratio of extreme values may overflow, and then fails whichever test it is for.
             with np.errstate(all="ignore"):
                 findings = list(detector.find(inspection))
-            if trusts and not detector.any_strategy:
-                findings = [_cautious(finding, trusts, problem.plan.schema) for finding in findings]
+            if settings.score_column is not None:
+                findings = [_suggested(f, "scored", problem.plan.schema) for f in findings]
+            elif trusts and not detector.any_strategy:
+                findings = [
+                    _suggested(f, "few_rows", problem.plan.schema)
+                    if f.step and not trusts(f.step)
+                    else f
+                    for f in findings
+                ]
             repairs.record(findings)
             if repairs.problem is not inspection.problem:
                 inspection = Inspection(repairs.problem, repairs.maps)
@@ -120,10 +131,10 @@ def find_repairs(
     return repairs
 
 
-def _cautious(finding: Finding, trusts: Callable[[RowStep], bool], schema: Schema) -> Finding:
-    if finding.step is None or trusts(finding.step):
+def _suggested(finding: Finding, doubt: str, schema: Schema) -> Finding:
+    if finding.step is None:
         return finding
-    facts, repairs = {**finding.facts, "doubt": "few_rows"}, [finding.step.as_repair(schema)]
+    facts, repairs = {**finding.facts, "doubt": doubt}, [finding.step.as_repair(schema)]
     return Finding(finding.column, finding.code, facts, suggested=[*repairs, *finding.then])
 
 

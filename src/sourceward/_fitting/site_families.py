@@ -72,7 +72,8 @@ def _moments(traits: Floats) -> tuple[Floats, Floats]:
 def _agreement(source: Domain, columns: Sequence[ColumnType]) -> Callable[[Table], Floats]:
     """For each row, each column times what the others predict for it in the source."""
     kinds = source.profile.schema.features
-    related = [c.name for c in columns if kinds.get(c.name) == c.kind][:MAX_WITNESSES]
+    known = (c.name for c in columns if kinds.get(c.name) == c.kind)
+    related = [name for name in known if source.profile[name].n_distinct][:MAX_WITNESSES]
 
     def scores(rows: Table) -> Floats:
         parts = (encoded(rows, name, source.profile) for name in related)

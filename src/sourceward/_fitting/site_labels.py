@@ -77,7 +77,9 @@ def learn_across_sites(
     frozen, is_bare = unadapted_scores(plan, model, labelled.rows)
     supervision = dataclasses.replace(supervision, frozen=frozen)
     if corrects(pooled.settings, model):
-        is_elsewhere = any(site.is_shifted for site in sites.values())
+        is_elsewhere = not pooled.settings.has_source or any(
+            site.is_shifted for site in sites.values()
+        )
         start = dataclasses.replace(unlabelled, maps=bare)
         choice = corrected(repairs.problem, supervision, (), start, is_elsewhere)
     else:

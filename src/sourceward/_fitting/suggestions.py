@@ -27,7 +27,7 @@ MOST_TESTED = 30
 def try_suggestions(repairs: Repairs, model: BlackBox, labelled: Labelled, metric: Metric) -> None:
     """A repair must also win without each fold of the labels. The rows that the gain is later
     measured on then made no difference to its choice."""
-    if not repairs.suggested:
+    if not repairs.suggested or model.caller.score_column is not None:
         return
     progress("Testing the suggested repairs")
     outcomes, seed = labelled.outcomes, repairs.problem.seed

@@ -32,7 +32,8 @@ class Output(Value, frozen=True):
     Unless `scores_decide`, the model chooses its classes by a rule that its scores do not show.
     A binary model's last class is chosen above `threshold`, which overrules the model's own choice
     if `threshold_is_given`. `positive` is the code of its class of interest. `name` is the ONNX
-    output that the user named.
+    output that the user named. A model that cannot be called has a `score_column`, whose points
+    `to_logit` may turn into log odds by an intercept and a slope.
     """
 
     task: Task
@@ -46,6 +47,8 @@ class Output(Value, frozen=True):
     positive: Literal[0, 1] = 1
     threshold_is_given: bool = False
     name: str | None = None
+    score_column: str | None = None
+    to_logit: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         expected = self.link.n_classes(self.width)

@@ -69,7 +69,8 @@ class Problem:
 
     @cached_property
     def asked(self) -> set[Name]:
-        return asked_for(self.plan.schema, self.settings.columns) | set(self.must_map)
+        asked = asked_for(self.plan.schema, self.settings.columns) | set(self.must_map)
+        return asked - {self.settings.score_column}
 
     @cached_property
     def _candidates(self) -> tuple[Plan, dict[Name, str]]:

@@ -36,6 +36,8 @@ class Settings:
     seed: int = 0
     time: str | None = None
     by: str | None = None
+    score_column: str | None = None
+    has_source: bool = True
 
     def __post_init__(self) -> None:
         check_choice("strategy", self.strategy, ("auto", "all", "greedy"))

@@ -72,7 +72,11 @@ def verdict(fitted: Fitted) -> str:
     changes += [step.describe() for step in fitted.plan.score_steps]
     suggested = sum(bool(column.suggestion) for column in fitted.findings.columns)
     concerns = []
-    if suggested:
+    if suggested and fitted.output and fitted.output.score_column:
+        concerns.append(
+            f"{suggested:,} {'column looks' if suggested == 1 else 'columns look'} broken"
+        )
+    elif suggested:
         concerns.append(
             f"{suggested:,} {'repair is' if suggested == 1 else 'repairs are'} suggested"
         )
@@ -150,7 +154,7 @@ def absent_columns(fitted: Fitted) -> list[Name]:
 
 
 def _worth_detail(fitted: Fitted) -> set[Name]:
-    if fitted.sites:  # Pooled, their columns say little.
+    if fitted.sites or not fitted.findings.source_rows:  # There is no pair of curves to compare.
         return set()
     ranked = sorted(fitted.findings.columns, key=lambda column: not column.adapted)
     usable = [column.name for column in ranked if can_be_charted(column)]

@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._errors import ModelError, SourcewardWarning, listed, warn
+from sourceward._errors import InputError, ModelError, SourcewardWarning, listed, warn
 from sourceward._io.request import Request
 from sourceward._models.black_box import BlackBox, by_labels_alone, open_black_box
 from sourceward._models.callers import Caller, caller_of
 from sourceward._models.callers.onnx import AmbiguousOutput
 from sourceward._models.inference import Hints
 from sourceward._models.outputs import Output
+from sourceward._models.score_column import ScoreColumn, column_caller
 from sourceward._profiles.levels import LevelProfile
 from sourceward._results.fitted import Fitted
 from sourceward._tables.levels import level_name
 from sourceward._tables.schema import Schema
 from sourceward._value import Floats
+
+_HOW_TO_LOAD = {True: "Load it with no model.", False: "Give the model itself."}
 
 
 def request_for(caller: Caller | None, role: str) -> Request:
@@ -70,7 +73,14 @@ def fingerprint_of(fitted: Fitted, box: BlackBox) -> Floats | None:
 
 def bind(fitted: Fitted, model: Any) -> BlackBox:
     """The model, ready to call; with a warning if it is not the one that was adapted."""
-    saved, probe = fitted.output, fitted.probe_rows()
+    saved = fitted.output
+    column = saved and saved.score_column
+    if (model.column if isinstance(model, ScoreColumn) else None) != column:
+        fitted_on = f"the scores in column {column!r}" if column else "no column of scores"
+        raise InputError(f"This adapter was fitted on {fitted_on}. {_HOW_TO_LOAD[bool(column)]}")
+    if saved and column:
+        return BlackBox(column_caller(column, saved.to_logit), fitted.schema, saved)
+    probe = fitted.probe_rows()
     caller = _caller_for(model, saved)
     if saved is None:
         schema = request_for(caller, "adapter").schema_for(fitted.schema, from_file=True)

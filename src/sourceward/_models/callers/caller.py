@@ -75,6 +75,7 @@ class Caller:
     own_scale: OwnScale | None = None
     aim: Aim = None
     sorts_classes: bool = False
+    score_column: str | None = None
     inputs: Inputs = field(default_factory=Inputs)
     notes: list[str] = field(default_factory=list)
 

@@ -1,0 +1,34 @@
+"""What can be said of a column when there is no source to compare it with."""
+
+from collections.abc import Iterator
+
+from sourceward._detectors.codes import as_written, is_spike, looks_like_a_code, set_apart, share_of
+from sourceward._detectors.detector import Finding
+from sourceward._detectors.evidence import FEWEST_CELLS, NEARLY_ALL
+from sourceward._problem.problem import Problem
+from sourceward._profiles.numbers import NumberProfile
+from sourceward._steps.fill import Fill
+from sourceward._steps.recode import Missing
+
+
+def without_a_source(problem: Problem) -> Iterator[Finding]:
+    profile = problem.target.profile
+    for name, summary in profile.by_name.items():
+        yield Finding(name, "no_source")
+        if summary is None or name not in problem.asked:
+            continue
+        if summary.missing_share >= NEARLY_ALL:
+            facts = {"share": summary.missing_share, "doubt": "scored"}
+            yield Finding(name, "lone_gaps", facts, suggested=[Fill()])
+        elif isinstance(summary, NumberProfile):
+            codes = [
+                code
+                for code in set_apart(summary).tolist()
+                if looks_like_a_code(code)
+                and is_spike(summary, code)
+                and share_of(summary, code) * summary.total >= FEWEST_CELLS
+            ]
+            if plain := list(map(as_written, codes)):
+                share = sum(share_of(summary, code) for code in codes)
+                found = {"codes": plain, "share": share, "doubt": "scored"}
+                yield Finding(name, "lone_code", found, suggested=[Missing(*plain)])
