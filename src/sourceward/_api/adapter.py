@@ -24,7 +24,7 @@ from sourceward._results.fitted import Fitted
 from sourceward._serving import batches
 from sourceward._serving.binding import bind
 from sourceward._serving.predictor import Predictor
-from sourceward._serving.rows import matched_rows, transform_rows
+from sourceward._serving.rows import matched_rows, rows_to_score, transform_rows
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 
@@ -326,7 +326,7 @@ class Adapter:
             return predict_spark(predictor, rows)
         if is_stream(rows):
             return (answer(predictor, matched_rows(batch, predictor.plan)) for batch in rows)
-        return answer(predictor, matched_rows(rows, predictor.plan))
+        return answer(predictor, rows_to_score(rows, predictor.plan))
 
     # The scikit-learn contract, met without importing scikit-learn.
 

@@ -1,6 +1,7 @@
 """A frozen model, called on tables."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from sourceward._models.inference import (
     with_decision_rule,
 )
 from sourceward._models.outputs import Output, as_array
+from sourceward._models.shortcut import Shortcut
 from sourceward._tables import as_table
 from sourceward._tables.schema import Schema
 from sourceward._tables.table import Table
@@ -30,18 +32,24 @@ class BlackBox:
     caller: Caller
     schema: Schema
     output: Output
+    shortcut: Shortcut | None = None
+
+    def with_shortcut(self, rows: Table) -> "BlackBox":
+        """If the model has one, and it holds for these rows."""
+        return replace(self, shortcut=Shortcut.of(self.caller, self.schema, rows, self._raw_scores))
+
+    def _raw_scores(self, table: Table) -> Any:
+        if self.shortcut is not None:
+            with suppress(Exception):  # The usual call then says what is wrong.
+                return self.shortcut(table)
+        return _answer(self.caller, self.caller.scores, table, self.schema)
 
     @property
     def rows_a_call(self) -> int:
         return max(CELLS_A_CALL // len(self.schema.columns), 1_000)
 
     def scores(self, table: Table) -> Floats:
-        parts = [
-            self.output.scores(
-                _answer(self.caller, self.caller.scores, part, self.schema), part.n_rows
-            )
-            for part in self.chunks(table)
-        ]
+        parts = [self.output.scores(self._raw_scores(p), p.n_rows) for p in self.chunks(table)]
         return np.vstack(parts) if parts else np.zeros((0, self.output.width))
 
     def own_labels(self, table: Table) -> Any:
@@ -50,7 +58,8 @@ class BlackBox:
 
     def own_scores(self, table: Table) -> Floats:
         """Its scores in its own shape, with none of their columns derived from another."""
-        raw = self._joined(self.caller.scores, table)
+        parts = (as_array(self._raw_scores(part), part.n_rows) for part in self.chunks(table))
+        raw = np.concatenate(list(parts))
         self.output.scores(raw, table.n_rows)  # For its checks.
         return raw.astype(np.float64)
 
@@ -85,7 +94,8 @@ def open_black_box(caller: Caller, schema: Schema, rows: Table, hints: Hints) ->
             caller, raw, labels = by_labels_alone(caller), labels, None
     output = infer_output(caller, raw, hints, labels)
     scores = output.scores(raw, rows.n_rows)
-    return BlackBox(caller, schema, with_decision_rule(output, caller, scores, labels))
+    box = BlackBox(caller, schema, with_decision_rule(output, caller, scores, labels))
+    return box.with_shortcut(rows)
 
 
 def by_labels_alone(caller: Caller) -> Caller:

@@ -100,7 +100,8 @@ def bind(fitted: Fitted, model: Any) -> BlackBox:
         if caller.rule != "unknown" and not saved.threshold_is_given:
             decides = saved.scores_decide or caller.rule == "approximate"
             output = replace(output, threshold=caller.threshold, scores_decide=decides)
-    box = BlackBox(caller, fitted.schema, output)
+    with _about_made_up_rows():
+        box = BlackBox(caller, fitted.schema, output).with_shortcut(probe)
     if fitted.fingerprint is None:
         return box
     answers = fingerprint_of(fitted, box)

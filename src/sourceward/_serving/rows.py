@@ -14,6 +14,7 @@ from sourceward._steps.transport import MapLevels
 from sourceward._tables import as_table, is_sparse
 from sourceward._tables.levels import TRUTH_WORDS, Levels, level_value
 from sourceward._tables.names import respelled_headers
+from sourceward._tables.records import record_table
 from sourceward._tables.schema import ColumnType
 from sourceward._tables.table import Table
 
@@ -40,6 +41,16 @@ def matched_rows(rows: Any, plan: Plan) -> Table:
     read = {column.name: _from_words(table, column, plan) for column in in_words}
     flags = {name: levels for name, levels in read.items() if levels is not None}
     return table.with_columns(flags) if flags else table
+
+
+def rows_to_score(rows: Any, plan: Plan) -> Table:
+    """The same, but other columns may be left out, which makes one row much quicker."""
+    is_plain = _is_record(rows) and not plan.absent
+    if (table := record_table(rows, plan.arriving) if is_plain else None) is None:
+        return matched_rows(rows, plan)
+    if plan.sites:
+        warn_of_other_sites(plan, table.sites(plan.sites.column))
+    return table
 
 
 def _from_words(table: Table, column: ColumnType, plan: Plan) -> Levels | None:

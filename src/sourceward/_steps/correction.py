@@ -9,6 +9,8 @@ one column. Trees read several, once those are repaired.
 Every coefficient has an entry for each score column.
 """
 
+import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -78,6 +80,26 @@ class Term(Value, frozen=True):
         cells = table.measured(schema.types[self.name])
         found = np.column_stack([np.interp(cells, self.knots, column) for column in entries[:-1].T])
         return np.where(np.isnan(cells)[:, None], entries[-1], found)
+
+    def of_one_row(self, table: Table, schema: Schema) -> float:
+        """The same for one row and one score, at a fraction of NumPy's cost for each call."""
+        knots, values = self._lists
+        if self.knots is None:
+            levels = table.feature_levels(self.name, schema)
+            code = levels.codes[0]
+            return values[-2 if code < 0 else self._position.get(levels.names[code], -1)]
+        cell = float(table.measured(schema.types[self.name])[0])
+        if math.isnan(cell):
+            return values[-1]
+        at = bisect_right(knots, cell) - 1
+        if not 0 <= at < len(knots) - 1:
+            return values[max(at, 0)]
+        slope = (values[at + 1] - values[at]) / (knots[at + 1] - knots[at])
+        return slope * (cell - knots[at]) + values[at]
+
+    @cached_property
+    def _lists(self) -> tuple[list[float], list[float]]:
+        return [] if self.knots is None else self.knots.tolist(), self.values.tolist()
 
     def look_up_in(self, tables: Floats, which: Codes, table: Table, schema: Schema) -> Floats:
         """The same, where each row has its own one of several `tables` of entries."""
@@ -204,6 +226,11 @@ class Correction(ScoreStep, frozen=True, tag="correction"):
         for view in self.views:
             viewed = scoring.scores_with({n: transports[n] for n in view.mapped}, view.repaired)
             total += view.weights * (output.links(viewed) - links)
+        if total.size == 1:
+            one = total.item()
+            for term in self.terms:
+                one += term.of_one_row(scoring.prepared, scoring.schema)
+            return self.with_trees(np.array([[one]]), scoring)
         for term in self.terms:
             total += term.look_up(scoring.prepared, scoring.schema)
         return self.with_trees(total, scoring)

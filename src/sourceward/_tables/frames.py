@@ -161,6 +161,10 @@ class FrameTable(Table):
         return self._read[key]
 
     def _stored_numbers(self, name: Name) -> Numbers:
+        if self.container == "pandas":
+            native = self._frame.to_native()[self._headers[name]]
+            if isinstance(native.dtype, np.dtype) and native.dtype.char in "fdbhilqBHILQ":
+                return np.asarray(native.to_numpy())
         series = self._series(name)
         if series.dtype.is_float() or series.dtype.is_integer():
             values = series.to_numpy()
@@ -176,15 +180,15 @@ class FrameTable(Table):
         return self._remembered(self._stored_levels, name)
 
     def _stored_levels(self, name: Name) -> Levels:
-        series = self._series(name)
         if self.container == "pandas":
-            native = series.to_native()
+            native = _plain_pandas(self._frame.to_native()[self._headers[name]])
             if native.dtype == "category":
                 return Levels.of(native.array.codes, native.cat.categories.tolist())
             try:
                 return factorize(native)
             except TypeError as error:
                 raise InputTypeError(f"Column {name!r} holds lists or dicts. Drop it.") from error
+        series = self._series(name)
         is_coded = self.container == "polars" and series.dtype in (nw.Categorical, nw.Enum)
         if is_coded and (levels := _polars_levels(series.to_native())):
             return levels

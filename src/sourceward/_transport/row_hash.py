@@ -73,6 +73,12 @@ class KeyColumn(Value, frozen=True):
         clipped = np.clip(values, self.low, self.high)
         return to_24_bits(clipped) if self.narrow else clipped
 
+    def first_cell(self, table: Table, schema: Schema) -> float | str | None:
+        if self.levels is None:
+            return float(table.floats(self.name)[0])
+        levels = table.feature_levels(self.name, schema)
+        return None if levels.codes[0] < 0 else levels.names[levels.codes[0]]
+
     @cached_property
     def position(self) -> dict[str, int]:
         return positions(self.levels or ())
@@ -110,6 +116,10 @@ class RowHash(Value, frozen=True):
         return self._coefficients[feature, draw, draws]
 
     def keys(self, table: Table, schema: Schema, kernels: Any = None) -> Integers:
+        if table.n_rows == 1:
+            return np.array(
+                [self.key_of({c.name: c.first_cell(table, schema) for c in self.columns})]
+            )
         total = np.full(table.n_rows, self.constant("start"), dtype=np.int64)
         for column, multiplier in zip(self.columns, self.multipliers, strict=True):
             if column.levels is not None:

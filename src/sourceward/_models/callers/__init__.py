@@ -17,7 +17,13 @@ def caller_of(model: Any, output_name: str | None = None) -> Caller:
     if isinstance(model, type):
         raise InputTypeError(f"model is the class {model.__name__}. Give a fitted instance of it.")
     try:
-        return _by_library(model, output_name)
+        caller = _by_library(model, output_name)
+        # A subclass may do more than its booster does.
+        library = {"lightgbm": lightgbm, "xgboost": xgboost}.get(
+            type(model).__module__.split(".")[0]
+        )
+        caller.on_matrix = library.on_matrix(model) if library else None
+        return caller
     except SourcewardError:
         raise
     except Exception as error:

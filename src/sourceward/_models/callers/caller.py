@@ -62,6 +62,7 @@ class Caller:
     `scores` gives its richest output. `labels` gives classes, if it has a method for that.
     `task`, `form` and `threshold` are set only where the model states them. It chooses its last
     class where the score is above `threshold`. `aim` is set if it does not estimate the mean.
+    `on_matrix` may give the same as `scores`, from a matrix of numbers and the levels' codes.
     """
 
     scores: Call
@@ -76,6 +77,7 @@ class Caller:
     aim: Aim = None
     sorts_classes: bool = False
     score_column: str | None = None
+    on_matrix: Call | None = None
     inputs: Inputs = field(default_factory=Inputs)
     notes: list[str] = field(default_factory=list)
 
@@ -99,6 +101,11 @@ class Caller:
         if own := self.own_scale:
             self.own_scale = OwnScale(as_numbers(own.predict), own.from_scores)
         return self
+
+
+def with_both_classes(chances: Any) -> Any:
+    """As scikit-learn's classifiers answer, where a booster gives the last of two alone."""
+    return np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances
 
 
 def real_names(names: Sequence[str] | None, placeholder: str = r"\d+") -> list[Name] | None:

@@ -9,11 +9,13 @@ from msgspec.structs import replace
 
 from sourceward._models.callers import objectives
 from sourceward._models.callers.caller import (
+    Call,
     Caller,
     OwnScale,
     category_type,
     number_type,
     real_names,
+    with_both_classes,
 )
 
 MAX_CHOICES = 10_000
@@ -65,6 +67,19 @@ def with_booster(caller: Caller, model: Any) -> Caller:
         }
         inputs.declare({name: number_type(name) for name in names} | categories)
     return caller.taking_gaps_in_flags()
+
+
+def on_matrix(model: Any) -> Call:
+    if not hasattr(model, "booster_"):
+        return model.predict
+    threads = {"num_threads": model.n_jobs} if (model.n_jobs or 0) > 0 else {}
+    classifies = hasattr(model, "classes_")
+
+    def predict(rows: Any) -> Any:
+        answer = model.booster_.predict(rows, **threads)
+        return with_both_classes(answer) if classifies else answer
+
+    return predict
 
 
 def _objective(text: str) -> str:

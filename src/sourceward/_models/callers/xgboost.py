@@ -8,7 +8,14 @@ import numpy as np
 from scipy.special import softmax
 
 from sourceward._models.callers import objectives, xgboost_levels
-from sourceward._models.callers.caller import Caller, category_type, number_type, real_names
+from sourceward._models.callers.caller import (
+    Call,
+    Caller,
+    category_type,
+    number_type,
+    real_names,
+    with_both_classes,
+)
 from sourceward._models.links import Form
 
 _CLASSIFYING: dict[str, tuple[str, Form]] = {
@@ -70,6 +77,22 @@ def with_wrapper(caller: Caller, model: Any, is_bare: bool) -> Caller:
     if model.missing is not None and np.isfinite(model.missing):
         caller.inputs.markers = {None: float(model.missing)}
     return _with_columns(caller, model.get_booster())
+
+
+def on_matrix(model: Any) -> Call:
+    is_wrapper, classifies = hasattr(model, "get_booster"), hasattr(model, "classes_")
+    missing = model.missing if is_wrapper and model.missing is not None else np.nan
+    stops_early = is_wrapper or model.attr("scikit_learn")
+
+    def predict(rows: Any) -> Any:
+        own = model.get_booster() if is_wrapper else model
+        rounds = int(own.attr("best_iteration") or -1) + 1 if stops_early else 0
+        answer = own.inplace_predict(
+            rows, iteration_range=(0, rounds), missing=missing, validate_features=False
+        )
+        return with_both_classes(answer) if classifies else answer
+
+    return predict
 
 
 def _objective(model: Any) -> str:

@@ -1,0 +1,62 @@
+"""The quick ways of scoring give just what the usual one does."""
+
+import lightgbm
+import numpy as np
+import pytest
+import xgboost
+from numpy.testing import assert_allclose, assert_array_equal
+
+import sourceward as sw
+from tests.feeds import loans
+from tests.site_cases import true_logits
+from tests.support import outcomes
+
+
+def typed(rows):
+    return rows.astype({"job": "category", "used": "float32", "rating": "int16"})
+
+
+SOURCE, TARGET = typed(loans(600, 0)), typed(loans(600, 1)).eval("savings = savings * 2")
+Y_SOURCE, Y_TARGET = (
+    outcomes((650 - SOURCE.score) / 30),
+    outcomes(true_logits(TARGET.assign(site=""))),
+)
+ROWS = loans(40, 2).assign(
+    job=lambda rows: rows.job.mask(rows.index % 7 == 0).mask(rows.index == 1, "new"),
+    age=lambda rows: rows.age.mask(rows.index % 5 == 0).mask(rows.index == 2, 1e9),
+)
+SETTINGS = {"n_estimators": 15, "n_jobs": 1}
+MODELS = {
+    "LightGBM": lambda y: lightgbm.LGBMClassifier(verbose=-1, **SETTINGS).fit(SOURCE, y),
+    "XGBoost": lambda y: xgboost.XGBClassifier(enable_categorical=True, **SETTINGS).fit(SOURCE, y),
+}
+
+
+@pytest.mark.parametrize("library", MODELS)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_booster_called_on_a_matrix_answers_as_on_a_frame(library, classes, tmp_path):
+    model = MODELS[library](Y_SOURCE + (classes - 2) * (SOURCE.job == "clerk"))
+    sw.adapt(model, SOURCE, SOURCE).save(tmp_path / "a.json")
+    adapted = sw.load(tmp_path / "a.json", model)
+    assert adapted._box.shortcut is not None
+    known = ROWS.assign(job=ROWS.job.mask(ROWS.job == "new")).astype(SOURCE.dtypes)
+    assert_array_equal(adapted.predict_proba(ROWS), model.predict_proba(known))
+
+
+def test_a_subclass_is_called_as_it_is():
+    class Capped(lightgbm.LGBMRegressor):
+        def predict(self, rows):
+            return np.where(rows.age > 1000, -1, super().predict(rows))
+
+    model = Capped(verbose=-1, **SETTINGS).fit(SOURCE, SOURCE.score)
+    assert sw.adapt(model, SOURCE, SOURCE).predict(ROWS)[2] == -1
+
+
+@pytest.mark.parametrize("library", MODELS)
+def test_a_dict_and_a_one_row_frame_are_corrected_as_in_a_batch(library):
+    adapted = sw.adapt(MODELS[library](Y_SOURCE), SOURCE, TARGET, labeled=(TARGET, Y_TARGET))
+    assert adapted.summary()["correction"]["terms"]
+    batch = adapted.predict_proba(ROWS)
+    for at, row in enumerate(ROWS.to_dict("records")):
+        for one in (row, ROWS[at : at + 1]):
+            assert_allclose(adapted.predict_proba(one)[0], batch[at], rtol=1e-13)
