@@ -1,5 +1,7 @@
 """The immutable base of everything that can be saved."""
 
+from typing import Any
+
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,11 @@ class Value(
     msgspec.Struct, frozen=True, dict=True, eq=False, omit_defaults=True, forbid_unknown_fields=True
 ):
     """Its fields are those of the latest saved format. `__post_init__` checks what types cannot."""
+
+
+def plain(field: Any) -> Any:
+    """An array or a level's name, as msgspec can encode it."""
+    return str.__str__(field) if isinstance(field, str) else field.tolist()
 
 
 def require(condition: object, problem: str) -> None:

@@ -17,6 +17,7 @@ from sourceward._api.labels import (
     with_encoded_labels,
 )
 from sourceward._errors import InputError, names_in
+from sourceward._evaluation.metrics import resolve_metric
 from sourceward._fitting.pipeline import fit
 from sourceward._fitting.sites import fit_sites
 from sourceward._io.carried import Carried
@@ -191,6 +192,7 @@ def adapt(
         check_times(time, given.carried, new.carried)
     fitting = fit if by is None else fit_sites
     if model is None:
+        settings.check_fits(None)
         return Adapter(fitting(old, new, settings, declared), None, None)
 
     check_not_empty(old.profile, "source")
@@ -206,5 +208,7 @@ def adapt(
     if old_labels:
         old = with_encoded_labels(old, box.output)
     labelled = given.encoded(box.output, seed) if given else None
-    fitted = fitting(old, new, settings, declared, box, labelled, metric, classes is not None)
+    settings.check_fits(box.output)
+    resolved = resolve_metric(metric, box.output, box.caller.quantile)
+    fitted = fitting(old, new, settings, declared, box, labelled, resolved, classes is not None)
     return Adapter(fitted, model, box)

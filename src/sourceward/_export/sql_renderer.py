@@ -4,6 +4,7 @@ A table's column types and collations are not known when the query is written, a
 source's. So levels are read through text, which every type can be cast to.
 """
 
+from collections.abc import Callable
 from functools import reduce, singledispatchmethod
 from itertools import pairwise
 from typing import Any
@@ -128,35 +129,19 @@ class SqlRenderer:
                 this=_number(image), expression=exp.Mul(this=_number(slope), expression=offset)
             )
 
-        def search(first: int, past: int) -> Any:
-            if past - first == 1:
-                return piece(first)
-            starts = list(range(first, past, -((first - past) // BRANCHES_A_CASE)))
-            branches = [
-                (
-                    exp.LT(this=self.render(node.operand), expression=_number(segments[stop, 0])),
-                    search(start, stop),
-                )
-                for start, stop in pairwise(starts)
-            ]
-            return _case(branches, search(starts[-1], past))
+        def is_before(at: int) -> Any:
+            return exp.LT(this=self.render(node.operand), expression=_number(segments[at, 0]))
 
         is_one_line = len(node.map.knots) == 1
-        return _cast(search(int(is_one_line), len(segments) - 1), "number")
+        return _cast(_search(int(is_one_line), len(segments) - 1, is_before, piece), "number")
 
     @_rendered.register
     def _entry(self, node: Entry) -> Any:
-        def search(first: int, past: int) -> Any:
-            if past - first == 1:
-                return _number(node.values[first])
-            starts = list(range(first, past, -((first - past) // BRANCHES_A_CASE)))
-            branches = [
-                (self.render(node.place) < stop, search(start, stop))
-                for start, stop in pairwise(starts)
-            ]
-            return _case(branches, search(starts[-1], past))
+        def is_before(at: int) -> Any:
+            return self.render(node.place) < at
 
-        return _cast(search(0, len(node.values)), "number")
+        found = _search(0, len(node.values), is_before, lambda at: _number(node.values[at]))
+        return _cast(found, "number")
 
     @_rendered.register
     def _lookup(self, node: Lookup) -> Any:
@@ -242,6 +227,20 @@ class SqlRenderer:
         pieces = level.replace("${", "$\0{").split("\0") if self.dialect == "spark" else [level]
         literals: list[Any] = [exp.Literal.string(piece) for piece in pieces]
         return reduce(lambda left, right: exp.DPipe(this=left, expression=right), literals)
+
+
+def _search(
+    first: int, past: int, is_before: Callable[[int], Any], result: Callable[[int], Any]
+) -> Any:
+    """Nested CASEs that give the `result` of the place, in this range, at which a row falls."""
+    if past - first == 1:
+        return result(first)
+    starts = list(range(first, past, -((first - past) // BRANCHES_A_CASE)))
+    branches = [
+        (is_before(stop), _search(start, stop, is_before, result))
+        for start, stop in pairwise(starts)
+    ]
+    return _case(branches, _search(starts[-1], past, is_before, result))
 
 
 def _case(branches: list[tuple[Any, Any]], otherwise: Any) -> Any:

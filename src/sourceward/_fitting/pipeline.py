@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sourceward._evaluation.labelled import Labelled
-from sourceward._evaluation.metrics import Metric, resolve_metric
+from sourceward._evaluation.metrics import Metric
 from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting.auto import choose_automatically, corrects
 from sourceward._fitting.breaks import find_breaks
@@ -66,13 +66,11 @@ def fit(
     declared: Declared,
     model: BlackBox | None = None,
     labelled: Labelled | None = None,
-    metric: Any = None,
+    metric: Metric | None = None,
     names_classes: bool = False,
 ) -> Fitted:
     """`labelled` holds rows as they arrive. `names_classes` if the user named the classes."""
-    settings.check_fits(model.output if model else None)
-    resolved = resolve_metric(metric, model.output, model.caller.quantile) if model else None
-    found = decide(source, arriving, settings, declared, model, labelled, resolved)
+    found = decide(source, arriving, settings, declared, model, labelled, metric)
     choice, supervision = found.choice, found.supervision
     is_corrected = supervision and settings.strategy == "auto" and not settings.inputs_only
     if source.carried is not None and not is_corrected:

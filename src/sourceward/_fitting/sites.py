@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from sourceward._errors import InputError, listed, warn
 from sourceward._evaluation.labelled import Labelled
-from sourceward._evaluation.metrics import resolve_metric
+from sourceward._evaluation.metrics import Metric
 from sourceward._fitting.auto import corrects
 from sourceward._fitting.declared import Declared
 from sourceward._fitting.finishing import finish
@@ -42,12 +42,10 @@ def fit_sites(
     declared: Declared,
     model: BlackBox | None = None,
     labelled: Labelled | None = None,
-    metric: Any = None,
+    metric: Metric | None = None,
     names_classes: bool = False,
 ) -> Fitted:
     """As `fit`, for a target with `sites`."""
-    settings.check_fits(model.output if model else None)
-    resolved = resolve_metric(metric, model.output, model.caller.quantile) if model else None
     domains, notes = _fitted_sites(arriving, declared, str(settings.by))
     column = arriving.profile.schema.types[str(settings.by)]
     labelled = labelled and of_known_sites(labelled, column, list(domains), notes)
@@ -55,11 +53,11 @@ def fit_sites(
     asked = asked_for(declared.schema, settings.columns) - {column.name}
     settings = dataclasses.replace(settings, columns=list(asked))
     own = dataclasses.replace(settings, columns=[n for n in asked if n not in traits])
-    sites = decide_each(source, domains, own, declared, model, labelled, resolved)
+    sites = decide_each(source, domains, own, declared, model, labelled, metric)
 
     with warnings.catch_warnings(action="ignore"):  # Each site has had its own.
         bare = dataclasses.replace(settings, strategy="greedy", time=None)
-        pooled = decide(source, arriving, bare, declared.at(None), model, None, resolved)
+        pooled = decide(source, arriving, bare, declared.at(None), model, None, metric)
     fallback = pooled.plan.with_steps(_common_steps(sites, pooled.plan))
     routes = {name: site.plan.as_route for name, site in sites.items()}
     plan = replace(
@@ -69,9 +67,9 @@ def fit_sites(
     )
     problem = dataclasses.replace(pooled.problem, settings=settings)
     choice, supervision = dataclasses.replace(pooled.choice, notes=[]), None
-    if model and resolved and labelled:
+    if model and metric and labelled:
         choice, supervision = learn_across_sites(
-            problem, plan, sites, choice, model, labelled, resolved, names_classes
+            problem, plan, sites, choice, model, labelled, metric, names_classes
         )
         plan = replace(plan, score_steps=tuple(filter(None, [choice.correction])))
     if source.carried is not None and not (supervision and model and corrects(settings, model)):
@@ -99,7 +97,7 @@ def _fitted_sites(
             f"Repairs are declared for site {listed(absent)}, but the target has no such rows, so "
             f"they are not used. Its sites include {listed(sizes)}."
         )
-    if tiny := [name for name in sizes if name not in set(kept)]:
+    if tiny := [name for name in sizes if name not in kept]:
         notes.append(
             f"Site {listed(tiny)} has under {FEWEST_TO_FIT} rows, so it is served as a new one."
         )

@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 from sourceward._atomic import FilePath, check_path, write_text
 from sourceward._errors import InputError
 from sourceward._format import migrations
-from sourceward._value import Integers, Value, require
+from sourceward._value import Integers, Value, plain, require
 
 FORMAT_VERSION = 2
 MAX_BYTES = 256 * 2**20
 
 
 def save(path: FilePath, kind: str, value: Value) -> None:
-    content = msgspec.to_builtins(value, enc_hook=_plain)
+    content = msgspec.to_builtins(value, enc_hook=plain)
     older = migrations.downgraded(kind, content)
     version, body = (
         (FORMAT_VERSION, _canonical(content)) if older is None else (1, _canonical(older))
@@ -113,10 +113,6 @@ def _decode_steps(content: Any) -> None:
             for tag in (str(step.get("step")) for step in steps):
                 require(tag in kinds, f"unknown step `{tag}`")
             holder[field] = [msgspec.convert(s, kinds[s["step"]], dec_hook=_array) for s in steps]
-
-
-def _plain(value: Any) -> Any:
-    return str.__str__(value) if isinstance(value, str) else value.tolist()
 
 
 def _canonical(content: Any) -> str:

@@ -1,4 +1,4 @@
-"""The report's entries for a column and for the evidence, of a whole target or of one site."""
+"""The parts of the report that a whole target and a single site share."""
 
 from typing import Any, cast
 
@@ -17,6 +17,12 @@ SHOWN_LEVELS = 12
 RANKS = np.linspace(0.005, 0.995, 67)
 # The share of cells that makes a column empty, out of range or full of unknown levels.
 TROUBLED_SHARE = 0.25
+
+
+def headline(changes: list[str], concerns: list[str]) -> str:
+    sentence = " and ".join(changes) or "nothing is adapted"
+    sentence += f", but {' and '.join(concerns)}" if concerns else ""
+    return f"{sentence[0].upper()}{sentence[1:]}."
 
 
 def evidence_entry(evidence: Evidence) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from sourceward._report.columns import (
     can_be_charted,
     column_entry,
     evidence_entry,
+    headline,
     troubled_columns,
 )
 from sourceward._results.fitted import Fitted
@@ -56,7 +57,7 @@ def sites_entry(fitted: Fitted) -> dict[str, Any] | None:
 def sites_verdict(fitted: Fitted) -> str:
     sites = fitted.by_site
     states = [set(_states(site).values()) for site in sites.values()]
-    counts = {s: sum(s in own for own in states) for s in ("adapted", "suggested", "troubled")}
+    counts = {s: sum(s in own for own in states) for s in ("suggested", "troubled")}
     changes = [step.describe() for step in fitted.plan.score_steps]
     if repaired := sum(bool(site.plan.adapted) for site in sites.values()):
         changes.insert(0, f"{repaired:,} of {len(sites):,} sites {_is(repaired)} repaired")
@@ -69,9 +70,7 @@ def sites_verdict(fitted: Fitted) -> str:
         concerns.append(f"the labels show a loss at {listed(worse, 3)}")
     if not (changes or concerns):
         return f"Nothing to adapt at {_sites(len(sites))}: the model is left as it is."
-    sentence = " and ".join(changes) or "nothing is adapted"
-    sentence += f", but {' and '.join(concerns)}" if concerns else ""
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    return headline(changes, concerns)
 
 
 def _states(site: Fitted) -> dict[Name, str]:

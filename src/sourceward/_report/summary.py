@@ -10,6 +10,7 @@ from sourceward._report.columns import (
     can_be_charted,
     column_entry,
     evidence_entry,
+    headline,
     troubled_columns,
 )
 from sourceward._report.sites import sites_entry, sites_verdict
@@ -84,9 +85,7 @@ def verdict(fitted: Fitted) -> str:
         concerns.append(f"{listed(troubled, 3)} {'needs' if len(troubled) == 1 else 'need'} a look")
     if not (changes or concerns):
         return "Nothing to adapt: the model is left as it is."
-    sentence = " and ".join(changes) or "nothing is adapted"
-    sentence += f", but {' and '.join(concerns)}" if concerns else ""
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    return headline(changes, concerns)
 
 
 def suggestions(fitted: Fitted) -> list[dict[str, Any]]:

@@ -291,10 +291,14 @@ class Plan(Value, frozen=True):
             scores = step.apply(scores, scoring)
         return scores
 
+    @cached_property
+    def _narrow_changes(self) -> list[Name]:
+        types = (self.schema.types[name] for name in self.members(self.adapted))
+        return [c.name for c in types if (c.kind, c.dtype) == ("number", "float32")]
+
     def _as_given(self, repaired: Table) -> Table:
         """Rounded as the model's copy is, which is all that a later query can know of the rows."""
-        types = (self.schema.types[name] for name in self.members(self.adapted))
-        narrow = [c.name for c in types if (c.kind, c.dtype) == ("number", "float32")]
+        narrow = self._narrow_changes
         if not (narrow and self.score_steps):
             return repaired
         with np.errstate(over="ignore"):

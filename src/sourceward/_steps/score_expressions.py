@@ -28,7 +28,7 @@ class ScoreScope:
 
     def links(self, scores: Scores, least: float = SMALLEST_PROBABILITY) -> Scores:
         if self._is_softmax and self.output.form == "margin":
-            top = reduce(lambda first, second: first.combined("greatest", second), scores)
+            top = _greatest(scores)
             scores = _shares([_exp(score - top) for score in scores])
         elif self.output.form != "probability":
             return scores
@@ -47,12 +47,16 @@ class ScoreScope:
     def decisions(self, scores: Scores) -> Scores:
         """Class codes, indicators or values, as `Output.decisions` gives them."""
         if self._is_softmax:
-            top = reduce(lambda first, second: first.combined("greatest", second), scores)
+            top = _greatest(scores)
             return [_first_at(top, scores, 0)]
         if not self.output.link.has_threshold:
             return scores
         no, yes = Constant("integer", 0), Constant("integer", 1)
         return [choose(score.combined("at_most", self.output.cut), no, yes) for score in scores]
+
+
+def _greatest(scores: Scores) -> Expression:
+    return reduce(lambda first, second: first.combined("greatest", second), scores)
 
 
 def _exp(exponent: Expression) -> Expression:
@@ -68,7 +72,7 @@ def _first_at(top: Expression, scores: Scores, first: int) -> Expression:
     if len(scores) == 1:
         return Constant("integer", first)
     half = len(scores) // 2
-    best = reduce(lambda one, other: one.combined("greatest", other), scores[:half])
+    best = _greatest(scores[:half])
     earlier, later = (
         _first_at(top, scores[:half], first),
         _first_at(top, scores[half:], first + half),

@@ -11,7 +11,7 @@ from sourceward._steps.step import RowStep
 from sourceward._tables.levels import Codes, Levels, positions
 from sourceward._tables.schema import ColumnType, Name
 from sourceward._transport.row_hash import RowHash
-from sourceward._value import Integers, Value, require
+from sourceward._value import Integers, Value, plain, require
 
 # Steps are decoded by their tags before the plan is, since a new kind may be defined anywhere.
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Sites(Value, frozen=True):
     def of(column: ColumnType, fallback: Route, routes: Mapping[str, Route]) -> "Sites":
         """Sites with equal steps share a route, so that their rows are served together."""
         distinct: dict[bytes, tuple[int, Route]] = {}
-        keyed = ((msgspec.json.encode(r, enc_hook=_plain), r) for r in (fallback, *routes.values()))
+        keyed = ((msgspec.json.encode(r, enc_hook=plain), r) for r in (fallback, *routes.values()))
         taken = [distinct.setdefault(key, (len(distinct), route))[0] for key, route in keyed]
         kept = tuple(route for _, route in distinct.values())
         return Sites(column, tuple(routes), np.array(taken[1:], np.int64), kept)
@@ -56,7 +56,3 @@ class Sites(Value, frozen=True):
 
     def routes_of(self, sites: Levels) -> Codes:
         return np.append(self.taken, 0)[sites.lookup(self.position, -1, -1)][sites.codes]
-
-
-def _plain(value: Any) -> Any:
-    return str.__str__(value) if isinstance(value, str) else value.tolist()
