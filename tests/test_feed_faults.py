@@ -206,6 +206,11 @@ LARGER_OR_EARLIER = {
     "the next grade": lambda rows, new: rows.rating + new,
     "another year's quarters": lambda rows, new: f"{1979 + new}:" + rows.rating.astype(str),
     "a flag that is off": lambda rows, new: 0 if new else rows.owner,
+    "other months": lambda rows, new: (rows.rating * 5 + 2 * new) % 6 + 1 + 5 * new,
+    "years of service a year on": lambda rows, new: np.maximum(rows.score - 560, 0) // 25 + new,
+    "other subjects": lambda rows, new: "ac"[new] + rows.rating.astype(str),
+    "another maker's models": lambda rows, new: ("7", "A3")[new] + (rows.rating.astype(str) + "-2"),
+    "those who spend nothing": lambda rows, new: 0 if new else np.maximum(rows.score - 550, 0),
 }
 
 
@@ -225,6 +230,21 @@ def test_what_another_place_or_time_gives_too_is_at_most_suggested(change):
 )
 def test_a_common_value_that_is_written_as_the_others_are_is_no_missing_code(values, common):
     target, source = with_values(lambda rows, new: values(rows).mask(new & (rows.age < 45), common))
+    assert repaired(target, source)[0].adapted_columns == []
+
+
+def test_prices_of_another_era_are_only_suggested_when_no_number_stayed():
+    def prices(rows, level):
+        return rows[MONEY].pow(0.3).mul(level).round(2)
+
+    adapted, _ = repaired(prices(CLEAN, 12.8), prices(SOURCE, 1))
+    assert (adapted.adapted_columns, set(adapted.suggestions)) == ([], set(MONEY))
+
+
+def test_a_part_of_a_list_of_words_is_not_shuffled():
+    target, source = with_values(
+        lambda rows, new: np.array(STATES)[rows.rating.clip(3) - 3 if new else rows.rating - 1]
+    )
     assert repaired(target, source)[0].adapted_columns == []
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from sourceward._detectors.codes import as_written, looks_like_a_code, share_of
 from sourceward._detectors.detector import Detector, Finding, Inspection
-from sourceward._detectors.evidence import CLEAR, FEW_VALUES, MANY, NEARLY_ALL, PROOF
+from sourceward._detectors.evidence import CLEAR, FEW_VALUES, MANY, NEARLY_ALL, PROOF, SURE
 from sourceward._detectors.missing_codes import gaps_have_meaning
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._profiles.table_profile import effective_rows, is_identifier
@@ -77,7 +77,8 @@ def _verdict(
     facts["codes"] = plain
     # A flag that is off in every row is what one site, year or product looks like.
     is_flag = value is not None and source.n_distinct == 2
-    is_impossible = not is_flag and evidence > CLEAR
+    # So is a value that a part of the source really holds, such as no spending without a card.
+    is_impossible = not is_flag and evidence > (CLEAR if value is None else SURE)
     fill = Fill()._step(name, problem) if may_fill and is_filler and is_impossible else None
     # A model that has seen missing cells reads a meaning into them, so any fill beats none.
     misleads = value is None and gaps_have_meaning(problem.source.profile, name)

@@ -19,6 +19,11 @@ def style_of(level: str) -> str:
     return "code" if len(level) <= 2 or any(map(str.isdigit, level)) else "word"
 
 
+def shape_of(level: str) -> str:
+    """Members of one list often share it, as subjects a13 and c02 do."""
+    return re.sub(r"[^\W\d]", "a", re.sub(r"\d+", "0", level))
+
+
 def abbreviations(new: list[str], old: list[str]) -> Floats:
     """1 where one name abbreviates the other, or a share of that if it has rivals."""
     keys = [[spelling_key(level) for level in side] for side in (new, old)]

@@ -54,9 +54,12 @@ def _judged(
     def applied() -> dict[Name, Account]:
         return {name: found[name] for name, finding in findings.items() if finding.step}
 
+    def all_moved() -> bool:
+        return len(found) > 1 and found.keys() >= set(inspection.of_kind("number"))
+
     def judge(name: Name) -> None:
         schema = inspection.problem.plan.schema
-        findings[name] = verdict(found[name], accounts, applied(), schema)
+        findings[name] = verdict(found[name], accounts, applied(), schema, all_moved())
 
     for _ in range(ROUNDS):
         waiting = [name for name in accounts if name not in found]
@@ -71,8 +74,8 @@ def _judged(
         if found.keys().isdisjoint(waiting):
             break
     for name in found:
-        if not findings[name].step:
-            judge(name)  # By now, more columns may vouch for it.
+        if not findings[name].step or all_moved():
+            judge(name)  # By now, more columns may vouch for it, or none be left as a witness.
     return found, findings
 
 

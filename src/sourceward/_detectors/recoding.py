@@ -111,6 +111,10 @@ class _CodeList:
         return float(1 - self.profiles[1].shares_of(self.old).sum())
 
     @cached_property
+    def gone(self) -> float:
+        return float(1 - self.profiles[0].shares_of(self.new).sum())
+
+    @cached_property
     def kept(self) -> Pairs:
         return {i: self.old.index(code) for i, code in enumerate(self.new) if code in self.old}
 
@@ -153,8 +157,8 @@ class _CodeList:
     @property
     def is_another_list(self) -> bool:
         """Common codes have gone, and those that remain go with other things than they did."""
-        gone, (_, pairs, support) = 1 - self.profiles[0].shares_of(self.new).sum(), self.readings[0]
-        if not (self.are_numbers and _has_gaps(self.old) and gone >= NOTABLE):
+        _, pairs, support = self.readings[0]
+        if not (self.are_numbers and _has_gaps(self.old) and self.gone >= NOTABLE):
             return False
         as_named = max(summed(other.traits, self.kept) for other in self.supports)
         return as_named < 0 < summed(support.traits, pairs)
@@ -169,13 +173,19 @@ class _CodeList:
 
     @property
     def could_be_further(self) -> bool:
-        """Other wards, or the next grades: numbers that are all new, or all moved on in order.
+        """Other months, or the next grades: numbers that are mostly new, or moved on in order.
 
-        Counting from one and not from zero is too common a fault to be taken for that.
+        Counting from one and not from zero is too common a fault to be taken for that, unless the
+        column is a count, which is one higher a year later.
         """
         places = [j for _, j in sorted(self.readings[0].pairs.items())]
-        is_rebased = {self.old[0], self.new[0]} == {"0", "1"}
-        return not is_rebased and (not self.kept or places == sorted(places))
+        is_rebased = {self.old[0], self.new[0]} == {"0", "1"} and not self._thins_out
+        return not is_rebased and (self.unknown > 0.5 or places == sorted(places))
+
+    @property
+    def _thins_out(self) -> bool:
+        """As counts do towards their top, and a long list of codes has no reason to."""
+        return len(self.old) > FEW_VALUES / 2 and self.profiles[0].shares_of(self.old)[-1] < TRACE
 
     def certain(self) -> Pairs:
         """Levels that are alike can be told apart by nothing, and stay a suggestion."""
@@ -238,7 +248,7 @@ def _verdict(codes: _CodeList) -> Iterator[Finding]:
             yield Finding(name, "unknown_codes", facts, suggested=[Transport()])
         return
     # An encoder can move a few of its numbers. Words move only together, and none comes or goes.
-    is_shuffled = codes.share(codes.moved) > 0.5 and codes.unknown < TRACE
+    is_shuffled = codes.share(codes.moved) > 0.5 and codes.unknown < TRACE and codes.gone < NOTABLE
     is_likely = not codes.could_be_further if codes.are_numbers else is_shuffled
     certain = codes.certain() if codes.evidence > SURE and codes.is_impossible and is_likely else {}
     if certain:

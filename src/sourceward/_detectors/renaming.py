@@ -9,7 +9,7 @@ import numpy as np
 
 from sourceward._detectors.detector import Detector, Finding, Inspection
 from sourceward._detectors.evidence import FEW_VALUES, FEWEST_CELLS, HINT, MANY, SURE, TRACE
-from sourceward._detectors.level_names import abbreviations, style_of
+from sourceward._detectors.level_names import abbreviations, shape_of, style_of
 from sourceward._detectors.matching import DRIFTS, Pairs, pairing, summed, supports
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.table_profile import effective_rows
@@ -56,9 +56,12 @@ def _commonest(profile: LevelProfile, among: Any, least: float) -> list[str]:
 
 def _is_restyled(new: list[str], old: Sequence[str]) -> bool:
     """Whether words have become codes or the reverse, or the new names are their own series."""
-    forms = [{re.sub(r"[0-9]+", "0", level) for level in side} for side in (new, old)]
-    is_a_series = len(new) > 1 and len(forms[0]) == 1 and not forms[0] <= forms[1]
-    return is_a_series or {*map(style_of, new)}.isdisjoint(map(style_of, old))
+    # A series has one running number. Makers' model names have several.
+    stems = {re.sub(r"[0-9]+", "0", level, count=1) for level in new}
+    is_a_series = len(new) > 1 and len(stems) == 1 and re.fullmatch(r"\D*0\D*", min(stems))
+    if is_a_series and {*map(shape_of, new)}.isdisjoint(map(shape_of, old)):
+        return True
+    return {*map(style_of, new)}.isdisjoint(map(style_of, old))
 
 
 def _verdict(

@@ -27,8 +27,13 @@ def verdict(
     table: Mapping[Name, list[Account]],
     applied: Mapping[Name, Account],
     schema: Schema,
+    all_moved: bool,
 ) -> Finding:
-    """`table` has every column's accounts, and `applied` those that have been chosen so far."""
+    """`table` has every column's accounts, and `applied` those that have been chosen so far.
+
+    If `all_moved`, no number is left to show that the population is the same. An estimate then
+    cannot tell new units from another era's prices.
+    """
     name, pair, explanation = best.suspect.name, best.suspect.pair, best.explanation
     accounts = table[name]
     assert explanation.step is not None
@@ -48,6 +53,7 @@ def verdict(
         r.explanation.reverses == explanation.reverses for r in rivals
     )
     could_be_real = not (vouching or (signs and _rules_out_another_population(best, table)))
+    could_be_real |= all_moved and is_estimate
     # A column that is written as before needs its own shape to bear out a vouched factor too.
     is_fitted = is_estimate and (pair.is_written_alike or not vouching)
     fits = best.is_proven or best.continues or _is_like_the_source(best, is_fitted)
