@@ -6,6 +6,7 @@ command line turns those into its flags.
 
 import difflib
 import importlib
+import re
 import warnings
 from collections.abc import Collection, Iterable
 from types import ModuleType
@@ -14,6 +15,9 @@ from typing import Any
 
 class SourcewardError(Exception):
     """Base of every error that input, arguments or a model can cause."""
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
 
 
 class SourcewardWarning(UserWarning):
@@ -42,6 +46,12 @@ class WriteError(SourcewardError, OSError):
 
 class MissingExtraError(SourcewardError, ImportError):
     """An optional dependency is not installed."""
+
+
+def without_secrets(text: str) -> str:
+    """A URL may hold a password or a signature, and messages end up in logs."""
+    text = re.sub(r"://[^\s:@/]+:\S+@", "://", text)
+    return re.sub(r"(?i)([?&](?:sig|\w*token|\w*secret\w*)=)[^&\s]+", r"\1...", text)
 
 
 def warn(message: str) -> None:

@@ -3,18 +3,18 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import wraps
-from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from sourceward import _format
-from sourceward._atomic import FilePath, refuse_overwriting, report_suffix, write_text
+from sourceward._atomic import refuse_overwriting, report_suffix, write_text
 from sourceward._errors import InputError, import_extra, names_in
 from sourceward._io.domains import read_domain
 from sourceward._io.inputs import as_file, is_spark, is_stream
 from sourceward._io.table_file import TableFile, format_suffix
+from sourceward._locations import FilePath, locate
 from sourceward._models.black_box import BlackBox
 from sourceward._models.links import Form
 from sourceward._report.summary import summarise
@@ -144,7 +144,7 @@ class Adapter:
         from sourceward._io.writing import TEXT_SUFFIXES, write_batches
 
         refuse_overwriting(output, as_file(rows).path)
-        as_text = format_suffix(Path(output)) in TEXT_SUFFIXES
+        as_text = format_suffix(locate(output)) in TEXT_SUFFIXES
         return write_batches(output, batches.mapped_file(self._fitted, as_file(rows), as_text))
 
     def predict_file(self, rows: FilePath | TableFile, output: FilePath) -> int:

@@ -4,10 +4,10 @@ from typing import Any
 
 from sourceward import _format
 from sourceward._api.adapter import Adapter
-from sourceward._atomic import FilePath
 from sourceward._classifiers.stored import LinearModel
 from sourceward._errors import InputError
 from sourceward._io.profile import Profile
+from sourceward._locations import FilePath
 from sourceward._models.score_column import ScoreColumn
 from sourceward._profiles.table_profile import TableProfile
 from sourceward._results.fitted import Fitted

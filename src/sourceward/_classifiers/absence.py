@@ -12,7 +12,6 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
 from sourceward import _format
-from sourceward._atomic import FilePath
 from sourceward._classifiers import rates as absence
 from sourceward._classifiers.encoding import fit_encoding
 from sourceward._classifiers.inputs import checked_classes, checked_row_weights
@@ -23,6 +22,7 @@ from sourceward._classifiers.transfers import TRANSFERS, Dropout, Transfer, size
 from sourceward._errors import InputError, check_choice, names_in
 from sourceward._estimators import record_columns, require_fitted
 from sourceward._io.profile import Profile
+from sourceward._locations import FilePath
 from sourceward._profiles.table_profile import effective_rows
 from sourceward._tables import as_table
 from sourceward._tables.schema import Name

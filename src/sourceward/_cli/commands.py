@@ -1,7 +1,6 @@
 """The commands."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -24,7 +23,7 @@ from sourceward._cli.options import (
     reads_tables,
     working,
 )
-from sourceward._errors import InputError, warn
+from sourceward._errors import InputError, warn, without_secrets
 
 app = typer.Typer(
     add_completion=False,
@@ -66,7 +65,7 @@ def profile(
     *,
     table: OpenTable,
     paths: Annotated[
-        list[Path], typer.Argument(metavar="TABLE...", help="Tables or saved profiles, to merge.")
+        list[str], typer.Argument(metavar="TABLE...", help="Tables or saved profiles, to merge.")
     ],
     output: Output,
     columns: Annotated[
@@ -93,7 +92,8 @@ def profile(
         merged = first.merge(*rest)
         merged.save(output)
     print(
-        f"Saved a profile of {merged.n_rows:,} rows and {len(merged.columns):,} columns to {output}"
+        f"Saved a profile of {merged.n_rows:,} rows and {len(merged.columns):,} columns to "
+        f"{without_secrets(output)}"
     )
 
 
@@ -103,14 +103,22 @@ def fit(
     *,
     table: OpenTable,
     source: Annotated[
-        Path | None, Option(help="Rows like the model's training data, or their profile.")
+        str | None,
+        Option(metavar="PATH", help="Rows like the model's training data, or their profile."),
     ] = None,
-    target: Annotated[Path, Option(help="Rows of the new domain, or their profile.")],
+    target: Annotated[
+        str, Option(metavar="PATH", help="Rows of the new domain, or their profile.")
+    ],
     output: Output,
-    report: Annotated[Path | None, Option(help="Also write the report: .html or .json.")] = None,
-    repairs: Annotated[Path | None, Option(help="A TOML file of repairs that you know of.")] = None,
+    report: Annotated[
+        str | None, Option(metavar="PATH", help="Also write the report: .html or .json.")
+    ] = None,
+    repairs: Annotated[
+        str | None, Option(metavar="PATH", help="A TOML file of repairs that you know of.")
+    ] = None,
     suggest: Annotated[
-        Path | None, Option(help="Also write the repairs in force, as a TOML file to edit.")
+        str | None,
+        Option(metavar="PATH", help="Also write the repairs in force, as a TOML file to edit."),
     ] = None,
     model: Annotated[str | None, Option(help=options.MODEL_HELP)] = None,
     score_column: Annotated[
@@ -136,7 +144,9 @@ def fit(
         str | None, Option(metavar="SHARE", help="The target's share of positives, or estimate.")
     ] = None,
     random_state: Annotated[int, Option(help="The seed.")] = 0,
-    labeled: Annotated[Path | None, Option(help="Target rows with outcomes.")] = None,
+    labeled: Annotated[
+        str | None, Option(metavar="PATH", help="Target rows with outcomes.")
+    ] = None,
     label: Annotated[
         str | None, Option(metavar="COLUMN", help="The outcome's column in --labeled.")
     ] = None,
@@ -239,7 +249,7 @@ def fit(
             from sourceward._io.repairs_file import write_repairs
 
             write_repairs(suggest, adapter._fitted)
-    print(in_flags(str(adapter)), f"Saved the adapter to {output}", sep="\n\n")
+    print(in_flags(str(adapter)), f"Saved the adapter to {without_secrets(output)}", sep="\n\n")
 
 
 @app.command()
@@ -254,7 +264,7 @@ def apply(*, table: OpenTable, adapter: AdapterFile, rows: RowsFile, output: Out
             "This adapter also changes the model's scores, which rows cannot carry. "
             "Use sourceward predict, or fit again with --inputs-only."
         )
-    print(f"Wrote {n_rows:,} rows to {output}")
+    print(f"Wrote {n_rows:,} rows to {without_secrets(output)}")
 
 
 @app.command()
@@ -263,7 +273,7 @@ def predict(
     *,
     table: OpenTable,
     adapter: Annotated[
-        Path, typer.Argument(metavar="ADAPTER", help="A file saved by fit, or by train.")
+        str, typer.Argument(metavar="ADAPTER", help="A file saved by fit, or by train.")
     ],
     rows: RowsFile,
     output: Output,
@@ -281,7 +291,7 @@ def predict(
             n_rows = predict_trained(adapter, table(rows), output)
         else:
             n_rows = options.adapter_from(adapter, frozen).predict_file(table(rows), output)
-    print(f"Wrote {n_rows:,} predictions to {output}")
+    print(f"Wrote {n_rows:,} predictions to {without_secrets(output)}")
 
 
 @app.command()
@@ -312,7 +322,7 @@ def evaluate(
     *,
     table: OpenTable,
     adapter: AdapterFile,
-    rows: Annotated[Path, typer.Argument(metavar="ROWS", help="Fresh target rows with outcomes.")],
+    rows: Annotated[str, typer.Argument(metavar="ROWS", help="Fresh target rows with outcomes.")],
     model: Annotated[str | None, Option(help=options.MODEL_HELP)] = None,
     label: Annotated[str, Option(metavar="COLUMN", help="The outcome's column.")],
     by: Annotated[
@@ -361,7 +371,7 @@ def export(
         Option(metavar="NAMES", help="SQL: write the second query, which corrects this column."),
     ] = None,
     model: Annotated[
-        Path | None, Option(help="ONNX: the model, for one graph that does it all.")
+        str | None, Option(metavar="PATH", help="ONNX: the model, for one graph that does it all.")
     ] = None,
 ) -> None:
     """Write the adapter as SQL or ONNX, for serving without Python."""
@@ -377,7 +387,7 @@ def export(
         else:
             with atomic_path(output) as unfinished:
                 unfinished.write_bytes(adapted.to_onnx(model).SerializeToString())
-    print(f"Wrote {output}")
+    print(f"Wrote {without_secrets(output)}")
 
 
 @app.command()
@@ -385,12 +395,16 @@ def export(
 def train(
     *,
     table: OpenTable,
-    source: Annotated[Path, Option(help="Labelled source rows: a table or an svmlight file.")],
+    source: Annotated[
+        str, Option(metavar="PATH", help="Labelled source rows: a table or an svmlight file.")
+    ],
     output: Output,
     label: Annotated[
         str | None, Option(metavar="COLUMN", help="The outcome; svmlight has its own.")
     ] = None,
-    target: Annotated[Path | None, Option(help="Rows of the new domain, or their profile.")] = None,
+    target: Annotated[
+        str | None, Option(metavar="PATH", help="Rows of the new domain, or their profile.")
+    ] = None,
     C: Annotated[float, Option("--C", help="The inverse strength of the L2 penalty.")] = 1.0,
     loss: Annotated[Literal["logistic", "squared"], Option(help="The loss.")] = "logistic",
     absence_rates: Annotated[
@@ -431,5 +445,6 @@ def train(
     rates = model.absence_rates_
     print(
         f"Trained on {len(y):,} rows. {(rates > 0.5).sum():,} of {len(rates):,} features are "
-        f"present less than half as often in the target.\nSaved the model to {output}"
+        f"present less than half as often in the target.\n"
+        f"Saved the model to {without_secrets(output)}"
     )

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -17,9 +16,9 @@ from sourceward._atomic import check_destination, refuse_overwriting
 from sourceward._errors import InputError, printable
 from sourceward._running import progress_to
 
-Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
-AdapterFile = Annotated[Path, typer.Argument(metavar="ADAPTER", help="A file saved by fit.")]
-RowsFile = Annotated[Path, typer.Argument(metavar="ROWS", help="A table of target rows.")]
+Output = Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The file to write.")]
+AdapterFile = Annotated[str, typer.Argument(metavar="ADAPTER", help="A file saved by fit.")]
+RowsFile = Annotated[str, typer.Argument(metavar="ROWS", help="A table of target rows.")]
 MODEL_HELP = "A LightGBM, XGBoost, CatBoost, ONNX, skops or sourceward file, or module:attribute."
 TrustModel = Annotated[
     bool, typer.Option("--trust-model", help="Allow a pickle or joblib model, which runs code.")
@@ -37,7 +36,7 @@ Blocks = Annotated[
     list[str] | None,
     typer.Option("--block", metavar="NAME=A,B,C", help="Columns that form one category. Repeat."),
 ]
-OpenTable = Callable[[Path], Any]
+OpenTable = Callable[[str], Any]
 
 _FILE_OPTIONS: dict[str, tuple[Any, str]] = {
     "encoding": (str, "For text that is not Unicode or Windows-1252."),
@@ -113,7 +112,7 @@ def model_from(reference: str, trusted: bool) -> Any:
     return model
 
 
-def adapter_from(path: Path, model: Any = None) -> "sw.Adapter":
+def adapter_from(path: str, model: Any = None) -> "sw.Adapter":
     adapter = sw.load(path, model=model)
     if not isinstance(adapter, sw.Adapter):
         raise InputError(f"{path} is not an adapter. Make one with sourceward fit.")
@@ -121,7 +120,7 @@ def adapter_from(path: Path, model: Any = None) -> "sw.Adapter":
 
 
 @contextmanager
-def working(*outputs: Path | None, inputs: tuple[Path | str | None, ...]) -> Iterator[None]:
+def working(*outputs: str | None, inputs: tuple[str | None, ...]) -> Iterator[None]:
     """Refuse outputs that cannot be written before the work starts, then show its progress."""
     named = [output for output in outputs if output is not None]
     for at, output in enumerate(named):

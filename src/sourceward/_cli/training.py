@@ -1,6 +1,5 @@
 """Files in and out of a trained classifier."""
 
-from pathlib import Path
 from typing import Any
 
 from sourceward import _format
@@ -58,7 +57,7 @@ def read_target(file: TableFile, source: Any) -> Any:
     return concatenate([table.compact(schema) for table in batches], schema)
 
 
-def predict_trained(saved: Path, file: TableFile, output: Path) -> int:
+def predict_trained(saved: str, file: TableFile, output: str) -> int:
     model = load(saved)
     if not isinstance(model, FeatureAbsenceClassifier):
         raise InputError(f"{saved} holds no model. Name the one that it adapts with --model.")

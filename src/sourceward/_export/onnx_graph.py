@@ -19,6 +19,7 @@ from sourceward._export.lowering import (
 )
 from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer, rename_uses
 from sourceward._export.onnx_scores import ScoreTail
+from sourceward._locations import local_copy, locate
 from sourceward._results.fitted import Fitted
 from sourceward._steps.expressions import Arriving, Expression
 from sourceward._tables.names import unmangled
@@ -252,8 +253,11 @@ def _type_of(column: ColumnType) -> int:
 def _opened(model: Any) -> Any:
     """A copy of the model, at operator versions that the maps can share."""
     try:
-        is_path = isinstance(model, str | os.PathLike)
-        copy = onnx.load(model) if is_path else onnx.load_from_string(model.SerializeToString())
+        if isinstance(model, str | os.PathLike):
+            with local_copy(locate(model)) as file:
+                copy = onnx.load(file)
+        else:
+            copy = onnx.load_from_string(model.SerializeToString())
         versions = {opset.domain: opset.version for opset in copy.opset_import}
         if versions.get("", OLDEST_OPSET) < OLDEST_OPSET:
             copy = onnx.version_converter.convert_version(copy, OLDEST_OPSET)

@@ -7,16 +7,16 @@ version is frozen in a module of its own. A file is written in the oldest versio
 import hashlib
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._atomic import FilePath, check_path, write_text
+from sourceward._atomic import write_text
 from sourceward._errors import InputError
 from sourceward._format import migrations
+from sourceward._locations import FilePath, locate, size_of
 from sourceward._value import Integers, Value, plain, require
 
 FORMAT_VERSION = 2
@@ -43,17 +43,17 @@ def save(path: FilePath, kind: str, value: Value) -> None:
 
 def is_saved(path: FilePath) -> bool:
     """Whether a file is one of ours, judged by its opening alone."""
-    if not Path(path).is_file():
+    if not (location := locate(path)).is_file():
         return False
-    with Path(path).open("rb") as file:
+    with location.open("rb") as file:
         return b'"format":"sourceward"' in b"".join(file.read(200).split())
 
 
 def load(path: FilePath, kinds: Mapping[str, type[Value]]) -> Any:
-    file = check_path(path)
+    file = locate(path)
     if not file.is_file():
         raise InputError(f"There is no file {path}.")
-    if file.stat().st_size > MAX_BYTES + 1024:
+    if size_of(file) > MAX_BYTES + 1024:
         raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MB for a saved file.")
     damaged = f"{path} is damaged, or was not saved by sourceward"
     try:

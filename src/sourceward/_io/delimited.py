@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import reduce
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import charset_normalizer
@@ -18,6 +17,7 @@ import pyarrow.csv
 from sourceward._errors import InputError
 from sourceward._io.quotes import check_quotes, unquoted
 from sourceward._io.raw import HEADER_SEARCH_ROWS, RawFile, checked_names, find_header, opened
+from sourceward._locations import Location
 
 SEPARATORS = ",;\t|"
 OPENING_BYTES = 8 * 2**20
@@ -26,7 +26,7 @@ BLOCKS_A_BATCH = 6
 
 
 def open_delimited(
-    path: Path, known: Collection[object], encoding: str | None, header_row: int | None
+    path: Location, known: Collection[object], encoding: str | None, header_row: int | None
 ) -> RawFile:
     encoding = encoding or _encoding(path)
     with _utf8(path, encoding) as stream:
@@ -64,7 +64,7 @@ def open_delimited(
     return RawFile(schema, batches, kept, separator, marks_missing=False)
 
 
-def _encoding(path: Path) -> str:
+def _encoding(path: Location) -> str:
     with opened(path) as stream:
         opening = stream.read(OPENING_BYTES)
     if len(opening) == OPENING_BYTES and b"\0" not in opening:
@@ -81,7 +81,7 @@ def _encoding(path: Path) -> str:
     return match.encoding
 
 
-def _utf8(path: Path, encoding: str) -> Any:
+def _utf8(path: Location, encoding: str) -> Any:
     return pa.transcoding_input_stream(opened(path), encoding, "utf-8")
 
 

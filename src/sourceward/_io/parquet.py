@@ -1,7 +1,7 @@
 """Parquet files, and folders of them with or without `name=value` partitions."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,15 +10,16 @@ import pyarrow.parquet as pq
 
 from sourceward._errors import InputError, listed
 from sourceward._io import delta
-from sourceward._io.raw import RawFile, batch_rows, checked_names, is_unnamed, rebatched
+from sourceward._io.raw import RawFile, batch_rows, checked_names, is_unnamed, rebatched, seekable
+from sourceward._locations import Location, parts_below
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def open_parquet(path: Path) -> RawFile:
-    if (path / delta.LOG).is_dir():
-        return delta.open_delta(path)
+def open_parquet(path: Location) -> RawFile:
     if path.is_dir():
+        if (path / delta.LOG).is_dir():
+            return delta.open_delta(path)
         delta.refuse_part_of_a_table(path)
     parts = {file: _partition(file, path) for file in _data_files(path)}
     if not parts:
@@ -44,7 +45,7 @@ def open_parquet(path: Path) -> RawFile:
 
     def pieces() -> Iterator[Any]:
         for file, partition in parts.items():
-            with pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as reader:
+            with pq.ParquetFile(seekable(file), buffer_size=2**20, pre_buffer=False) as reader:
                 for batch in reader.iter_batches(batch_rows(len(names))):
                     constants = [pa.scalar(partition.get(key), pa.string()) for key in keys]
                     columns = [batch[name] for name in stored.names]
@@ -54,9 +55,9 @@ def open_parquet(path: Path) -> RawFile:
     return RawFile(schema, lambda: rebatched(pieces()), keys, is_typed=True)
 
 
-def _schema_of(file: Path) -> Any:
+def _schema_of(file: Location) -> Any:
     try:
-        return pq.read_schema(file).remove_metadata()
+        return pq.read_schema(seekable(file)).remove_metadata()
     except pa.ArrowInvalid as error:
         raise InputError(f"{file.name} is damaged, or is not Parquet ({error})") from error
 
@@ -69,17 +70,17 @@ def _widened(field: Any) -> Any:
     return pa.field(field.name, kind)
 
 
-def _data_files(path: Path) -> list[Path]:
+def _data_files(path: Location) -> list[Location]:
     if path.is_file():
         return [path]
-    return sorted(
+    shown = (
         file
         for file in path.rglob("*")
-        if file.is_file()
-        and not any(p.startswith((".", "_")) and "=" not in p for p in file.relative_to(path).parts)
+        if not any(p.startswith((".", "_")) and "=" not in p for p in parts_below(path, file))
     )
+    return sorted((file for file in shown if file.is_file()), key=partial(parts_below, path))
 
 
-def _partition(file: Path, root: Path) -> dict[str, str | None]:
-    folders = [name.partition("=") for name in file.relative_to(root).parts[:-1] if "=" in name]
+def _partition(file: Location, root: Location) -> dict[str, str | None]:
+    folders = [name.partition("=") for name in parts_below(root, file)[:-1] if "=" in name]
     return {unquote(k): None if v == _NULL_PARTITION else unquote(v) for k, _, v in folders}

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from sourceward import _format
-from sourceward._atomic import FilePath
 from sourceward._errors import InputTypeError
+from sourceward._locations import FilePath
 from sourceward._profiles.identifiers import without_identifiers
 from sourceward._profiles.table_profile import TableProfile, merge_tables
 from sourceward._tables.schema import Name

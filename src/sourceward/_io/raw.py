@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from sourceward._errors import InputError, listed
+from sourceward._locations import Location, Url
 from sourceward._tables.names import header_key
 from sourceward._tables.schema import MAX_COLUMNS
 
@@ -34,11 +34,16 @@ class RawFile:
     marks_missing: bool = True
 
 
-def opened(path: Path) -> Any:
+def seekable(path: Location) -> Any:
+    """What Arrow reads a file from without going through Python."""
+    return path.open() if isinstance(path, Url) else path
+
+
+def opened(path: Location) -> Any:
     """A stream of a file's bytes. Arrow itself would take .GZ for uncompressed."""
     import pyarrow as pa
 
-    return pa.input_stream(path, "gzip" if path.suffix.lower() == ".gz" else None)
+    return pa.input_stream(seekable(path), "gzip" if path.suffix.lower() == ".gz" else None)
 
 
 def batch_rows(width: int) -> int:

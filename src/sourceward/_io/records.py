@@ -5,7 +5,6 @@ import io
 import json
 from collections.abc import Callable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +16,7 @@ from sourceward._io.raw import (
     checked_names,
     opened,
 )
+from sourceward._locations import Location
 from sourceward._tables.names import header_key
 from sourceward._tables.schema import check_width
 
@@ -32,7 +32,7 @@ _ARROW_TYPES = {
 }
 
 
-def open_json_lines(path: Path) -> RawFile:
+def open_json_lines(path: Location) -> RawFile:
     # The first spelling of each key stands for those that differ from it in case or spacing.
     spellings: dict[str, str] = {}
     names: dict[str, str] = {}

@@ -7,8 +7,9 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sourceward._atomic import FilePath, check_path, write_text
+from sourceward._atomic import write_text
 from sourceward._errors import InputError, SourcewardError, listed, printable
+from sourceward._locations import FilePath, locate, size_of
 from sourceward._results.fitted import Fitted
 from sourceward._steps import repair_kinds
 from sourceward._steps.step import Repair
@@ -33,9 +34,9 @@ Chains = Mapping[Name, Sequence[Repair]]
 
 def read_repairs(path: FilePath) -> dict[str, Any]:
     try:
-        if check_path(path).stat().st_size > MAX_BYTES:
+        if size_of(file := locate(path)) > MAX_BYTES:
             raise InputError(f"it is over the limit of {MAX_BYTES >> 20} MB.")
-        content = tomllib.loads(check_path(path).read_text(encoding="utf-8-sig"))
+        content = tomllib.loads(file.read_bytes().decode("utf-8-sig"))
         at_sites = content.pop(_AT_SITE, {})
         repairs: dict[str, Any] = {column: _chain(column, own) for column, own in content.items()}
         for site, entries in _table(at_sites).items():

@@ -1,16 +1,15 @@
 """svmlight files: a label and sparse features on each line, with indices as written."""
 
-from pathlib import Path
 from typing import Any
 
-from sourceward._atomic import FilePath
 from sourceward._errors import InputError
 from sourceward._io.table_file import format_suffix
+from sourceward._locations import FilePath, local_copy, locate
 from sourceward._tables.schema import MAX_COLUMNS
 
 
 def is_svmlight(path: FilePath) -> bool:
-    return format_suffix(Path(path)) in (".svmlight", ".svm", ".libsvm")
+    return format_suffix(locate(path)) in (".svmlight", ".svm", ".libsvm")
 
 
 def read_svmlight(path: FilePath, width: int | None = None) -> tuple[Any, Any]:
@@ -18,7 +17,8 @@ def read_svmlight(path: FilePath, width: int | None = None) -> tuple[Any, Any]:
     from sklearn.datasets import load_svmlight_file
 
     try:
-        rows, labels = load_svmlight_file(str(path), zero_based=True)
+        with local_copy(locate(path)) as file:
+            rows, labels = load_svmlight_file(str(file), zero_based=True)
     except (ValueError, OSError, OverflowError, EOFError) as error:
         raise InputError(f"Cannot read {path} as svmlight: {error}") from error
     if (width or rows.shape[1]) > MAX_COLUMNS:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from sourceward._atomic import FilePath, check_path
 from sourceward._errors import (
     InputError,
     InputTypeError,
@@ -19,6 +18,7 @@ from sourceward._errors import (
 )
 from sourceward._io.raw import RawFile
 from sourceward._io.request import Request
+from sourceward._locations import FilePath, Location, check_path, locate
 from sourceward._running import progress
 from sourceward._tables.levels import ANY_LEVELS
 from sourceward._tables.names import respelled_headers
@@ -41,6 +41,7 @@ class TableFile:
     Parameters
     ----------
     path : str or path
+        A file, a folder, or a URL that `pyarrow.fs` opens, such as `s3://bucket/key`.
     encoding : str, optional
         For text that is not Unicode or Windows-1252.
     decimal : {"point", "comma"}, optional
@@ -79,9 +80,9 @@ class OpenFile:
     """A file whose header is matched to the expected names and whose columns are typed."""
 
     def __init__(self, file: TableFile, request: Request) -> None:
-        self.file = file
+        self.file, self._path = file, locate(file.path)
         with self._naming_the_file():
-            self._raw = _open_raw(file, set(request.columns or request.types))
+            self._raw = _open_raw(self._path, file, set(request.columns or request.types))
             headers = self._raw.schema.names
             self._request = request = request.for_columns(headers)
             self.names = _matched_names(headers, request.known_names)
@@ -108,7 +109,7 @@ class OpenFile:
                 if not self._raw.is_typed:
                     totals.add(typed)
                 rows += len(stored)
-                progress(f"{Path(self.file.path).name}: {rows:,} rows")
+                progress(f"{self._path.name}: {rows:,} rows")
                 yield stored, typed
             totals.refuse_total()
 
@@ -190,7 +191,7 @@ class OpenFile:
             for name, look in looks.items():
                 look.observe(batch[name])
             rows += len(batch)
-            progress(f"{Path(self.file.path).name}: scanned {rows:,} rows")
+            progress(f"{self._path.name}: scanned {rows:,} rows")
         return looks
 
     def _text_column(
@@ -234,10 +235,9 @@ class OpenFile:
             raise InputError(f"Cannot read {self.file.path}: {error}") from error
 
 
-def _open_raw(file: TableFile, known: Collection[object]) -> RawFile:
+def _open_raw(path: Location, file: TableFile, known: Collection[object]) -> RawFile:
     from sourceward._io import delimited, parquet, records, workbook
 
-    path = Path(file.path)
     suffix = format_suffix(path)
     if not path.exists():
         raise InputError("there is no such file or folder.")
@@ -252,7 +252,7 @@ def _open_raw(file: TableFile, known: Collection[object]) -> RawFile:
     raise InputError(f"{suffix} is not a known format. Use CSV, TSV, Parquet, xlsx or JSON Lines.")
 
 
-def format_suffix(path: Path) -> str:
+def format_suffix(path: Location) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 

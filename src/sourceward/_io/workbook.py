@@ -17,6 +17,7 @@ from sourceward._io.raw import (
     find_header,
 )
 from sourceward._io.records import from_records
+from sourceward._locations import Location, local_copy
 from sourceward._tables.names import header_key
 
 MAX_UNPACKED_BYTES = 2**30
@@ -31,10 +32,11 @@ Row = dict[int, Any]
 
 
 def open_workbook(
-    path: Path, known: Collection[object], sheet: str | None, header_row: int | None
+    path: Location, known: Collection[object], sheet: str | None, header_row: int | None
 ) -> RawFile:
     try:
-        rows, merged = _read_sheet(path, known, sheet)
+        with local_copy(path) as file:
+            rows, merged = _read_sheet(file, known, sheet)
     except (SourcewardError, OSError):
         raise
     except Exception as error:  # A damaged archive fails in whichever parser meets it first.

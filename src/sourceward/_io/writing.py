@@ -8,15 +8,15 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import reduce
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sourceward._atomic import FilePath, atomic_path
+from sourceward._atomic import atomic_path
 from sourceward._errors import InputError, import_extra, warn
 from sourceward._io.table_file import format_suffix
+from sourceward._locations import FilePath, locate
 
 XLSX_ROWS, XLSX_COLUMNS, XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
 TEXT_SUFFIXES = (".csv", ".tsv")
@@ -24,7 +24,7 @@ TEXT_SUFFIXES = (".csv", ".tsv")
 
 def write_batches(destination: FilePath, batches: Iterable[Any]) -> int:
     """Returns the number of rows. `batches` must give at least one Arrow table."""
-    path = Path(destination)
+    path = locate(destination)
     suffix, zipped = format_suffix(path), path.suffix.lower() == ".gz"
     writers = {".csv": _csv, ".tsv": _tsv, ".jsonl": _json_lines, ".ndjson": _json_lines}
     writers |= {} if zipped else {".parquet": _parquet, ".xlsx": _xlsx}
@@ -40,7 +40,7 @@ def write_batches(destination: FilePath, batches: Iterable[Any]) -> int:
             sizes.append(len(batch))
             yield batch if suffix == ".parquet" else _in_text_where_needed(batch)
 
-    with atomic_path(path) as unfinished:
+    with atomic_path(destination) as unfinished:
         remaining = counted()
         first = next(remaining)
         with pa.output_stream(unfinished, compression="gzip" if zipped else None) as stream:

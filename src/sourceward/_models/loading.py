@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sourceward._errors import InputError, SourcewardError, import_extra
+from sourceward._locations import local_copy, locate
 from sourceward._models.callers import catboost
 from sourceward._models.skops_files import load_skops
 
@@ -16,10 +17,11 @@ _FORMATS = "a LightGBM, XGBoost, CatBoost, ONNX or skops file, or module:attribu
 
 
 def load_model(reference: str, trusted: bool) -> Any:
-    path = Path(reference)
+    path = locate(reference)
     try:
         if path.is_file():
-            return _from_file(path, trusted)
+            with local_copy(path) as file:
+                return _from_file(file, trusted)
         if re.fullmatch(r"[\w.]+:[\w.]+", reference):
             return _from_module(*reference.replace(".py:", ":").split(":"))
     except SourcewardError:

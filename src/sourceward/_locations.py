@@ -1,0 +1,156 @@
+"""Where a file is: on this machine, or at a URL that `pyarrow.fs` opens."""
+
+import dataclasses
+import os
+import re
+import string
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote
+
+from sourceward._errors import InputError, InputTypeError
+
+FilePath = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Url:
+    """A file or folder in a store, with as much of `Path`'s behaviour as is used here.
+
+    `has_settings` is whether the URL itself gave credentials or options.
+    """
+
+    scheme: str
+    path: PurePosixPath
+    store: Any = dataclasses.field(compare=False, repr=False)
+    has_settings: bool = dataclasses.field(compare=False)
+    listed_as_file: bool = dataclasses.field(default=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.path}"
+
+    def __truediv__(self, name: str) -> "Url":
+        return self._at(self.path / name)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix
+
+    @property
+    def parents(self) -> list["Url"]:
+        return [self._at(parent) for parent in self.path.parents if parent.name]
+
+    @property
+    def parent(self) -> "Url":
+        return next(iter(self.parents), self)
+
+    def resolve(self) -> "Url":
+        return self
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return self.path.parts
+
+    def exists(self) -> bool:
+        return self._info().type.name != "NotFound"
+
+    def is_file(self) -> bool:
+        return self.listed_as_file or self._info().is_file
+
+    def is_dir(self) -> bool:
+        return self._info().type.name == "Directory"
+
+    def open(self, mode: str = "rb") -> Any:
+        return self.store.open_input_file(str(self.path))
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def glob(self, pattern: str, recursive: bool = False) -> list["Url"]:
+        from pyarrow.fs import FileSelector
+
+        inside = FileSelector(str(self.path), allow_not_found=True, recursive=recursive)
+        found = (
+            self._at(PurePosixPath(i.path), i.is_file) for i in self.store.get_file_info(inside)
+        )
+        return [entry for entry in found if entry.path.match(pattern)]
+
+    def rglob(self, pattern: str) -> list["Url"]:
+        return self.glob(pattern, recursive=True)
+
+    def _at(self, path: PurePosixPath, is_file: bool = False) -> "Url":
+        return dataclasses.replace(self, path=path, listed_as_file=is_file)
+
+    def _info(self) -> Any:
+        try:
+            return self.store.get_file_info(str(self.path))
+        except (OSError, ValueError) as error:
+            raise UnreachableError(
+                f"{self} cannot be reached ({error}). Check the address and your credentials."
+            ) from error
+
+
+class UnreachableError(InputError):
+    """A store does not answer, or denies access."""
+
+
+Location = Path | Url
+
+
+def check_path(path: FilePath) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise InputTypeError(f"Expected the path of a file; got {type(path).__name__}.")
+
+
+def locate(path: FilePath) -> Location:
+    check_path(path)
+    scheme = re.match(r"([a-zA-Z][a-zA-Z0-9+]+)://", path) if isinstance(path, str) else None
+    if scheme is None:
+        return Path(path)
+    from pyarrow.fs import FileSystem
+
+    url = quote(scheme.string, safe=string.punctuation)
+    try:
+        store, inside = FileSystem.from_uri(url)
+    except (OSError, ValueError, NotImplementedError, ImportError) as error:
+        # Not chained, since Arrow's message may repeat a password.
+        raise InputError(
+            f"Cannot open {path} ({error}). A URL must be one that pyarrow.fs opens, such as "
+            "s3://bucket/key or gs://bucket/key."
+        ) from None
+    if store.type_name == "local":
+        return Path(inside)
+    has_settings = bool(re.match(r"\w+://[^/]*@|.*\?", url))
+    return Url(scheme[1].lower(), PurePosixPath(inside), store, has_settings)
+
+
+def parts_below(folder: Location, file: Location) -> tuple[str, ...]:
+    return file.parts[len(folder.parts) :]
+
+
+def size_of(file: Location) -> int:
+    with file.open("rb") as opened:
+        return opened.seek(0, os.SEEK_END)
+
+
+@contextmanager
+def local_copy(file: Location) -> Iterator[Path]:
+    """For the readers that take nothing but a path on this machine."""
+    if isinstance(file, Path):
+        yield file
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, file.name)
+        copy.write_bytes(file.read_bytes())
+        try:
+            yield copy
+        except InputError as error:
+            raise InputError(str(error).replace(str(copy), str(file))) from error
