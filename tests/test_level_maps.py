@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
+from sourceward._compiled import kernels
 from sourceward._profiles.levels import LevelProfile
 from sourceward._tables.levels import Levels
-from sourceward._transport import kernels
 from sourceward._transport.levels import fit_level_map
 from sourceward._transport.plans import optimal_plan
 

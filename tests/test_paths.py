@@ -21,7 +21,7 @@ def table(shares, decimals):
 @pytest.mark.parametrize("fitted_on", ["float32", "files", "float32 target"])
 @pytest.mark.parametrize("decimals", [1, 4, 12])
 def test_float32_rows_and_their_csv_draw_alike(decimals, fitted_on, tmp_path):
-    import sourceward._transport.kernels  # noqa: F401 (once loaded, they serve this many rows)
+    import sourceward._compiled.kernels  # noqa: F401 (once loaded, they serve this many rows)
 
     source, target = table([0.4, 0.3, 0.2, 0.1], decimals), table([0.1, 0.2, 0.3, 0.4], decimals)
     source.to_csv(old := tmp_path / "source.csv", index=False)

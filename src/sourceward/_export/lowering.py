@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
+from sourceward._compiled.hashing import roll, scramble
 from sourceward._errors import InputError, listed, warn
 from sourceward._models.outputs import Output
 from sourceward._profiles.numbers import NumberProfile
@@ -23,7 +24,7 @@ from sourceward._steps.score_expressions import Scores, ScoreScope
 from sourceward._steps.step import Stage
 from sourceward._tables.levels import level_value
 from sourceward._tables.schema import ColumnType, Name
-from sourceward._transport.row_hash import KeyColumn, roll, scramble, to_24_bits
+from sourceward._transport.row_hash import KeyColumn, to_24_bits
 
 ONE_CALL = "Fit again with `max_calls=1`, or with `inputs_only=True`."
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from sourceward._compiled.hashing import MODULUS
 from sourceward._export.lowering import nodes_in
 from sourceward._steps.expressions import (
     Arriving,
@@ -20,7 +21,6 @@ from sourceward._steps.expressions import (
     Type,
 )
 from sourceward._tables.levels import level_number, names_a_number
-from sourceward._transport.row_hash import MODULUS
 
 PREFIX = "sourceward/"
 TENSOR_TYPES = {

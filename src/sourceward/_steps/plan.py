@@ -1,6 +1,5 @@
 """The steps of an adapter, in order. Serving needs nothing else but the model."""
 
-import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec.structs import asdict, replace
 
+from sourceward._compiled import kernels_for
 from sourceward._models.outputs import Output
 from sourceward._steps.recode import Respell
 from sourceward._steps.sites import AnyRowStep, Route, Sites
@@ -22,9 +22,6 @@ from sourceward._transport.row_hash import RowHash
 from sourceward._value import Floats, Value, require
 
 MAX_CALLS = 1_000
-# Loading numba and its cache takes about as long as NumPy needs for this many cells.
-CELLS_TO_LOAD_KERNELS = 2_000_000
-ROWS_TO_USE_KERNELS = 5_000
 
 if TYPE_CHECKING:
     AnyScoreStep = ScoreStep
@@ -255,7 +252,7 @@ class Plan(Value, frozen=True):
 
     def finish(self, prepared: Table, draw: int = 0, draws: int = 1) -> Table:
         """The later stages, on prepared rows."""
-        kernels = _kernels_for(prepared.n_rows, len(self.maps))
+        kernels = kernels_for(prepared.n_rows, len(self.maps))
         keys = self.row_hash.keys(prepared, self.schema, kernels) if self.stochastic else None
         run = Run(self.schema, self.row_hash, keys, draw, draws, kernels)
         return self._through(Stage.COMPLETE, self._through(Stage.MAP, prepared, run), run)
@@ -319,12 +316,3 @@ class _Scoring:
 
     def scores_with(self, maps: Mapping[Name, RowStep], keeps_found: bool) -> Floats:
         return self.model(self.plan.viewed(maps, keeps_found).finish(self.prepared))
-
-
-def _kernels_for(rows: int, columns: int) -> Any:
-    loaded = "sourceward._transport.kernels" in sys.modules
-    if rows < ROWS_TO_USE_KERNELS or not (loaded or rows * columns >= CELLS_TO_LOAD_KERNELS):
-        return None
-    from sourceward._transport import kernels
-
-    return kernels

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from sourceward._compiled.hashing import roll
 from sourceward._errors import InputError
 from sourceward._running import map_threaded
 from sourceward._steps.convert import Convert
@@ -32,7 +33,6 @@ from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import NumberFunction, Numbers, Table
 from sourceward._transport.levels import LevelMap
 from sourceward._transport.numbers import NumberMap
-from sourceward._transport.row_hash import roll
 from sourceward._value import Scalar, require
 
 _MAPPED = "mapped onto the source's distribution"

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from sourceward._compiled.hashing import MODULUS, roll
 from sourceward._errors import InputError, listed
 from sourceward._profiles.levels import LevelProfile
 from sourceward._tables.levels import MISSING, Levels, block_vectors, positions
 from sourceward._tables.schema import Name
 from sourceward._transport.plans import NEGLIGIBLE, CostMatrix, Plan, optimal_plan
-from sourceward._transport.row_hash import MODULUS, roll
 from sourceward._value import Floats, Integers, Value, require
 
 Unseen = Literal["keep", "missing", "most_frequent", "error"]

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from sourceward._compiled.knot_index import KnotIndex, index_knots
 from sourceward._profiles.numbers import LARGEST, NumberProfile
 from sourceward._tables.table import Numbers
-from sourceward._transport.knot_index import KnotIndex, index_knots
 from sourceward._value import Floats, Value, require
 
 Tails = Literal["clip", "linear"]
@@ -68,7 +68,7 @@ class NumberMap(Value, frozen=True, tag="numbers"):
             out[:] = np.floor(mapped + 0.5) if self.whole else mapped
 
     def compiled(self, values: Numbers, out: Numbers) -> None:
-        from sourceward._transport import kernels
+        from sourceward._compiled import kernels
 
         kernels.map_numbers(values, out, self.segments, *self.bounds, self.whole, *self._index)
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward._compiled.hashing import MODULUS, scramble
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.table_profile import TableProfile
 from sourceward._tables.levels import positions
@@ -21,8 +22,6 @@ from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
 from sourceward._value import Floats, Integers, Value, require
 
-MODULUS = 2**31 - 1
-SCRAMBLE_ADDEND = 1_013_904_223
 KEY_STEPS = 2**24
 MAX_KEY_COLUMNS = 16
 MAX_KEY_LEVELS = 256
@@ -38,16 +37,6 @@ def to_24_bits(value: Any) -> Any:
     """Veltkamp's rounding to float32's precision, which needs no type that an engine may lack."""
     scaled = value * SPLITTER
     return scaled - (scaled - value)
-
-
-def scramble(total: Any) -> Any:
-    key = total % MODULUS
-    key = (key * key + SCRAMBLE_ADDEND) % MODULUS
-    return (key * key + SCRAMBLE_ADDEND) % MODULUS
-
-
-def roll(key: Any, multiplier: int, offset: int) -> Any:
-    return (key * multiplier + offset) % MODULUS
 
 
 class KeyColumn(Value, frozen=True):

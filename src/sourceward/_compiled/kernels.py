@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba import uint64
 
-from sourceward._transport.row_hash import MODULUS, scramble
+from sourceward._compiled.hashing import MODULUS, scramble
 
 _RUN = 512
 

@@ -1,0 +1,18 @@
+"""Compiled twins of the loops over many rows. Each gives the very answer of its NumPy code."""
+
+import sys
+from typing import Any
+
+# Loading numba and its cache takes about as long as NumPy needs for this many cells.
+CELLS_TO_LOAD_KERNELS = 2_000_000
+ROWS_TO_USE_KERNELS = 5_000
+
+
+def kernels_for(rows: int, columns: int) -> Any:
+    """The module of kernels, or None for a job that is too small to be worth it."""
+    loaded = "sourceward._compiled.kernels" in sys.modules
+    if rows < ROWS_TO_USE_KERNELS or not (loaded or rows * columns >= CELLS_TO_LOAD_KERNELS):
+        return None
+    from sourceward._compiled import kernels
+
+    return kernels
