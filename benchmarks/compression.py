@@ -1,10 +1,11 @@
-"""How far a profile's ranks are from the true ones after a long chain of merges."""
+"""How far a profile's ranks are from the true ones after many merges, or without a sort."""
 
 import numpy as np
 import pandas as pd
 
 import sourceward as sw
 from benchmarks.common import print_table
+from sourceward._profiles.numbers import profile_numbers
 
 SHAPES = {
     "skewed": lambda random, n: random.lognormal(0, 3, n),
@@ -26,8 +27,12 @@ def after_merges(shape, order, n_rows=3_000_000, merges=1_000):
     profile = sw.profile(first)
     for piece in pieces:
         profile = profile.merge(sw.profile(piece))
-    summary, ordered = profile._content[0], np.sort(values)
-    true = np.searchsorted(ordered, ordered, side="right") / n_rows
+    return errors(profile._content[0], values)
+
+
+def errors(summary, values):
+    ordered = np.sort(values)
+    true = np.searchsorted(ordered, ordered, side="right") / len(values)
     error = np.abs(summary.rank_interval_of(ordered)[1] - true)
     return {
         "rank error": error.max(),
@@ -36,8 +41,17 @@ def after_merges(shape, order, n_rows=3_000_000, merges=1_000):
     }
 
 
+def counted_and_sorted(shape, n_rows=2_000_000):
+    """A long column's profile from one counting pass, and the one that a sort gives."""
+    values = SHAPES[shape](np.random.default_rng(0), n_rows)
+    counted, by_sort = sw.profile(np.c_[values])._content[0], profile_numbers(values)
+    return errors(counted, values), errors(by_sort, values)
+
+
 if __name__ == "__main__":
     found = {
         f"{shape}, {order}": after_merges(shape, order) for shape in SHAPES for order in ORDERS
     }
+    for shape in SHAPES:
+        found[f"{shape}, counted"], found[f"{shape}, by a sort"] = counted_and_sorted(shape)
     print_table(pd.DataFrame.from_dict(found, orient="index"), 6)

@@ -7,7 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import sourceward as sw
-from benchmarks.compression import ORDERS, SHAPES, after_merges
+from benchmarks.compression import ORDERS, SHAPES, after_merges, counted_and_sorted
+from sourceward._compiled import kernels
+from sourceward._profiles.counting import LEAST_ROWS, profile_long_column
 from sourceward._profiles.distances import distance, wasserstein
 from sourceward._profiles.numbers import EXACT_VALUES, profile_numbers
 from tests.support import content
@@ -40,6 +42,43 @@ def test_compression_keeps_ranks_through_a_long_chain_of_merges(shape, order):
     assert found["values kept"] <= EXACT_VALUES
     assert found["rank error"] < 0.0005
     assert found["in the outer thousandths"] < 0.00003
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_counting_gives_ranks_as_good_as_a_sorts(shape):
+    counted, by_sort = counted_and_sorted(shape, LEAST_ROWS)
+    assert counted["rank error"] <= 1.25 * by_sort["rank error"]
+    assert counted["in the outer thousandths"] < 0.00002
+
+
+LONG_COLUMNS = {
+    **SHAPES,
+    "few values": lambda random, n: random.geometric(0.01, n) * 1.0,
+    "nearly too many values": lambda random, n: random.integers(0, EXACT_VALUES - 5, n) / 4,
+    "a long tail of values": lambda random, n: np.round(random.pareto(0.3, n)),
+    "whole": lambda random, n: np.round(random.normal(size=n) * 1e6),
+    "periodic": lambda random, n: np.arange(n) % 8 + random.random(n),
+    "constant": lambda random, n: np.zeros(n),
+    "mostly missing": lambda random, n: np.where(np.arange(n) % 5, np.nan, random.random(n)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("shape", LONG_COLUMNS)
+def test_a_counted_profile_has_true_ranks_at_its_values_with_or_without_numba(shape, dtype):
+    values = LONG_COLUMNS[shape](np.random.default_rng(2), LEAST_ROWS).astype(dtype)
+    values[:4] = np.nan, np.inf, -np.inf, -0.0
+    finite = np.sort(values[np.isfinite(values)]).astype(float)
+    found, plain = (profile_long_column(values, path) for path in (kernels, None))
+    for part in ("values", "weights", "gaps"):
+        assert_array_equal(getattr(found, part), getattr(plain, part))
+    true = [finite.searchsorted(found.values, side) / len(finite) for side in ("left", "right")]
+    is_merged = shape == "a long tail of values"  # Its sample has few values, and the whole many.
+    assert_allclose(found.rank_intervals(), true, atol=1e-4 if is_merged else 1e-12)
+    assert (found.values[0], found.values[-1]) == (finite[0], finite[-1])
+    assert (found.missing, found.whole) == (len(values) - len(finite), not (finite % 1).any())
+    assert (found.between is None) == (len(np.unique(finite)) <= EXACT_VALUES)
+    assert found.gaps.max() < 0.001 * len(finite)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

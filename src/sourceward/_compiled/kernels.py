@@ -1,4 +1,8 @@
-"""Compiled twins of the maps' NumPy code. Importing this loads numba, so small jobs never do."""
+"""Importing this loads numba, so small jobs never do.
+
+Each loop goes in short runs and several passes. A pass then compiles to vector code, or to code
+without the branches that the compiler would otherwise merge and the processor mispredict.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +23,11 @@ def _compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(nogil=True)(function)
 
 
-_scramble = numba.njit(inline="always")(scramble)
+def _inlined(function: Callable[..., Any]) -> Any:
+    return numba.njit(inline="always")(function)
+
+
+_scramble = _inlined(scramble)
 
 
 @_compiled
@@ -27,33 +35,66 @@ def map_numbers(
     values: Any, out: Any, segments: Any, low: float, high: float, whole: bool,
     first: Any, starts: Any, centre: float, floor: float, shift: int, side: int,
 ) -> None:  # fmt: skip
-    """In short runs: finding cells is a pass of its own so that it compiles to vector code."""
     one, table = uint64(1), segments.ravel()
-    clipped, cells = np.empty(_RUN), np.empty(_RUN, np.uint64)
+    clipped, cells, places = np.empty(_RUN), np.empty(_RUN, np.uint64), np.empty(_RUN, np.uint64)
     for start in range(0, len(values), _RUN):
         run, written = values[start : start + _RUN], out[start : start + _RUN]
         _find_cells(run, clipped, cells, low, high, centre, floor, shift, side)
+        _guess_places(clipped, cells, places, len(run), first, starts)
         for row in range(len(run)):
-            value, cell = clipped[row], cells[row]
-            at = uint64(first[cell])
-            # Most cells hold one knot or none, so one step without a branch settles them.
-            at += uint64(value >= starts[at + one])
+            value, at = clipped[row], places[row]
             if value >= starts[at + one]:
-                past = uint64(first[cell + one])
-                while at < past:
-                    middle = (at + past) >> one
-                    at, past = (
-                        (middle + one, past) if value >= starts[middle + one] else (at, middle)
-                    )
+                at = _searched(value, at, uint64(first[cells[row] + one]), starts)
             at *= uint64(3)
             image = table[at + one] + table[at + uint64(2)] * (value - table[at])
             ceiling = table[at + uint64(4)]
-            clipped[row] = ceiling if image > ceiling else image
-        if whole:
-            for row in range(len(run)):
-                clipped[row] = np.floor(clipped[row] + 0.5)
+            image = ceiling if image > ceiling else image
+            written[row] = np.floor(image + 0.5) if whole else image
+
+
+@_compiled
+def count_at_knots(
+    values: Any, counts: Any, rest: Any, only_at_knots: bool,
+    first: Any, starts: Any, centre: float, floor: float, shift: int, side: int,
+) -> int:  # fmt: skip
+    """`counts[2k + 1]` is of the k-th knot, from 1, and `counts[2k]` of the gap after it.
+
+    Cells that are not counted go to `rest`, and their number is returned.
+    """
+    one, left, low, high = uint64(1), 0, starts[0], starts[-2]
+    wide, cells, places = np.empty(_RUN), np.empty(_RUN, np.uint64), np.empty(_RUN, np.uint64)
+    for start in range(0, len(values), _RUN):
+        run = values[start : start + _RUN]
+        _find_cells(run, wide, cells, -np.inf, np.inf, centre, floor, shift, side)
+        _guess_places(wide, cells, places, len(run), first, starts)
         for row in range(len(run)):
-            written[row] = clipped[row]
+            value, at = wide[row], places[row]
+            if value >= starts[at + one]:
+                at = _searched(value, at, uint64(first[cells[row] + one]), starts)
+            is_knot = value == starts[at]
+            if (value >= low) & (value <= high) & (is_knot >= only_at_knots):
+                counts[at + at + uint64(is_knot)] += 1
+            else:
+                rest[left] = value
+                left += 1
+    return left
+
+
+@_compiled
+def _guess_places(values: Any, cells: Any, places: Any, rows: int, first: Any, starts: Any) -> None:
+    """Most cells hold one knot or none, so one step without a branch settles them."""
+    for row in range(rows):
+        at = uint64(first[cells[row]])
+        places[row] = at + uint64(values[row] >= starts[at + uint64(1)])
+
+
+@_inlined
+def _searched(value: float, at: Any, past: Any, starts: Any) -> Any:
+    one = uint64(1)
+    while at < past:
+        middle = (at + past) >> one
+        at, past = (middle + one, past) if value >= starts[middle + one] else (at, middle)
+    return at
 
 
 @_compiled
@@ -96,20 +137,35 @@ def scramble_keys(total: Any) -> None:
 @_compiled
 def draw_levels(
     codes: Any, keys: Any, out: Any, multiplier: int, offset: int,
-    starts: Any, stops: Any, limits: Any, destinations: Any,
+    guide: Any, shift: int, limits: Any, destinations: Any,
 ) -> None:  # fmt: skip
-    one = uint64(1)
+    """`guide[code, roll >> shift]` is the first option that such a roll can take."""
+    one, modulus, low_bits = uint64(1), uint64(MODULUS), uint64(2**32 - 1)
+    factor, by, rolls = uint64(multiplier) & low_bits, uint64(shift & 63), np.empty(_RUN, np.uint64)
+    for start in range(0, len(codes), _RUN):
+        run, own = codes[start : start + _RUN], keys[start : start + _RUN]
+        written = out[start : start + _RUN]
+        for row in range(len(run)):
+            # The modulus is 2**31 - 1, so a remainder is the sum of the 31-bit parts.
+            total = (uint64(own[row]) & low_bits) * factor + uint64(offset)
+            total = (total & modulus) + (total >> uint64(31))
+            rolls[row] = total - modulus if total >= modulus else total
+        for row in range(len(run)):
+            rolled, part = np.int64(rolls[row]), rolls[row] >> by
+            at = uint64(guide[run[row], part])
+            while rolled >= limits[at]:
+                at += one
+            written[row] = destinations[at]
+
+
+@_compiled
+def count_levels(codes: Any, counts: Any) -> None:
     for row in range(len(codes)):
-        rolled = np.int64(
-            (uint64(keys[row]) * uint64(multiplier) + uint64(offset)) % uint64(MODULUS)
-        )
-        at = uint64(starts[codes[row]])
-        # The likeliest options come first, so two steps without a branch settle most rows.
-        at += uint64(rolled >= limits[at])
-        at += uint64(rolled >= limits[at])
-        if rolled >= limits[at]:
-            last = uint64(stops[codes[row]]) - one
-            while at < last:
-                middle = (at + last) >> one
-                at, last = (middle + one, last) if rolled >= limits[middle] else (at, middle)
-        out[row] = destinations[at]
+        counts[uint64(codes[row] + 1)] += 1
+
+
+@_compiled
+def copy_cells(cells: Any, into: Any) -> None:
+    for row in range(cells.shape[0]):
+        for column in range(cells.shape[1]):
+            into[row, column] = cells[row, column]

@@ -4,12 +4,12 @@ The high bits of a float grow with its logarithm. Taken of the distance from a c
 cells that are narrow where knots crowd and wide in the tails.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._value import Floats
+from sourceward._value import Floats, Integers
 
 CELLS_A_SIDE = 16_384
 
@@ -28,16 +28,21 @@ class KnotIndex(NamedTuple):
 def index_knots(knots: Floats) -> KnotIndex:
     side = int(min(CELLS_A_SIDE, 64 * len(knots)))
     centres = {float(knots[len(knots) // 2]), float(knots[0]), float(knots[-1]), 0.0}
-    candidates = [
-        _index_around(knots, centre, share, side)
-        for centre in sorted(centres)
-        for share in (0.01, 0.5)
-    ]
-    return min(candidates, key=lambda index: np.square(np.diff(index.first), dtype=float).sum())
+    grids = (
+        _grid(knots, centre, share, side) for centre in sorted(centres) for share in (0.01, 0.5)
+    )
+    cells, centre, floor, shift = min(grids, key=lambda grid: _crowding(grid[0]))
+    first: Any = np.zeros(2 * side + 1, np.uint16 if len(knots) < 2**16 else np.uint32)
+    np.cumsum(np.bincount(cells, minlength=2 * side), out=first[1:], dtype=first.dtype)
+    return KnotIndex(
+        first, np.concatenate([knots[:1], knots, [np.nan]]), centre, floor, shift, side
+    )
 
 
-def _index_around(knots: Floats, centre: float, share: float, side: int) -> KnotIndex:
-    """Cells are about even as far out as the nearest `share` of the knots."""
+def _grid(
+    knots: Floats, centre: float, share: float, side: int
+) -> tuple[Integers, float, float, int]:
+    """Each knot's cell, if cells are about even as far out as the nearest `share` of the knots."""
     with np.errstate(over="ignore"):
         offsets = knots - centre
         sizes = np.abs(offsets)
@@ -46,14 +51,9 @@ def _index_around(knots: Floats, centre: float, share: float, side: int) -> Knot
         steps = (sizes + floor).view(np.int64) - np.float64(floor).view(np.int64)
     shift = int(steps.max() // side).bit_length()
     away = np.minimum(steps >> shift, side - 1)
-    cells = side + np.where(offsets < 0, -1 - away, away)
-    first = np.concatenate([[0], np.cumsum(np.bincount(cells, minlength=2 * side))])
-    narrow = np.uint16 if len(knots) < 2**16 else np.uint32
-    return KnotIndex(
-        first.astype(narrow),
-        np.concatenate([knots[:1], knots, [np.nan]]),
-        centre,
-        floor,
-        shift,
-        side,
-    )
+    return side + np.where(offsets < 0, -1 - away, away), centre, floor, shift
+
+
+def _crowding(cells: Integers) -> int:
+    """Grows with the number of knots that share a cell, and with how many do."""
+    return sum(int(np.count_nonzero(cells[k:] == cells[:-k])) for k in (1, 2, 4, 8, 16, 32))

@@ -74,10 +74,14 @@ class LevelProfile(Value, frozen=True, tag="levels"):
         return LevelProfile(names, weights, self.missing, max(self.total - float(weights.sum()), 0))
 
 
-def profile_levels(levels: Levels, weights: Floats | None = None) -> LevelProfile:
-    shifted = np.add(levels.codes, 1, dtype=np.intp)
-    counts = np.bincount(shifted, weights, len(levels.names) + 1).astype(np.float64)
-    return _sorted_profile(levels.names, counts[1:], float(counts[0]))
+def profile_levels(
+    levels: Levels, weights: Floats | None = None, kernels: Any = None
+) -> LevelProfile:
+    if kernels and weights is None:
+        kernels.count_levels(levels.codes, counts := np.zeros(len(levels.names) + 1, np.int64))
+    else:
+        counts = np.bincount(np.add(levels.codes, 1, dtype=np.intp), weights, len(levels.names) + 1)
+    return _sorted_profile(levels.names, counts[1:].astype(np.float64), float(counts[0]))
 
 
 def merge_levels(parts: Sequence[LevelProfile]) -> LevelProfile:

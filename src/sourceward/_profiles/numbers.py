@@ -123,17 +123,20 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
             return self
         lower, upper = self.rank_intervals()
         at = np.minimum(np.searchsorted(upper, rank_grid(knots)), len(upper) - 1)
-        kept = np.union1d(at, [len(upper) - 1])
+        is_kept = np.zeros(len(upper), bool)
+        is_kept[at] = is_kept[-1] = True
+        kept = np.flatnonzero(is_kept)
         # Ties, clusters and voids are interpolated badly, and in a long chain of merges their
         # errors would add up. So each gap also keeps the value that it would misplace most.
         for _ in range(refinements):
             error = np.abs(
                 np.subtract(self._subset(kept).rank_interval_of(self.values), (lower, upper))
             ).max(axis=0)
-            gap = np.searchsorted(kept, np.arange(len(error)), "right") - 1
+            gap = np.cumsum(is_kept) - 1
             worst = error == np.maximum.reduceat(error, kept)[gap]
             notable = error > np.sqrt(upper * (1 - lower)) / knots / 4
-            kept = np.union1d(kept, np.flatnonzero(worst & notable)[:knots])
+            is_kept[np.flatnonzero(worst & notable)[:knots]] = True
+            kept = np.flatnonzero(is_kept)
         return self._subset(kept)
 
     def _subset(self, kept: NDArray[Any]) -> "NumberProfile":
@@ -155,7 +158,7 @@ def profile_numbers(values: NDArray[Any], weights: Floats | None = None) -> Numb
     usable = (np.abs(values.astype(np.float64)) <= LARGEST) & (weights > 0)
     distinct, at = np.unique(values[usable].astype(np.float64), return_inverse=True)
     summed = np.bincount(at, weights[usable]).astype(np.float64)
-    exact = NumberProfile(distinct, summed, float(weights[~usable].sum()), _whole(distinct))
+    exact = NumberProfile(distinct, summed, float(weights[~usable].sum()), are_whole(distinct))
     return _bounded(exact)
 
 
@@ -171,14 +174,14 @@ def profile_sorted(ordered: NDArray[Any]) -> NumberProfile:
         starts = np.flatnonzero(np.concatenate([[len(finite) > 0], finite[1:] != finite[:-1]]))
         distinct = finite[starts].astype(np.float64)
         counts = np.diff(starts, append=len(finite)).astype(np.float64)
-        return _bounded(NumberProfile(distinct, counts, missing, _whole(distinct)))
+        return _bounded(NumberProfile(distinct, counts, missing, are_whole(distinct)))
     knots = np.unique(finite[np.rint(rank_grid(COMPRESSED_KNOTS) * (len(finite) - 1)).astype(int)])
     first, past = finite.searchsorted(knots), finite.searchsorted(knots, "right")
     return NumberProfile(
         knots.astype(np.float64),
         (past - first).astype(np.float64),
         missing,
-        _whole(knots) and _whole(finite),
+        are_whole(knots) and are_whole(finite),
         (first - np.concatenate([[0], past[:-1]])).astype(np.float64),
     )
 
@@ -201,5 +204,5 @@ def _bounded(profile: NumberProfile) -> NumberProfile:
     return profile.compressed() if len(profile.values) > EXACT_VALUES else profile
 
 
-def _whole(values: NDArray[Any]) -> bool:
+def are_whole(values: NDArray[Any]) -> bool:
     return bool((values == np.rint(values)).all())

@@ -7,7 +7,9 @@ from typing import Any, cast
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward._compiled import SMALL_GAIN, kernels_for
 from sourceward._errors import InputError, listed, require_columns
+from sourceward._profiles.counting import LEAST_ROWS, profile_long_column
 from sourceward._profiles.distances import Summary
 from sourceward._profiles.levels import LevelProfile, merge_levels, profile_levels
 from sourceward._profiles.numbers import NumberProfile, merge_numbers, profile_numbers
@@ -116,13 +118,17 @@ def profile_table(table: Table, schema: Schema, weights: Floats | None = None) -
     def summarise(name: Name) -> Summary | None:
         kind = schema.features[name]
         if kind == "category":
-            return profile_levels(table.feature_levels(name, schema), weights)
+            return profile_levels(table.feature_levels(name, schema), weights, kernels)
         if kind == "other":
             return None
         if kind == "time":
             return profile_numbers(table.microseconds(schema.types[name]), weights)
         if not isinstance(table, SparseTable):
-            return profile_numbers(table.numbers(name), weights)
+            return (
+                profile_long_column(table.numbers(name), kernels)
+                if weights is None
+                else profile_numbers(table.numbers(name), weights)
+            )
         rows, values = table.stored(name)
         stored = np.ones(len(rows)) if weights is None else weights[rows]
         zeros = total - stored.sum() if len(rows) < table.n_rows else 0.0
@@ -130,6 +136,8 @@ def profile_table(table: Table, schema: Schema, weights: Floats | None = None) -
 
     total = float(table.n_rows if weights is None else weights.sum())
     squared = total if weights is None else float(weights @ weights)
+    is_long = table.n_rows >= LEAST_ROWS
+    kernels = kernels_for(table.n_rows, len(schema.features), SMALL_GAIN) if is_long else None
     cells = table.n_rows * len(schema.features) if table.n_rows > 20_000 else 0
     found = zip(schema.features, map_threaded(summarise, schema.features, cells), strict=True)
     summaries = tuple(unmarked(summary, schema.types.get(name)) for name, summary in found)

@@ -107,7 +107,8 @@ class MapLevels(RowStep, frozen=True, tag="map_levels"):
         levels = table.feature_levels(name, run.schema)
         coefficients = run.row_hash.coefficients(name, run.draw, run.draws)
         if members is None:
-            return {name: self.map.apply(levels, name, run.keys, coefficients, run.kernels)}
+            order = run.schema.types[name].levels
+            return {name: self.map.apply(levels, name, run.keys, coefficients, run.kernels, order)}
         if self.averages:
             vectors = self.map.mean_vectors(levels, name, len(members))
         else:

@@ -128,7 +128,10 @@ class FrameTable(Table):
             dtype = object_type(name, categories).dtype
             levels = [level_name(level) for level in categories]
         else:
-            arrow = self._arrow(name)
+            if self.container == "polars":  # It converts every row to name the same levels.
+                arrow = series.to_native().unique(maintain_order=True).to_arrow()
+            else:
+                arrow = self._arrow(name)
             dtype = _kind_and_dtype(
                 nw.from_native(_chunked(arrow.dictionary), series_only=True).dtype
             )[1]

@@ -1,11 +1,12 @@
 """NumPy arrays and SciPy sparse matrices, whose columns are known by position."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
 
+from sourceward._compiled import SMALL_GAIN, kernels_for
 from sourceward._errors import InputError, listed, warn
 from sourceward._running import map_threaded
 from sourceward._tables import building
@@ -17,6 +18,7 @@ from sourceward._tables.table import NumberFunction, Numbers, Rows, Table
 
 # Row-major data is turned into columns a block at a time, by tiles that fit the nearest caches.
 BLOCK_CELLS, TILE_CELLS = 2**18, 2**14
+NARROW = 32
 MAX_FILLED_CELLS = 50_000_000
 
 
@@ -107,7 +109,8 @@ class DenseTable(MatrixTable):
         turned = np.empty_like(self.matrix, order="F")
         step = max(BLOCK_CELLS // len(self.names), 64)
         blocks = [slice(start, start + step) for start in range(0, self.n_rows, step)]
-        map_threaded(lambda at: _copied_in_tiles(self.matrix[at], turned[at]), blocks, turned.size)
+        copy = _copier(self.matrix)
+        map_threaded(lambda at: copy(self.matrix[at], turned[at]), blocks, turned.size)
         return DenseTable(turned, self.names)
 
     def with_columns(self, changes: Mapping[Name, Numbers | Levels]) -> Table:
@@ -124,19 +127,20 @@ class DenseTable(MatrixTable):
         if matrix.dtype not in (np.float32, np.float64) or not functions:
             return super().map_numbers(functions, schema)
         images = np.empty_like(matrix)
-        by_row = not matrix.flags.f_contiguous
+        by_row, copy = not matrix.flags.f_contiguous, _copier(matrix)
         step = max(BLOCK_CELLS // len(self.names), 4_096) if by_row else BLOCK_CELLS
 
         def map_block(start: int) -> None:
             block, written = matrix[start : start + step], images[start : start + step]
             if by_row:
-                block = written = _copied_in_tiles(block, np.empty_like(block, order="F"))
+                copy(block, written := np.empty_like(block, order="F"))
+                block = written
             elif len(functions) < len(self.names):
                 written[:] = block
             for name, function in functions.items():
                 function(block[:, self._position[name]], written[:, self._position[name]])
             if by_row:
-                _copied_in_tiles(written, images[start : start + step])
+                copy(written, images[start : start + step])
 
         map_threaded(map_block, range(0, self.n_rows, step), matrix.size)
         return _FreshTable(images, self.names)
@@ -152,11 +156,17 @@ class DenseTable(MatrixTable):
         return self.matrix.astype(object if self.matrix.dtype == object else wanted)
 
 
-def _copied_in_tiles(cells: Numbers, into: Numbers) -> Numbers:
+def _copier(matrix: Numbers) -> Callable[[Numbers, Numbers], None]:
+    """Between a matrix's rows and its columns. Row by row is quickest while columns are few."""
+    is_narrow = matrix.shape[1] <= NARROW and matrix.dtype in (np.float32, np.float64)
+    kernels = kernels_for(len(matrix), matrix.shape[1], SMALL_GAIN) if is_narrow else None
+    return kernels.copy_cells if kernels else _copy_in_tiles
+
+
+def _copy_in_tiles(cells: Numbers, into: Numbers) -> None:
     step = max(TILE_CELLS // cells.shape[1], 32)
     for start in range(0, len(cells), step):
         into[start : start + step] = cells[start : start + step]
-    return into
 
 
 class _FreshTable(DenseTable):

@@ -1,7 +1,7 @@
 """Maps of categorical columns."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -16,6 +16,8 @@ from sourceward._transport.plans import NEGLIGIBLE, CostMatrix, Plan, optimal_pl
 from sourceward._value import Floats, Integers, Value, require
 
 Unseen = Literal["keep", "missing", "most_frequent", "error"]
+# A table that takes a level and the first bits of its roll to an option. It fits a near cache.
+GUIDE_CELLS = 2**13
 
 
 class LevelMap(Value, frozen=True, tag="levels"):
@@ -74,32 +76,42 @@ class LevelMap(Value, frozen=True, tag="levels"):
         keys: Any,
         coefficients: tuple[int, int],
         kernels: Any = None,
+        order: Sequence[str] | None = None,
     ) -> Levels:
-        """Each row's image. `keys` are the rows' keys, which only a stochastic map needs."""
+        """Each row's image. `keys` are the rows' keys, which only a stochastic map needs.
+
+        The images' names begin with `order`, which spares a categorical dtype a pass over the rows.
+        """
         origin = levels.lookup(self.origin_position, -1, -1)
         planned = origin >= 0
         fixed, names = self._fixed_images(levels, planned, name)
-        fixed = fixed.astype(np.min_scalar_type(-len(names) - 2))
-        if not self.is_stochastic:
-            fixed[planned] = self.destinations[origin[planned]]
-            return Levels(fixed[levels.codes], names)
+        options = Levels(np.concatenate([self.destinations, fixed]), names)
+        options = options.recoded(order, keep_others=True) if order else options
+        names = list(options.names)
+        destinations = options.codes.astype(np.min_scalar_type(-len(names) - 2))
         # Levels outside the plan get one sure option each, after the plan's own.
         starts = np.where(planned, self.starts[origin], len(self.shares) + np.arange(len(fixed)))
-        stops = np.where(planned, self.starts[origin + 1], starts + 1)
+        if not self.is_stochastic:
+            return Levels(destinations[starts][levels.codes], names)
         limits = np.concatenate([self.limits, np.full(len(fixed), MODULUS)])
-        destinations = np.concatenate([self.destinations, fixed]).astype(fixed.dtype)
-        if kernels:
-            codes = np.empty(len(levels.codes), fixed.dtype)
-            kernels.draw_levels(
-                levels.codes, keys, codes, *coefficients, starts, stops, limits, destinations
-            )
-            return Levels(codes, names)
         first_options = np.concatenate(
             [self.starts[self.owners], np.arange(len(self.shares), len(limits))]
         )
-        wanted = starts[levels.codes] * MODULUS + roll(keys, *coefficients)
-        option = np.searchsorted(first_options * MODULUS + limits, wanted, side="right")
-        return Levels(destinations[option], names)
+
+        def option(starts: Integers, rolled: Integers) -> Integers:
+            ends = first_options * MODULUS + limits
+            return np.searchsorted(ends, starts * MODULUS + rolled, side="right")
+
+        if not kernels:
+            drawn = option(starts[levels.codes], roll(keys, *coefficients))
+            return Levels(destinations[drawn], names)
+        shift = 31 - max(min(GUIDE_CELLS, len(keys) // 16) // len(starts), 1).bit_length() + 1
+        guide = option(starts[:, None], np.arange(0, MODULUS, 2**shift)).astype(np.uint32)
+        codes = np.empty(len(levels.codes), destinations.dtype)
+        kernels.draw_levels(
+            levels.codes, keys, codes, *coefficients, guide, shift, limits, destinations
+        )
+        return Levels(codes, names)
 
     def one(self, level: str | None, name: Name, rolled: int) -> str | None:
         if level is None:
