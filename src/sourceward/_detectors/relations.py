@@ -128,7 +128,7 @@ def _believed(mean: float) -> float:
 
 def _witnesses(problem: Problem) -> list[Name]:
     """On a wide table, the most and the least shifted."""
-    by_shift = sorted(problem.candidates.maps, key=lambda name: -problem.shifts[name])
+    by_shift = sorted(problem.candidates, key=lambda name: -problem.shifts[name])
     half = MAX_WITNESSES // 2
     return list(dict.fromkeys(by_shift[:half] + by_shift[-half:]))
 

@@ -44,7 +44,7 @@ def choose_automatically(
     label_free = Choice(problem.candidates.with_maps(repairs), 1, {}, NO_LABELS)
     if supervision is None:
         return label_free
-    shifted = {*filter(problem.is_shifted, problem.candidates.maps), *repairs}
+    shifted = {*filter(problem.is_shifted, problem.candidates), *repairs}
     if problem.settings.inputs_only or supervision.scorer.output.width > MAX_CORRECTED_SCORES:
         candidates = [name for name in problem.most_shifted if name in shifted]
         return greedy_selection(problem, supervision, repairs, candidates, 1, SURE_WINS)

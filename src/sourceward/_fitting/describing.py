@@ -149,13 +149,18 @@ def _of_maps(
     """The other chosen maps stay on, since one broken column can saturate the model and hide the
     rest. If there are many, that costs too much, and each column is mapped alone.
     """
-    maps = problem.candidates.with_maps(problem.candidates.maps | chosen.maps)
-    ranked = sorted(maps.maps, key=lambda name: (name not in chosen.maps, -problem.shifts[name]))
+    ranked = sorted(
+        dict.fromkeys([*problem.candidates, *chosen.maps]),
+        key=lambda name: (name not in chosen.maps, -problem.shifts[name]),
+    )
     names = [name for name in ranked if name not in others][:MAX_TRIED_COLUMNS]
     if not names:
         return {}
+    maps = problem.candidates.with_maps(
+        {name: chosen.maps.get(name) or problem.candidates[name] for name in names}
+    )
     n_rows = min(EFFECT_ROWS, max(EFFECT_CELLS // (len(names) * len(maps.schema.columns)), 20))
-    trials = Trials(scorer, maps.only(names), rows_of(problem.target, n_rows), draws=1)
+    trials = Trials(scorer, maps, rows_of(problem.target, n_rows), draws=1)
     adapted = frozenset(chosen.maps if len(chosen.maps) <= FEW_ADAPTED else ())
     base, toggled = trials.scores(adapted), trials.scores_of([adapted ^ {name} for name in names])
     return {n: _moved(base, scores) for n, scores in zip(names, toggled, strict=True)}

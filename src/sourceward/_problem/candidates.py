@@ -1,6 +1,7 @@
 """From two profiles to a map for each column that can have one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,49 +17,87 @@ from sourceward._tables.schema import Name, Schema
 from sourceward._transport.levels import fit_level_map
 from sourceward._transport.numbers import fit_number_map
 from sourceward._transport.plans import MAX_SOLVED_LEVELS, CostMatrix, TooManyLevels
-from sourceward._transport.row_hash import fit_row_hash
+from sourceward._transport.row_hash import RowHash, fit_row_hash
 from sourceward._value import Floats
 
 FEWEST_ROWS = 50
 _NEEDED = f"At least {FEWEST_ROWS} are needed for a map that means much, and 200 are better."
 
 
-def fit_candidates(
-    source: TableProfile, target: TableProfile, settings: Settings, asked: Collection[Name]
-) -> tuple[Plan, dict[Name, str]]:
-    """A plan of every map, and for each other feature the reason why it has none."""
-    schema = source.schema
-    require_columns(settings.costs, schema.features, "the source, for costs")
-    if numbers := [name for name in settings.costs if schema.features[name] != "category"]:
-        raise InputError(f"A cost is given for {listed(numbers)}. Declare it categorical first.")
-    steps: list[RowStep] = []
-    reasons: dict[Name, str] = {}
-    for name, kind in schema.features.items():
-        if name not in asked:
-            unasked_time = kind == "time" and settings.columns in (None, "all")
-            reasons[name] = (
-                "a date or duration" if unasked_time else "not among the columns asked for"
+class Candidates(Mapping[Name, RowStep]):
+    """The transport map of each column that can have one. `obstacles` says why the others cannot.
+
+    A number's map is fitted when first wanted. A category's can fail, so it is fitted at once.
+    """
+
+    def __init__(
+        self,
+        source: TableProfile,
+        target: TableProfile,
+        settings: Settings,
+        asked: Collection[Name],
+        declared: tuple[Name, ...],
+    ) -> None:
+        schema = source.schema
+        require_columns(settings.costs, schema.features, "the source, for costs")
+        if numbers := [name for name in settings.costs if schema.features[name] != "category"]:
+            raise InputError(
+                f"A cost is given for {listed(numbers)}. Declare it categorical first."
             )
-        elif obstacle := _obstacle(name, source, target):
-            reasons[name] = obstacle
-        elif kind != "category":
-            steps.append(
-                MapNumbers(
-                    name, fit_number_map(source[name], target[name], settings.p, settings.tails)
+        self._source, self._target, self._settings = source, target, settings
+        self._declared = declared
+        self._maps: dict[Name, RowStep | None] = {}
+        self.obstacles: dict[Name, str] = {}
+        for name, kind in schema.features.items():
+            if name not in asked:
+                is_time = kind == "time" and settings.columns in (None, "all")
+                self.obstacles[name] = (
+                    "a date or duration" if is_time else "not among the columns asked for"
                 )
-            )
-        else:
-            cost = (
-                _cost_matrix(settings.costs[name], name, schema) if name in settings.costs else None
-            )
-            try:
-                level_map = fit_level_map(source[name], target[name], cost, settings.unseen)
-                averages = settings.block_output == "mean" and name in schema.block_columns
-                steps.append(MapLevels(name, level_map, averages))
-            except TooManyLevels:
-                reasons[name] = f"over the solver's limit of {MAX_SOLVED_LEVELS:,} levels"
-                warn(f"Column {name!r} is left alone: {reasons[name]}. Group its rare levels.")
-    return Plan(schema, fit_row_hash(target, settings.seed), tuple(steps)), reasons
+            elif obstacle := _obstacle(name, source, target):
+                self.obstacles[name] = obstacle
+            else:
+                try:
+                    self._maps[name] = self._of_levels(name) if kind == "category" else None
+                except TooManyLevels:
+                    why = f"over the solver's limit of {MAX_SOLVED_LEVELS:,} levels"
+                    self.obstacles[name] = why
+                    warn(f"Column {name!r} is left alone: {why}. Group its rare levels.")
+
+    def __getitem__(self, name: Name) -> RowStep:
+        if (step := self._maps[name]) is None:
+            profiles, settings = (self._source[name], self._target[name]), self._settings
+            step = MapNumbers(name, fit_number_map(*profiles, settings.p, settings.tails))
+            self._maps[name] = step
+        return step
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._maps
+
+    def __iter__(self) -> Iterator[Name]:
+        return iter(self._maps)
+
+    def __len__(self) -> int:
+        return len(self._maps)
+
+    @cached_property
+    def row_hash(self) -> RowHash:
+        return fit_row_hash(self._target, self._settings.seed)
+
+    def with_maps(self, maps: Mapping[Name, RowStep]) -> Plan:
+        """A plan of these maps alone, for prepared rows."""
+        steps = tuple(maps.values())
+        return Plan(self._source.schema, self.row_hash, steps, declared=self._declared)
+
+    def only(self, names: Iterable[Name]) -> Plan:
+        return self.with_maps({name: self[name] for name in names})
+
+    def _of_levels(self, name: Name) -> RowStep:
+        schema, settings = self._source.schema, self._settings
+        cost = _cost_matrix(settings.costs[name], name, schema) if name in settings.costs else None
+        level_map = fit_level_map(self._source[name], self._target[name], cost, settings.unseen)
+        averages = settings.block_output == "mean" and name in schema.block_columns
+        return MapLevels(name, level_map, averages)
 
 
 def check_not_empty(profile: TableProfile, role: str) -> None:

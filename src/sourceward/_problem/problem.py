@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from sourceward._errors import InputError
-from sourceward._problem.candidates import asked_for, fit_candidates
+from sourceward._problem.candidates import Candidates, asked_for
 from sourceward._problem.settings import Settings
 from sourceward._profiles.distances import chance_distance, distance
 from sourceward._profiles.domain import Domain, rows_of
@@ -73,31 +73,24 @@ class Problem:
         return asked - {self.settings.score_column}
 
     @cached_property
-    def _candidates(self) -> tuple[Plan, dict[Name, str]]:
+    def candidates(self) -> Candidates:
         profiles = self.source.profile, self.target.profile
-        maps, obstacles = fit_candidates(*profiles, self.settings, self.asked)
-        return replace(maps, declared=self.plan.declared), obstacles
-
-    @property
-    def candidates(self) -> Plan:
-        """The transport map of every column that can have one, for prepared rows."""
-        return self._candidates[0]
+        return Candidates(*profiles, self.settings, self.asked, self.plan.declared)
 
     @property
     def obstacles(self) -> dict[Name, str]:
-        """Why each other column has none."""
-        return self._candidates[1]
+        return self.candidates.obstacles
 
     def transport(self, column: Name) -> RowStep:
-        if column not in self.candidates.maps:
+        if column not in self.candidates:
             raise InputError(f"Column {column!r} cannot be transported: {self.obstacles[column]}.")
-        return self.candidates.maps[column]
+        return self.candidates[column]
 
     @cached_property
     def undeclared(self) -> list[Name]:
         """The candidates that are the fit's to decide."""
         declared = set(self.plan.declared)
-        return [name for name in self.candidates.maps if name not in declared]
+        return [name for name in self.candidates if name not in declared]
 
     @cached_property
     def shifts(self) -> dict[Name, float]:
@@ -110,7 +103,7 @@ class Problem:
     @cached_property
     def chance_shifts(self) -> dict[Name, float]:
         """For each candidate, the shift that chance alone could give."""
-        profiles, names = (self.source.profile, self.target.profile), self.candidates.maps
+        profiles, names = (self.source.profile, self.target.profile), self.candidates
         rows = {name: [effective_rows(profile, name) for profile in profiles] for name in names}
         return {
             n: chance_distance(profiles[0][n], rows[n][0], rows[n][1], SHIFT_RISK / len(names))

@@ -168,11 +168,7 @@ def fit_row_hash(target: TableProfile, seed: int) -> RowHash:
             low, high = summary.quantiles(np.array([0.001, 0.999])).tolist()
             if not 1e-280 < high - low < 1e280:
                 continue
-            is_float32 = target.schema.types[name].dtype == "float32"
-            column, lumped = (
-                _number_key(KeyColumn(name, low, high), summary.values, is_float32),
-                0.0,
-            )
+            column, lumped = KeyColumn(name, low, high), 0.0
         ties = np.concatenate([summary.weights, [lumped, summary.missing]])
         same = np.square(ties / (summary.total + summary.missing)).sum()
         # Rounded, so that the order of sums cannot reorder columns.
@@ -180,11 +176,19 @@ def fit_row_hash(target: TableProfile, seed: int) -> RowHash:
     candidates.sort(key=lambda candidate: -candidate[0])
     bits = np.cumsum([variety for variety, _ in candidates])
     needed = min(int(np.searchsorted(bits, ENOUGH_BITS)) + 1, MAX_KEY_COLUMNS)
-    return RowHash(seed, tuple(column for _, column in candidates[:needed]))
+    return RowHash(
+        seed,
+        tuple(
+            key if key.levels is not None else _number_key(key, target)
+            for _, key in candidates[:needed]
+        ),
+    )
 
 
-def _number_key(plain: KeyColumn, values: Floats, is_float32: bool) -> KeyColumn:
+def _number_key(plain: KeyColumn, target: TableProfile) -> KeyColumn:
     """Steps whose edges no rounding to float32, or from it to decimals, can cross."""
+    values = target[plain.name].values
+    is_float32 = target.schema.types[plain.name].dtype == "float32"
     largest = np.abs(values).max()
     if largest <= KEY_STEPS and (values == np.rint(values)).all():
         return plain
