@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,16 +35,29 @@ class Scale:
         gaps = (values[1] - values[0], values[-1] - values[-2]) if len(values) > 1 else (0, 0)
         margins = np.minimum(gaps, self.deviation) / 2 + PRECISION * np.abs(values[[0, -1]])
         self.low, self.high = values[0] - margins[0], values[-1] + margins[1]
-        self._knots = np.r_[self.low, values, self.high]
-        self._scores = np.r_[-EDGE, normal_scores(np.mean(profile.rank_intervals(), axis=0)), EDGE]
+        self._values = values
+        is_untied = profile.is_untied
+        self._scores = (
+            _untied_scores(len(values)) if is_untied else _scores(*profile.rank_intervals())
+        )
 
     def __call__(self, values: Floats) -> Floats:
         past = values - np.clip(values, self.low, self.high)
         beyond = np.sign(past) * np.log1p(np.abs(past) / self.deviation)
-        return np.interp(values, self._knots, self._scores) + beyond
+        knots = np.concatenate([[self.low], self._values, [self.high]])
+        return np.interp(values, knots, self._scores) + beyond
 
     def outside(self, values: Floats) -> float:
         return 1 - np.count_nonzero((self.low <= values) & (values <= self.high)) / len(values)
+
+
+def _scores(lower: Floats, upper: Floats) -> Floats:
+    return np.concatenate([[-EDGE], normal_scores((lower + upper) / 2), [EDGE]])
+
+
+@lru_cache(maxsize=8)
+def _untied_scores(rows: int) -> Floats:
+    return _scores(np.arange(rows) / rows, np.arange(1, rows + 1) / rows)
 
 
 @dataclass(frozen=True)
@@ -72,8 +85,8 @@ class NumberPair:
         # A zero that is common in both means "none", and would hide the rest of the column.
         keeps_zero = min(share_of(old, 0), share_of(new, 0)) >= 1 - NEARLY_ALL
         marks = [*codes, *[0.0] * keeps_zero]
-        masks = [np.isin(profile.values, marks) for profile in (old, new)]
-        if any(mask.all() for mask in masks):
+        masks = [np.isin(profile.values, marks) for profile in (old, new) if marks]
+        if not marks or any(mask.all() for mask in masks):
             return NumberPair(old, new, (), False, min(rows))
         source, target = old.without(masks[0]), new.without(masks[1])
         left = min(rows[0] * source.total / old.total, rows[1] * target.total / new.total)

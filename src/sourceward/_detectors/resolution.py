@@ -1,6 +1,7 @@
 """The grid that a column's values lie on. A true repair lands on it, and a false one by chance."""
 
 import math
+import statistics
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,8 @@ PRECISION = 2e-7
 FINE_PRECISION = 1e-13
 # Two steps are one if they agree to this part, since a step is read from rounded values.
 STEP_SLACK = 0.01
-TESTED_VALUES = 100
+# At even ranks, a counter's values could all be multiples of 2 or 5 by chance.
+_TESTED_RANKS = np.sort(np.sqrt(np.arange(100) * 1000 + 2) % 1)
 
 
 class Resolution:
@@ -25,17 +27,15 @@ class Resolution:
 
     def __init__(self, profile: NumberProfile) -> None:
         self._profile = profile
-        # At even ranks, a counter's values could all be multiples of 2 or 5 by chance.
-        ranks = np.sqrt(np.arange(TESTED_VALUES) * 1000 + 2) % 1
-        at = np.unique(profile.rank_intervals()[1].searchsorted(ranks))
-        self.values = profile.values[at][profile.values[at] != 0]
+        found = profile.values[profile.rank_intervals()[1].searchsorted(_TESTED_RANKS)]
+        self.values = found[np.append(True, found[1:] != found[:-1]) & (found != 0)]
 
     @cached_property
     def rounding(self) -> float:
         """The largest of 1, 2 or 5 times a power of ten that divides the values; or 0."""
         if not len(self.values):
             return 0.0
-        typical = float(np.median(np.abs(self.values)))
+        typical = statistics.median(np.abs(self.values).tolist())
         top = math.floor(math.log10(typical))
         is_narrow = (
             self.values == self.values.astype(np.float32)
@@ -44,7 +44,7 @@ class Resolution:
         steps = np.outer(10.0 ** np.arange(top, top - digits, -1), [5, 2, 1]).ravel()
         counts = self.values / steps[:, None]
         divides = np.abs(counts - np.rint(counts)) <= precision * np.abs(counts)
-        found = steps[divides.mean(axis=1) >= NEARLY_ALL]
+        found = steps[divides.sum(axis=1) / len(self.values) >= NEARLY_ALL]
         return float(found[0]) if len(found) else 0.0
 
     def rounding_at(self, values: Floats) -> Floats:
@@ -70,11 +70,15 @@ class Resolution:
         if not len(gaps) or self._profile.between is not None:
             return self.rounding
         held = np.minimum(self._profile.weights[1:], self._profile.weights[:-1])
-        order = np.argsort(gaps)
-        small = gaps[order[np.cumsum(held[order]).searchsorted((1 - NEARLY_ALL) * held.sum())]]
+        few = (1 - NEARLY_ALL) * held.sum()
+        if self._profile.is_untied:
+            small = np.partition(gaps, at := math.ceil(few) - 1)[at]
+        else:
+            order = np.argsort(gaps)
+            small = gaps[order[np.cumsum(held[order]).searchsorted(few)]]
         counts = np.rint(gaps / small)
         fits = (counts > 0) & (np.abs(gaps / small - counts) < STEP_SLACK)
-        if held[fits].sum() < NEARLY_ALL * held.sum():
+        if held @ fits < NEARLY_ALL * held.sum():
             return self.rounding
         return float(f"{gaps[fits].sum() / counts[fits].sum():.9g}")
 

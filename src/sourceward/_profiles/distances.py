@@ -13,6 +13,12 @@ def distance(first: Summary, second: Summary) -> float:
     if not (first.total and second.total):
         return 0.0
     if isinstance(first, NumberProfile) and isinstance(second, NumberProfile):
+        # Against an exact profile, the widest gap lies just before or at one of its values.
+        if exact := [profile for profile in (first, second) if profile.between is None]:
+            fewer = min(exact, key=lambda profile: profile.n_distinct)
+            other = second if fewer is first else first
+            gaps = np.subtract(fewer.rank_intervals(), other.rank_interval_of(fewer.values))
+            return float(np.abs(gaps).max())
         points = np.concatenate([first.values, second.values])
         gaps = np.subtract(first.rank_interval_of(points), second.rank_interval_of(points))
         return float(np.abs(gaps).max())
@@ -38,6 +44,11 @@ def chance_distance(summary: Summary, rows: float, other_rows: float, risk: floa
 
 def wasserstein(first: NumberProfile, second: NumberProfile) -> float:
     """The area between two distribution functions, in the column's units."""
+    if first.between is None and second.between is None:
+        points = np.concatenate([first.values, second.values])
+        order = np.argsort(points, kind="stable")  # It merges the two runs in one pass.
+        moved = np.concatenate([first.weights / first.total, second.weights / -second.total])
+        return float(np.abs(np.cumsum(moved[order[:-1]])) @ np.diff(points[order]))
     points = np.union1d(first.values, second.values)
     middles = points[:-1] / 2 + points[1:] / 2
     gaps = first.rank_interval_of(middles)[1] - second.rank_interval_of(middles)[1]

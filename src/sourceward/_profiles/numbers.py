@@ -1,7 +1,7 @@
 """The distribution of one number column."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,19 +30,28 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
     between: Floats | None = None
 
     def __post_init__(self) -> None:
-        require(len(self.values) == len(self.weights) == len(self.gaps), "lengths differ")
+        gaps = self.weights if self.between is None else self.between
+        require(len(self.values) == len(self.weights) == len(gaps), "lengths differ")
         require((self.values[1:] > self.values[:-1]).all(), "values are not sorted")
-        require((self.weights > 0).all() and (self.gaps >= 0).all(), "a weight is not positive")
-        require((np.abs(self.values) <= LARGEST).all(), "a value is out of range")
+        require((self.weights > 0).all() and (gaps >= 0).all(), "a weight is not positive")
+        require(
+            (np.abs(self.values[:: max(len(gaps) - 1, 1)]) <= LARGEST).all(),
+            "a value is out of range",
+        )
         require(self.missing >= 0, "a weight is negative")
 
     @property
     def gaps(self) -> Floats:
         return np.zeros(len(self.values)) if self.between is None else self.between
 
-    @property
+    @cached_property
     def total(self) -> float:
-        return float(self.weights.sum() + self.gaps.sum())
+        return float(self.weights.sum() + (0.0 if self.between is None else self.between.sum()))
+
+    @cached_property
+    def is_untied(self) -> bool:
+        """Every value is one row's. Its ranks then depend on their number alone, and are shared."""
+        return self.between is None and bool((self.weights == 1).all())
 
     @property
     def missing_share(self) -> float:
@@ -63,6 +72,8 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
 
     def _steps(self) -> Floats:
         """Of an exact profile: 0, then F(v) of each value v."""
+        if self.is_untied and len(self.values):
+            return _even_steps(len(self.values))
         steps = np.zeros(len(self.weights) + 1)
         np.cumsum(self.weights, out=steps[1:])
         return steps / steps[-1]
@@ -147,6 +158,13 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
         )
 
 
+@lru_cache(maxsize=8)
+def _even_steps(rows: int) -> Floats:
+    steps = np.arange(rows + 1) / rows
+    steps.flags.writeable = False
+    return steps
+
+
 def rank_grid(knots: int) -> Floats:
     """Ranks from 0 to 1 whose spacing shrinks towards both tails."""
     return np.sin(np.linspace(0, np.pi / 2, knots)) ** 2
@@ -170,7 +188,11 @@ def profile_sorted(ordered: NDArray[Any]) -> NumberProfile:
     finite = ordered[ordered.searchsorted(-largest) : ordered.searchsorted(largest, "right")]
     missing = float(len(ordered) - len(finite))
     probe = finite[:: max(len(finite) // (2 * EXACT_VALUES), 1)]
-    if np.count_nonzero(probe[1:] != probe[:-1]) < EXACT_VALUES:
+    changes = np.count_nonzero(probe[1:] != probe[:-1])
+    if changes == len(finite) - 1 < EXACT_VALUES:
+        finite = finite.astype(np.float64, copy=bool(missing))
+        return NumberProfile(finite, np.broadcast_to(1.0, len(finite)), missing, are_whole(finite))
+    if changes < EXACT_VALUES:
         starts = np.flatnonzero(np.concatenate([[len(finite) > 0], finite[1:] != finite[:-1]]))
         distinct = finite[starts].astype(np.float64)
         counts = np.diff(starts, append=len(finite)).astype(np.float64)
@@ -205,4 +227,4 @@ def _bounded(profile: NumberProfile) -> NumberProfile:
 
 
 def are_whole(values: NDArray[Any]) -> bool:
-    return bool((values == np.rint(values)).all())
+    return all((some == np.rint(some)).all() for some in (values[:8], values))
