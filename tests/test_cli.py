@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -127,6 +128,10 @@ def test_the_demo_gains_and_says_that_it_is_staged(cli):
     )
     assert "staged" in output
     assert after > before + 0.03
+    assert "Celsius" in Path("sourceward-demo/report.html").read_text()
+    move, *commands = re.findall(r"(?m)^  (?:cd|sourceward) (.*)", output.replace("\\\n", ""))
+    os.chdir(move)
+    assert "The adapted model is better" in [cli(command) for command in commands][-1]
 
 
 def test_help_loads_no_numerical_library(python):

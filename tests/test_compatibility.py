@@ -44,6 +44,7 @@ def python_lines():
     things = {name: getattr(sw, name) for name in sw.__all__}
     things |= {f"baselines.{name}": getattr(sw.baselines, name) for name in sw.baselines.__all__}
     things |= {f"repairs.{name}": getattr(sw.repairs, name) for name in sw.repairs.__all__}
+    things |= {f"datasets.{name}": getattr(sw.datasets, name) for name in sw.datasets.__all__}
     for name, thing in things.items():
         made_by_users = name not in ("Adapter", "Profile", "SourcewardError", "SourcewardWarning")
         yield from signature_lines(name, thing) if made_by_users else [name]

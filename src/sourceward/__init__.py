@@ -52,7 +52,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("baselines", "repairs"):
+    if name in ("baselines", "datasets", "repairs"):
         return importlib.import_module(f"sourceward.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'sourceward' has no attribute {name!r}")

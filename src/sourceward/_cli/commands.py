@@ -53,7 +53,10 @@ def _root(
 
 @app.command()
 def demo() -> None:
-    """Adapt a flight-delay model to an airport whose feed has changed."""
+    """Adapt a flight-delay model to an airport whose feed has changed.
+
+    It leaves a report, the model and its tables in the folder sourceward-demo.
+    """
     from sourceward._cli.demo import run_demo
 
     run_demo()

@@ -1,24 +1,27 @@
-"""The demo: real flights, with a staged change of units and codes.
+"""The demo: real flights, with a staged change of units and codes."""
 
-flights.parquet holds 12,000 random flights from each of two airports, out of nycflights13 (CC0):
-US Bureau of Transportation Statistics and ASOS weather data, compiled by Hadley Wickham.
-"""
-
-from importlib.resources import as_file, files
+import os
+import shlex
+import tempfile
+from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import joblib
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
 
 import sourceward as sw
+from sourceward._atomic import atomic_path, write_text
+from sourceward._errors import WriteError
+
+FOLDER = "sourceward-demo"
+LABELS = 1_000
 
 
 def flights(airport: str) -> tuple[Any, Any]:
-    with as_file(files("sourceward._cli") / "flights.parquet") as path:
-        table = pd.read_parquet(path).astype({"weekday": "category", "carrier": "category"})
-    rows = table[table.pop("origin") == airport]
-    return rows.drop(columns="late"), rows["late"]
+    table = sw.datasets.flights()
+    rows = table[table["origin"] == airport]
+    return rows.drop(columns=["origin", "dest", "late"]), rows["late"]
 
 
 def with_changed_feed(rows: Any) -> Any:
@@ -53,3 +56,40 @@ def run_demo() -> None:
     ):
         score = average_precision_score(is_late[half:], scorer.predict_proba(rows[half:])[:, 1])
         print(f"  {caption:26}{score:.3f}")
+
+    known = jfk.assign(late=is_late)
+    tables = {
+        "source": newark,
+        "target": jfk[:half],
+        "labeled": known[:LABELS],
+        "rows": known[half:],
+    }
+    _say_what_is_next(_leave_files(adapted, tables))
+
+
+def _leave_files(adapted: "sw.Adapter", tables: dict[str, Any]) -> Path:
+    folder = Path(FOLDER if os.access(".", os.W_OK) else tempfile.mkdtemp(prefix=FOLDER))
+    try:
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise WriteError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    adapted.report(folder / "report.html")
+    with atomic_path(folder / "model.joblib") as path:
+        joblib.dump(adapted.model, path)
+    for name, table in tables.items():
+        write_text(folder / f"{name}.csv", table.to_csv(index=False, lineterminator="\n"))
+    return folder
+
+
+def _say_what_is_next(folder: Path) -> None:
+    print(
+        f"\nOpen {folder / 'report.html'} to see each column before and after its repair.\n"
+        f"The model and the tables are beside it. Next, fit with {LABELS:,} labels and check "
+        "the result:\n\n"
+        f"  cd {shlex.quote(str(folder))}\n"
+        "  sourceward fit --model model.joblib --trust-model --source source.csv \\\n"
+        "      --target target.csv --labeled labeled.csv --label late -o adapter.json\n"
+        "  sourceward evaluate adapter.json rows.csv --model model.joblib --trust-model "
+        "--label late\n\n"
+        "For your own files, see sourceward fit --help."
+    )
