@@ -248,6 +248,18 @@ def test_a_part_of_a_list_of_words_is_not_shuffled():
     assert repaired(target, source)[0].adapted_columns == []
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [((1, 3), (6, 10)), ((12, 12), (7, 9)), ((10, 12), (1, 1))]
+)
+def test_another_seasons_weather_is_left_as_it_is(old, new):
+    flights = sw.datasets.flights().query("origin == 'EWR'")
+    source, target = (
+        flights[flights.month.between(*months)].drop(columns="month")[:3000]
+        for months in (old, new)
+    )
+    assert repaired(target, source)[0].adapted_columns == []
+
+
 def test_a_stem_among_many_new_names_is_no_abbreviation():
     staying = [f"{first}{last}" for first in "bcdf" for last in ("ana", "eno", "iri")]
     names = [[*staying, "marissa", *(f"k{n}" for n in staying)]]

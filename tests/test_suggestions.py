@@ -70,7 +70,7 @@ def test_labels_apply_a_suggestion_only_if_it_wins(is_a_fault):
         is_a_fault,
         not is_a_fault,
     )
-    assert ("did not settle it" in adapted.reasons["score"]) != is_a_fault
+    assert ("the labels speak against it" in adapted.reasons["score"]) != is_a_fault
     assert "of resamples of the labelled rows" in adapted.reasons["score"]
 
 

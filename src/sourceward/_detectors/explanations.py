@@ -221,7 +221,14 @@ class Account:
         explanation = self.explanation
         if explanation.is_estimate:
             return 0.0, 0.0
-        return self.suspect.pair.coincidence(self.unrounded, explanation.reaches)
+        pair = self.suspect.pair
+        credit, share = pair.coincidence(self.unrounded, explanation.reaches)
+        if credit and isinstance(explanation.step, Linear) and explanation.is_partial:
+            # Fahrenheit that was read in Celsius lands on a grid too, in the source as well.
+            everywhere = replace(explanation.step, whole=False, above=None, below=None)
+            if pair.lands_by_itself(everywhere):
+                return 0.0, share
+        return credit, share
 
     @cached_property
     def credit(self) -> float:

@@ -174,6 +174,11 @@ class NumberPair:
         values = self.resolutions[1].values
         return coincidence(*self.resolutions, repair, values[among(values)] if among else values)
 
+    def lands_by_itself(self, repair: Callable[[Floats], Floats]) -> bool:
+        """Whether the repair would put the source's own values on its grid too."""
+        old = self.resolutions[0]
+        return coincidence(old, old, repair, old.values)[1] >= NEARLY_ALL
+
     @cached_property
     def could_count(self) -> bool:
         """Whether the source is spread as a counter, an id or a date is."""

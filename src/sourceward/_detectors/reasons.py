@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sourceward._detectors.detector import Finding
+from sourceward._detectors.evidence import NOTABLE
 from sourceward._errors import listed
 
 UNSHIFTED = "no shift beyond chance"
@@ -103,7 +104,8 @@ def _standing(facts: Mapping[str, Any]) -> str:
     won = f"{facts['wins']:.0%} of resamples of the labelled rows"
     if facts["has_won"]:
         return f"; the repair won {won}"
-    return f"{doubt}, and the labels did not settle it (the repair won {won})"
+    said = "speak against it" if facts["wins"] < NOTABLE else "did not settle it"
+    return f"{doubt}, and the labels {said} (the repair won {won})"
 
 
 def _percent(share: float) -> str:

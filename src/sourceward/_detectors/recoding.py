@@ -50,8 +50,9 @@ class Recoding(Detector):
             if is_stale and codes.evidence > -FAULT:
                 codes = _CodeList(inspection, codes.name, codes.old, codes.new)
             for finding in _verdict(codes):
-                yield finding
-                inspection.suspected.add(codes.name)
+                if codes.could_be_recoded:  # If not, it is still no witness against the others.
+                    yield finding
+                    inspection.suspected.add(codes.name)
                 if levels := finding.facts.get("levels"):
                     inspection.relations.admit(Replace(codes.name, tuple(levels.items())))
                     is_stale = True
@@ -172,6 +173,18 @@ class _CodeList:
         return summed(support.traits, pairs) - summed(support.traits, self.kept) > SURE
 
     @property
+    def could_be_recoded(self) -> bool:
+        """An encoder can move a few numbers. Words move only together, and none comes or goes."""
+        is_shuffled = self.share(self.moved) > 0.5 and max(self.unknown, self.gone) < TRACE
+        return self.are_numbers or is_shuffled
+
+    @property
+    def shares_moved_too(self) -> bool:
+        """Relations alone can mislead: in any one month, each weekday has its own weather."""
+        _, pairs, support = self.readings[0]
+        return summed(support.shares, pairs) - summed(support.shares, self.kept) > SURE
+
+    @property
     def could_be_further(self) -> bool:
         """Other months, or the next grades: numbers that are mostly new, or moved on in order.
 
@@ -247,9 +260,7 @@ def _verdict(codes: _CodeList) -> Iterator[Finding]:
             }
             yield Finding(name, "unknown_codes", facts, suggested=[Transport()])
         return
-    # An encoder can move a few of its numbers. Words move only together, and none comes or goes.
-    is_shuffled = codes.share(codes.moved) > 0.5 and codes.unknown < TRACE and codes.gone < NOTABLE
-    is_likely = not codes.could_be_further if codes.are_numbers else is_shuffled
+    is_likely = not codes.could_be_further if codes.are_numbers else codes.shares_moved_too
     certain = codes.certain() if codes.evidence > SURE and codes.is_impossible and is_likely else {}
     if certain:
         facts = codes.facts(certain)
