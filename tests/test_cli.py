@@ -134,6 +134,15 @@ def test_the_demo_gains_and_says_that_it_is_staged(cli):
     assert "The adapted model is better" in [cli(command) for command in commands][-1]
 
 
+def test_the_help_of_fit_groups_every_option_and_gives_an_example(cli):
+    output = cli("fit --help")
+    assert output.index("Labels:") < output.index("--labeled PATH") < output.index("The method:")
+    assert re.findall(r"--[\w-]+", output.partition("Other:")[2].partition("Examples:")[0]) == [
+        "--help"
+    ]
+    assert "sourceward fit --model model.txt" in output
+
+
 def test_help_loads_no_numerical_library(python):
     assert python("import sys, sourceward._cli.commands; print('numpy' in sys.modules)") == "False"
 

@@ -10,6 +10,7 @@ import sourceward as sw
 from sourceward._atomic import atomic_path, report_suffix, write_text
 from sourceward._cli import options
 from sourceward._cli.advice import in_flags
+from sourceward._cli.fit_help import EXAMPLES, GroupedOptions
 from sourceward._cli.options import (
     AdapterFile,
     Blocks,
@@ -100,7 +101,7 @@ def profile(
     )
 
 
-@app.command()
+@app.command(cls=GroupedOptions, epilog=EXAMPLES)
 @reads_tables
 def fit(
     *,
@@ -121,7 +122,7 @@ def fit(
     ] = None,
     suggest: Annotated[
         str | None,
-        Option(metavar="PATH", help="Also write the repairs in force, as a TOML file to edit."),
+        Option(metavar="PATH", help="Also write the repairs and suggestions, to edit."),
     ] = None,
     model: Annotated[str | None, Option(help=options.MODEL_HELP)] = None,
     score_column: Annotated[
@@ -129,7 +130,11 @@ def fit(
     ] = None,
     trust_model: TrustModel = False,
     strategy: Annotated[
-        Literal["auto", "all", "greedy"], Option(help="How to choose columns.")
+        Literal["auto", "all", "greedy"],
+        Option(
+            help="auto repairs faults and learns from any labels. all maps every column. "
+            "greedy maps the columns that help on the labels."
+        ),
     ] = "auto",
     task: Annotated[
         Literal["binary", "multiclass", "multilabel", "regression"] | None,
@@ -141,7 +146,7 @@ def fit(
         bool, Option("--inputs-only", help="Change only the rows, never the scores.")
     ] = False,
     align_scores: Annotated[
-        bool, Option("--align-scores", help="Keep the source's alert rates.")
+        bool, Option("--align-scores", help="Give the scores the source's distribution.")
     ] = False,
     positive_share: Annotated[
         str | None, Option(metavar="SHARE", help="The target's share of positives, or estimate.")
@@ -171,9 +176,7 @@ def fit(
     metric: Annotated[str | None, Option(help="A scikit-learn scorer name.")] = None,
     classes: Annotated[
         list[str] | None,
-        Option(
-            metavar="NAMES", help="In the order of its scores, if the model does not name them."
-        ),
+        Option(metavar="NAMES", help="The classes in order, if the model does not name them."),
     ] = None,
     pos_label: Annotated[str | None, Option(help="The class of interest.")] = None,
     threshold: Annotated[
@@ -188,17 +191,25 @@ def fit(
     ] = None,
     categorical: Categorical = None,
     block: Blocks = None,
-    p: Annotated[int, Option("--p", help="Ties go to the median (1) or the mean (2).")] = 1,
+    p: Annotated[
+        int, Option("--p", help="A map sends ties to the median (1) or the mean (2).")
+    ] = 1,
     tails: Annotated[
-        Literal["clip", "linear"], Option(help="The rule beyond the fitted range.")
+        Literal["clip", "linear"], Option(help="What a map does beyond the fitted range.")
     ] = "clip",
     unseen: Annotated[
         Literal["keep", "missing", "most_frequent", "error"],
-        Option(help="The rule for levels first seen later."),
+        Option(help="What a map does with a level that it has not seen."),
     ] = "keep",
-    block_output: Annotated[Literal["draw", "mean"], Option(help="What a block becomes.")] = "draw",
+    block_output: Annotated[
+        Literal["draw", "mean"], Option(help="A mapped block is one drawn level, or a mean.")
+    ] = "draw",
 ) -> None:
-    """Fit an adapter from the target to the source."""
+    """Fit an adapter from the target to the source.
+
+    The source is rows like those that the model was trained on, and the target is the new rows.
+    Most jobs need only --model, --source, --target and -o.
+    """
     if labeled and not label:
         raise InputError(
             "--labeled FILE and --label COLUMN go together. Name the outcome's column."
