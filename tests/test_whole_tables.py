@@ -47,6 +47,15 @@ options = st.fixed_dictionaries(
 )
 
 
+def test_a_source_of_the_tiniest_numbers_is_compared_without_overflow():
+    random = np.random.default_rng(0)
+    source, target = (
+        pd.DataFrame({"x": random.random(80) < share, "y": random.normal(size=80) * size}) * 1.0
+        for share, size in ((0.2, 1e-310), (0.8, 1))
+    )
+    assert sw.adapt(None, source, target).reasons.keys() == {"x", "y"}
+
+
 def model(rows):
     return 0.1 + 0.3 * (rows.x > 0) + 0.2 * (rows.scaled > 0) + 0.2 * (rows.level == "a")
 

@@ -43,7 +43,8 @@ class Scale:
 
     def __call__(self, values: Floats) -> Floats:
         past = values - np.clip(values, self.low, self.high)
-        beyond = np.sign(past) * np.log1p(np.abs(past) / self.deviation)
+        with np.errstate(over="ignore"):
+            beyond = np.sign(past) * np.log1p(np.minimum(np.abs(past) / self.deviation, 1e300))
         knots = np.concatenate([[self.low], self._values, [self.high]])
         return np.interp(values, knots, self._scores) + beyond
 
