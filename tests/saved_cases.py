@@ -302,6 +302,8 @@ CASES = {
     "sites": Case(for_many_sites, chance, at_sites(ROWS)),
     "score_column": Case(of_a_vendors_points, sw.ScoreColumn("points"), with_points(ROWS)),
     "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
+    "stamped": Case(with_a_suggestion, chance),
+    "stamped_in_a_note": Case(mapping_all(), chance),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }
 

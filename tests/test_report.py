@@ -1,5 +1,6 @@
 import json
 import shutil
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import sourceward as sw
+from sourceward.repairs import Convert, Keep
+from tests.feeds import CLEAN, SOME, risk
+from tests.feeds import SOURCE as LOANS
 from tests.support import need
 from tests.test_auto_with_labels import MODEL, SOURCE, TARGET, Y
 
@@ -52,7 +56,9 @@ def corrected():
 def test_the_first_screen_holds_the_verdict_score_and_changes(opened, corrected, width):
     page = opened(corrected.report(), width)
     overview = page.locator(".overview")
-    assert overview.bounding_box()["y"] + overview.bounding_box()["height"] < 800
+    # A phone's first screen ends with the scores, and the list of changes follows.
+    box = (overview if width > 375 else page.locator(".scores")).bounding_box()
+    assert box["y"] + box["height"] < 800
     for words in (
         "2 of 4 columns are adapted",
         f"{corrected.evidence.after:.3f}",
@@ -69,6 +75,58 @@ def test_the_first_screen_holds_the_verdict_score_and_changes(opened, corrected,
     ):
         assert words in page.inner_text("body")
     assert page.pdf().startswith(b"%PDF")
+
+
+def test_a_repair_is_shown_on_the_sources_axis_and_as_values_before_and_after():
+    target = CLEAN.assign(savings=(CLEAN.savings * 100).mask(SOME, -999))
+    columns = {c["name"]: c for c in sw.adapt(None, LOANS, target).summary()["columns"]}
+    arriving, repaired = columns["savings"]["histograms"]
+    assert (set(arriving), set(repaired)) == ({"edges", "target"}, {"edges", "source", "adapted"})
+    assert arriving["edges"][-1] > 50 * repaired["edges"][-1]
+    for side, cells in (("source", LOANS.savings), ("adapted", CLEAN.savings[~SOME])):
+        shares = np.histogram(cells, repaired["edges"])[0] / len(cells)
+        assert repaired[side] == pytest.approx(shares, abs=0.02)
+    code, *amounts = columns["savings"]["examples"]
+    assert code == {"before": -999, "after": None}
+    assert [e["after"] for e in amounts] == pytest.approx([e["before"] / 100 for e in amounts])
+    assert {e["before"] for e in amounts} <= set(target.savings)
+
+
+def test_domains_of_other_scales_each_get_an_axis():
+    adapted = sw.adapt(None, LOANS, CLEAN.assign(age=CLEAN.age * 365), repairs={"age": Keep()})
+    (age,) = (column for column in adapted.summary()["columns"] if column["name"] == "age")
+    assert [set(chart) - {"edges"} for chart in age["histograms"]] == [{"target"}, {"source"}]
+
+
+@pytest.mark.parametrize(
+    ("target", "first"),
+    [
+        (CLEAN, "Keep the model as it is"),
+        (CLEAN.assign(used=CLEAN.used * 100), "Confirm the repair of 'used'"),
+        (CLEAN.replace({"job": {"clerk": "office"}}), "Ask someone who knows the feed about 'job'"),
+    ],
+)
+def test_the_report_leads_with_what_to_do(target, first):
+    assert sw.adapt(risk, LOANS, target).summary()["next_steps"][0].startswith(first)
+
+
+def test_a_repair_that_the_labels_show_to_harm_is_not_to_be_shipped():
+    y = np.random.default_rng(0).random(len(CLEAN)) < risk(CLEAN)
+    wrong = {"score": Convert(scale=-1, offset=1300)}
+    adapted = sw.adapt(risk, LOANS, CLEAN, repairs=wrong, labeled=(CLEAN, y), inputs_only=True)
+    assert adapted.summary()["next_steps"][0].startswith("Do not ship")
+
+
+@pytest.mark.parametrize(("repairs", "version"), [({}, 1), ({"age": Keep()}, 2)])
+def test_the_day_and_release_of_a_fit_are_saved_and_shown(repairs, version, tmp_path):
+    days = [datetime.now(UTC).date().isoformat()]
+    adapted = sw.adapt(None, LOANS, CLEAN, repairs=repairs)
+    days.append(datetime.now(UTC).date().isoformat())
+    adapted.save(path := tmp_path / "a.json")
+    loaded = sw.load(path)
+    assert json.loads(path.read_text())["version"] == version
+    assert loaded.notes == adapted.notes
+    assert any(f"fitted on {day} by version {sw.__version__}" in loaded.report() for day in days)
 
 
 def test_hostile_names_stay_text(opened):
@@ -108,7 +166,7 @@ def test_five_thousand_columns_stay_small_and_short(opened):
     adapted = sw.adapt(None, source, target, strategy="all")
     html = adapted.report()
     assert len(html) < 3_000_000
-    assert opened(html, 375).locator("tr:visible").count() < 60
+    assert opened(html, 375).locator(".columns tr:visible").count() < 60
     assert adapted.summary()["absent_columns"] == [7]
     assert len(str(adapted).splitlines()) < 40
 

@@ -3,10 +3,12 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
 
+from sourceward import __version__
 from sourceward._api import score_columns
 from sourceward._api.adapter import Adapter
 from sourceward._api.domains import labelled_request, read_domains
@@ -30,6 +32,7 @@ from sourceward._models.score_column import ScoreColumn
 from sourceward._problem.candidates import check_not_empty
 from sourceward._problem.settings import BlockOutput, Columns, Cost, Settings, seed_of
 from sourceward._profiles.domain import rows_of
+from sourceward._results.fitted import Fitted, Stamp
 from sourceward._serving.binding import request_for
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import Unseen
@@ -193,7 +196,7 @@ def adapt(
     fitting = fit if by is None else fit_sites
     if model is None:
         settings.check_fits(None)
-        return Adapter(fitting(old, new, settings, declared), None, None)
+        return Adapter(_stamped(fitting(old, new, settings, declared)), None, None)
 
     check_not_empty(old.profile, "source")
     hints = Hints(task, classes, given and given.y)
@@ -211,4 +214,8 @@ def adapt(
     settings.check_fits(box.output)
     resolved = resolve_metric(metric, box.output, box.caller.quantile)
     fitted = fitting(old, new, settings, declared, box, labelled, resolved, classes is not None)
-    return Adapter(fitted, model, box)
+    return Adapter(_stamped(fitted), model, box)
+
+
+def _stamped(fitted: Fitted) -> Fitted:
+    return replace(fitted, stamp=Stamp(datetime.now(UTC).date().isoformat(), __version__))

@@ -1,5 +1,6 @@
 """Between version 1 and the latest, as plain data. Only adapters differ in their layout."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -7,12 +8,18 @@ import msgspec
 from sourceward._format import version1
 
 Content = dict[str, Any]
+# Version 1 has no field for a stamp. As a last note, it does not keep release 1.0 from the file.
+_STAMP_NOTE = "Fitted on {date} by sourceward {version}."
+_STAMP_PATTERN = _STAMP_NOTE.format(date=r"(?P<date>\S+)", version=r"(?P<version>\S+)")
 
 
 def upgraded(kind: str, content: Content) -> Content:
     msgspec.convert(content, version1.KINDS[kind])
     if kind != "adapter":
         return content
+    notes = content["findings"].get("notes")
+    if notes and (stamp := re.fullmatch(_STAMP_PATTERN, notes[-1])):
+        content["stamp"], content["findings"]["notes"] = stamp.groupdict(), notes[:-1]
     scoring = content.pop("scoring")
     inputs = scoring["inputs"]
     averages = inputs.get("block_output") == "mean"
@@ -70,6 +77,9 @@ def _with_scoring(content: Content) -> Content:
     """Whatever is not moved stays where version 1 refuses it, or raises KeyError."""
     rest, plan = dict(content), dict(content["plan"])
     del rest["plan"]
+    if stamp := rest.pop("stamp", None):
+        notes = [*rest["findings"].get("notes", ()), _STAMP_NOTE.format(**stamp)]
+        rest["findings"] = rest["findings"] | {"notes": notes}
     steps, schema = plan.pop("row_steps", ()), plan.pop("schema")
     spellings = {s["column"]: dict(s["pairs"]) for s in steps if s["step"] == "respell"}
     maps = [step for step in steps if step["step"] != "respell"]

@@ -1,17 +1,20 @@
 """The parts of the report that a whole target and a single site share."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
+from sourceward._report.comparisons import CHARTED_RANKS, examples, histograms
 from sourceward._results.findings import ColumnFinding, Evidence
 from sourceward._results.fitted import Fitted
 from sourceward._steps.recode import Replace
+from sourceward._steps.step import Stage
 from sourceward._steps.transport import MapLevels, MapNumbers
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import LevelMap
+from sourceward._value import Floats
 
 SHOWN_LEVELS = 12
 RANKS = np.linspace(0.005, 0.995, 67)
@@ -47,6 +50,11 @@ def evidence_entry(evidence: Evidence) -> dict[str, Any]:
     }
 
 
+def shows_a_loss(fitted: Fitted) -> bool:
+    interval = fitted.findings.evidence.interval
+    return interval is not None and interval[1] < 0
+
+
 def troubled_columns(fitted: Fitted) -> list[Name]:
     """Those left empty, out of range or full of unknown levels, unless the model ignores them."""
 
@@ -79,7 +87,7 @@ def can_be_charted(column: ColumnFinding) -> bool:
 
 def column_entry(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[str, Any]:
     source, target, step = column.source, column.target, fitted.plan.maps.get(column.name)
-    arriving = (
+    arriving: Any = (
         column.arriving
         if type(column.arriving) is type(target) and column.arriving and column.arriving.total
         else target
@@ -89,6 +97,9 @@ def column_entry(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[
         "kind": fitted.schema.features[column.name],
         "adapted": column.adapted,
         "suggested": bool(column.suggestion),
+        "filled": any(
+            s.stage == Stage.COMPLETE for s in fitted.plan.by_column.get(column.name, ())
+        ),
         "declared": column.name in fitted.plan.declared,
         "reason": column.reason,
         "effect": column.effect,
@@ -99,14 +110,23 @@ def column_entry(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[
     if source and target:
         entry["missing_share"] = {"source": source.missing_share, "target": target.missing_share}
     if detailed and isinstance(source, NumberProfile) and isinstance(target, NumberProfile):
-        values = target.quantiles(RANKS)
-        adapted = step.map(values) if isinstance(step, MapNumbers) else values
-        entry["quantiles"] = {
-            "ranks": RANKS.tolist(),
-            "source": source.quantiles(RANKS).tolist(),
-            "target": cast(Any, arriving).quantiles(RANKS).tolist(),
-            "adapted": adapted.tolist() if step or arriving is not target else None,
-        }
+
+        def sides(ranks: Floats) -> tuple[Floats, Floats, Floats | None]:
+            values = target.quantiles(ranks)
+            adapted = step.map(values) if isinstance(step, MapNumbers) else values
+            is_changed = step or arriving is not target
+            return (
+                source.quantiles(ranks),
+                arriving.quantiles(ranks),
+                adapted if is_changed else None,
+            )
+
+        quantiles = (None if side is None else side.tolist() for side in sides(RANKS))
+        entry["quantiles"] = {"ranks": RANKS.tolist()}
+        entry["quantiles"] |= zip(("source", "target", "adapted"), quantiles, strict=True)
+        entry["histograms"] = histograms(*sides(CHARTED_RANKS))
+        is_numeric = column.arriving is None or arriving is column.arriving
+        entry["examples"] = examples(fitted.plan, column.name, arriving) if is_numeric else []
     if detailed and isinstance(source, LevelProfile) and isinstance(target, LevelProfile):
         names = sorted({*source.names, *target.names})
         shares = np.c_[source.shares_of(names), target.shares_of(names)]

@@ -50,6 +50,9 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters["text"] = lambda value: printable(str(value))
     environment.filters["figure"] = lambda value: "–" if value is None else f"{value:.3g}"
+    environment.filters["cell"] = lambda value: (
+        f"{value:,.6g}" if abs(value) < 1e6 else f"{value:,.0f}"
+    )
     environment.filters["percent"] = lambda value: f"{value:.1%}"
     environment.filters["count_of"] = lambda value: f"{value:,}"
     environment.globals["gathered"] = gathered

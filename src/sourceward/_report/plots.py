@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -17,6 +17,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "map": {"color": "#1668c1", "linewidth": 1.6},
     "steps": {"color": "#1668c1", "marker": "o"},
 }
+_SIDES = {"source": "source", "target": "target, as it arrives", "adapted": "target, repaired"}
 _SETTINGS: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "sourceward",
@@ -34,9 +35,7 @@ def line_chart(
     y_label: str,
     diagonal: bool = False,
 ) -> Markup:
-    with _LOCK, matplotlib.rc_context(_SETTINGS):
-        figure = Figure((3.7, 2.4))
-        axes = figure.add_axes((0.19, 0.19, 0.78, 0.73))
+    def draw(axes: Any) -> None:
         for label, line in lines.items():
             axes.plot(line["x"], line["y"], label=label, **STYLES[label])
         if diagonal:
@@ -44,13 +43,43 @@ def line_chart(
                 [v for line in lines.values() for v in (*line["x"], *line["y"])], [0, 100]
             )
             axes.plot(ends, ends, color="#c5cbd3", linewidth=1, zorder=0)
-        axes.set(xlabel=x_label, ylabel=y_label)
-        axes.locator_params(nbins=4)
         axes.locator_params(axis="x", integer="steps" in lines)
-        axes.ticklabel_format(scilimits=(-3, 5), useOffset=False)
-        axes.spines[["top", "right"]].set_visible(False)
         if len(lines) > 1:
             axes.legend(frameon=False)
+
+    return _chart(draw, x_label, y_label)
+
+
+def histogram(chart: Mapping[str, Sequence[float]]) -> Markup:
+    def draw(axes: Any) -> None:
+        for side, label in _SIDES.items():
+            if side in chart:
+                is_outline = side != "source" and "source" in chart
+                look = {"linewidth": 1.8} if is_outline else {"fill": True, "alpha": 0.55}
+                shares = np.multiply(chart[side], 100)
+                axes.stairs(
+                    shares, chart["edges"], label=label, color=STYLES[side]["color"], **look
+                )
+        axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 0.97), ncols=2, borderpad=0)
+
+    return _chart(draw, "value", "% of filled cells", height=0.68)
+
+
+def curve(
+    x: Sequence[float], y: Sequence[float], x_label: str, y_label: str, style: str = "map"
+) -> Markup:
+    return line_chart({style: {"x": x, "y": y}}, x_label, y_label)
+
+
+def _chart(draw: Callable[[Any], None], x_label: str, y_label: str, height: float = 0.73) -> Markup:
+    with _LOCK, matplotlib.rc_context(_SETTINGS):
+        figure = Figure((3.7, 2.4))
+        axes = figure.add_axes((0.19, 0.19, 0.78, height))
+        draw(axes)
+        axes.set(xlabel=x_label, ylabel=y_label)
+        axes.locator_params(nbins=4)
+        axes.ticklabel_format(scilimits=(-3, 5), useOffset=False)
+        axes.spines[["top", "right"]].set_visible(False)
         text = io.StringIO()
         figure.savefig(
             text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
@@ -58,18 +87,3 @@ def line_chart(
     body = text.getvalue().partition("<svg")[2].partition(">")[2]
     opening = Markup('<svg viewBox="0 0 266.4 172.8" role="img" aria-label="{} against {}">')
     return opening.format(y_label, x_label) + Markup(body)
-
-
-def distributions(quantiles: Mapping[str, Any]) -> Markup:
-    sides = [side for side in ("source", "target", "adapted") if quantiles[side]]
-    return line_chart(
-        {s: {"x": quantiles[s], "y": quantiles["ranks"]} for s in sides},
-        "value",
-        "share of rows below",
-    )
-
-
-def curve(
-    x: Sequence[float], y: Sequence[float], x_label: str, y_label: str, style: str = "map"
-) -> Markup:
-    return line_chart({style: {"x": x, "y": y}}, x_label, y_label)

@@ -8,6 +8,7 @@ from sourceward._report.columns import (
     column_entry,
     evidence_entry,
     headline,
+    shows_a_loss,
     troubled_columns,
 )
 from sourceward._results.fitted import Fitted
@@ -25,7 +26,7 @@ def sites_entry(fitted: Fitted) -> dict[str, Any] | None:
     names = [c.name for c in fitted.findings.columns if c.name != fitted.plan.sites.column.name]
     shown = set(sorted(names, key=lambda name: name not in flagged)[:GRID_COLUMNS])
     order = sorted(
-        states, key=lambda site: (not _is_worse(fitted.by_site[site]), -len(states[site]))
+        states, key=lambda site: (not shows_a_loss(fitted.by_site[site]), -len(states[site]))
     )
     charted = [
         (site, column.name)
@@ -66,7 +67,7 @@ def sites_verdict(fitted: Fitted) -> str:
         concerns.append(f"{_sites(count)} {'has' if count == 1 else 'have'} a suggested repair")
     if count := counts["troubled"]:
         concerns.append(f"{_sites(count)} {'needs' if count == 1 else 'need'} a look")
-    if worse := [name for name, site in sites.items() if _is_worse(site)]:
+    if worse := [name for name, site in sites.items() if shows_a_loss(site)]:
         concerns.append(f"the labels show a loss at {listed(worse, 3)}")
     if not (changes or concerns):
         return f"Nothing to adapt at {_sites(len(sites))}: the model is left as it is."
@@ -81,11 +82,6 @@ def _states(site: Fitted) -> dict[Name, str]:
         | dict.fromkeys(troubled_columns(site), "troubled")
         | {column.name: "suggested" for column in columns if column.suggestion}
     )
-
-
-def _is_worse(site: Fitted) -> bool:
-    interval = site.findings.evidence.interval
-    return interval is not None and interval[1] < 0
 
 
 def _sites(count: int) -> str:

@@ -13,6 +13,7 @@ from sourceward._report.columns import (
     headline,
     troubled_columns,
 )
+from sourceward._report.next_steps import next_steps
 from sourceward._report.sites import sites_entry, sites_verdict
 from sourceward._results.fitted import Fitted
 from sourceward._results.thresholds import Thresholds
@@ -34,6 +35,9 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
         "format": "sourceward report",
         "version": REPORT_VERSION,
         "verdict": verdict(fitted),
+        "next_steps": next_steps(fitted),
+        "fitted_on": fitted.stamp and fitted.stamp.date,
+        "fitted_by": fitted.stamp and fitted.stamp.version,
         "strategy": findings.strategy,
         "task": fitted.output and fitted.output.task,
         "source_rows": round(findings.source_rows),
@@ -155,7 +159,7 @@ def absent_columns(fitted: Fitted) -> list[Name]:
 def _worth_detail(fitted: Fitted) -> set[Name]:
     if fitted.sites or not fitted.findings.source_rows:  # There is no pair of curves to compare.
         return set()
-    ranked = sorted(fitted.findings.columns, key=lambda column: not column.adapted)
+    ranked = sorted(fitted.findings.columns, key=lambda c: not (c.adapted or c.suggestion))
     usable = [column.name for column in ranked if can_be_charted(column)]
     return set(usable[:DETAILED_COLUMNS])
 

@@ -24,6 +24,14 @@ PROBE_ROWS = 32
 ROWS_TO_DESCRIBE = 3_000
 
 
+class Stamp(Value, frozen=True):
+    """The day of a fit in UTC, and the release that made it. With no time of day, two runs of one
+    fit save the same file."""
+
+    date: str
+    version: str
+
+
 class Fitted(Value, frozen=True):
     """`fingerprint` is the model's scores for `probe_rows`, by which it is recognised.
 
@@ -35,6 +43,7 @@ class Fitted(Value, frozen=True):
     output: Output | None = None
     fingerprint: Floats | None = None
     sites: dict[str, Findings] | None = None
+    stamp: Stamp | None = None
 
     def __post_init__(self) -> None:
         kinds = {n: {SUMMARY_TYPES[kind]} for n, kind in self.schema.features.items()}
