@@ -8,7 +8,9 @@ import pandas as pd
 import psycopg
 import pytest
 from numpy.testing import assert_allclose
+from onnxruntime import InferenceSession
 from skl2onnx import to_onnx
+from sklearn.ensemble import RandomForestClassifier
 
 import sourceward as sw
 from tests import saved_cases
@@ -100,3 +102,19 @@ def test_the_shell_writes_both_queries(cli):
     assert "--score" in cli("export a.json --to sql -o first.sql")
     cli("export a.json --to sql --table scored --score raw -o second.sql")
     assert Path("second.sql").read_text() == case("tables").adapted.to_sql("scored", score="raw")
+
+
+@pytest.mark.parametrize("is_corrected", [False, True], ids=["a threshold alone", "corrected"])
+def test_the_graph_of_a_sure_forest_gives_the_adapters_classes_and_chances(is_corrected):
+    random = np.random.default_rng(0)
+    source, target = random.normal(size=(2, 1000, 3)).astype("float32")
+    forest = RandomForestClassifier(100, random_state=0)
+    forest.fit(source, (source[:, 0] + random.logistic(0, 0.1, 1000) > 0) * 1)
+    y = (target[:, 0] + target[:, 1] + random.logistic(size=1000) > 0) * 1
+    labeled = (target, y) if is_corrected else None
+    adapted = sw.adapt(forest, source, target, labeled=labeled, threshold=0.205, max_calls=1)
+    assert adapted.changes_output == is_corrected
+    graph = adapted.to_onnx(to_onnx(forest, source[:1], options={"zipmap": False}))
+    labels, chances = InferenceSession(graph.SerializeToString()).run(None, {"X": target})
+    assert_allclose(chances, adapted.predict_proba(target), atol=1e-5)
+    assert labels.tolist() == adapted.predict(target).tolist()

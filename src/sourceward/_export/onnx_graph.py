@@ -42,7 +42,8 @@ def to_onnx(fitted: Fitted, model: Any) -> Any:
     else:
         check_one_call(plan, fitted.output)
         model = _opened(model)
-        tail = ScoreTail(fitted, rows, model) if plan.score_steps else None
+        has_threshold = fitted.output and fitted.output.threshold_is_given
+        tail = ScoreTail(fitted, rows, model) if plan.score_steps or has_threshold else None
     cells = rows.repaired.cells
     roots = [*cells.values(), *(tail.roots if tail else ())]
     read = [node for node in nodes_in(roots) if isinstance(node, Arriving)]

@@ -12,9 +12,11 @@ from sourceward._models.callers.onnx import named_outputs
 from sourceward._models.outputs import Output
 from sourceward._results.fitted import Fitted
 from sourceward._serving.binding import bind
-from sourceward._steps.expressions import Arriving, Expression
+from sourceward._steps.expressions import Arriving, Constant, Expression, choose
 from sourceward._steps.score_expressions import ScoreScope
 from sourceward._tables.schema import ColumnType
+
+VOTE_ERROR = 1e-5
 
 
 class ScoreTail:
@@ -47,7 +49,10 @@ class ScoreTail:
             for at in range(max(self._output.own_width, 1))
         ]
         scope = ScoreScope(saved, rows.prepared, rows.repaired, rows.site)
-        scores = lowered_scores(fitted.plan, _from_answer(self.given, saved), scope)
+        answer = _from_answer(self.given, saved)
+        if saved.form == "probability" and _sums_votes(model.graph):
+            answer = list(map(_unanimous, answer))
+        scores = lowered_scores(fitted.plan, answer, scope)
         self._answers = _to_answer(list(scores), saved, len(self.given))
         self._decisions = list(scope.decisions(scores)) if self._label else []
 
@@ -92,6 +97,20 @@ class ScoreTail:
 
     def _kind(self, name: str) -> int:
         return self._ports[name].type.tensor_type.elem_type
+
+
+def _sums_votes(graph: Any) -> bool:
+    return any(
+        node.op_type == "TreeEnsembleClassifier"
+        and all(a.s == b"NONE" for a in node.attribute if a.name == "post_transform")
+        for node in graph.node
+    )
+
+
+def _unanimous(chance: Expression) -> Expression:
+    """A forest's sum in float32 misses 0 and 1 by a hair, and a logit would magnify that."""
+    high = choose(chance.combined("at_most", 1 - VOTE_ERROR), chance, Constant("number", 1.0))
+    return choose(chance.combined("at_most", VOTE_ERROR), Constant("number", 0.0), high)
 
 
 def _from_answer(answer: list[Arriving], output: Output) -> list[Expression]:
