@@ -51,6 +51,12 @@ def test_counting_gives_ranks_as_good_as_a_sorts(shape):
     assert counted["in the outer thousandths"] < 0.00002
 
 
+def test_profiles_of_the_tiniest_numbers_merge():
+    halves = np.random.default_rng(0).normal(size=(2, 40_000, 1)) * 1e-307
+    merged = content(sw.profile(halves[0]).merge(sw.profile(halves[1])))[0]
+    assert merged.ranks(np.zeros(1)) == pytest.approx(np.mean(halves < 0), abs=1e-3)
+
+
 LONG_COLUMNS = {
     **SHAPES,
     "few values": lambda random, n: random.geometric(0.01, n) * 1.0,

@@ -212,10 +212,13 @@ def merge_numbers(parts: Sequence[NumberProfile]) -> NumberProfile:
     """The distribution functions add up, at the union of the parts' values."""
     values = np.unique(np.concatenate([part.values for part in parts]))
     weights, between = np.zeros(len(values)), np.zeros(len(values))
+    # Among the tiniest numbers, a slope would overflow.
+    power = min(int(np.frexp(np.abs(values).max(initial=0))[1]), 0)
     for part in parts:
         weights[np.searchsorted(values, part.values)] += part.weights
         if part.between is not None:
-            between[1:] += np.diff(np.interp(values, part.values, np.cumsum(part.between)))
+            scaled = np.ldexp(values, -power), np.ldexp(part.values, -power)
+            between[1:] += np.diff(np.interp(*scaled, np.cumsum(part.between)))
     exact = all(part.between is None for part in parts)
     missing, whole = sum(part.missing for part in parts), all(part.whole for part in parts)
     gaps = None if exact else np.maximum(between, 0)
