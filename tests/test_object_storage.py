@@ -108,7 +108,9 @@ def test_a_whole_job_runs_from_the_shell_without_a_local_file(bucket, adapted, c
     assert_frame_equal(again.transform(TARGET), adapted.transform(TARGET))
 
 
-@pytest.mark.parametrize("name", ["a b.csv", "é.csv.gz", "rows.jsonl", "rows.xlsx", "rows.parquet"])
+@pytest.mark.parametrize(
+    "name", ["a b[1]#.csv", "é.csv.gz", "rows.jsonl", "rows.xlsx", "rows.parquet"]
+)
 def test_every_format_is_written_and_read_as_on_disk(name, bucket, adapted, tmp_path):
     rows = bucket.put_rows("new.parquet", TARGET)
     for place in (bucket.url(name), tmp_path / name):
@@ -185,6 +187,7 @@ def test_mistakes_are_named_and_passwords_are_not(bucket, adapted):
         with pytest.raises(sw.SourcewardError, match=message) as raised:
             mistake()
         assert PASSWORD not in str(raised.value)
+    assert PASSWORD not in repr(sw.TableFile(rows))
 
 
 def test_a_file_url_is_a_local_path(adapted, tmp_path):

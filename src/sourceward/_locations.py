@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import string
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -117,7 +116,7 @@ def locate(path: FilePath) -> Location:
         return Path(path)
     from pyarrow.fs import FileSystem
 
-    url = quote(scheme.string, safe=string.punctuation)
+    url = quote(scheme.string, safe="%/:?&=@+,;!$'()*")
     try:
         store, inside = FileSystem.from_uri(url)
     except (OSError, ValueError, NotImplementedError, ImportError) as error:

@@ -15,6 +15,7 @@ from sourceward._errors import (
     MissingExtraError,
     check_choice,
     require_columns,
+    without_secrets,
 )
 from sourceward._io.raw import RawFile
 from sourceward._io.request import Request
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 _MARKS = {"point": ".", "comma": ",", None: None}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TableFile:
     """A table in a file, with the settings that an ambiguous file needs.
 
@@ -64,6 +65,10 @@ class TableFile:
     header_row: int | None = None
     sheet: str | None = None
     percent: str | None = None
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return without_secrets(f"TableFile({settings})")
 
     def __post_init__(self) -> None:
         check_path(self.path)
