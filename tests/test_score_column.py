@@ -128,3 +128,30 @@ def test_its_adapter_takes_no_other_model(tmp_path):
     fit().save(tmp_path / "a.json")
     with pytest.raises(sw.SourcewardError, match="Load it with no model"):
         sw.load(tmp_path / "a.json", risk)
+
+
+POINTS, TRUTH = scored(1, SCALES["falling points"])
+KNOWN = POINTS, outcomes(TRUTH)
+SLIPS = {
+    "at least 10 are needed": (POINTS, {"labeled": (POINTS[:6], np.arange(6) % 2)}),
+    "both positive and negative": (POINTS, {"labeled": (POINTS, 0 * KNOWN[1])}),
+    "as in other units": (POINTS, {"labeled": (scored(1)[0], KNOWN[1])}),
+    "9999 looks like a code": (POINTS.assign(vendor=POINTS.vendor.mask(POINTS.age < 23, 9999)), {}),
+    "no score in 3 of 1,200": (POINTS.assign(vendor=POINTS.vendor.mask(POINTS.index < 3)), {}),
+    "and '2' in 1 rows": (POINTS, {"labeled": (POINTS, np.r_[2, KNOWN[1][1:]])}),
+    "cannot also be named": (POINTS, {"by": "vendor"}),
+}
+
+
+@pytest.mark.parametrize("message", SLIPS)
+def test_what_would_give_the_scores_a_wrong_meaning_is_refused(message):
+    target, options = SLIPS[message]
+    with pytest.raises(sw.SourcewardError, match=message):
+        sw.adapt(VENDOR, None, target, **{"labeled": KNOWN} | options)
+
+
+def test_scores_that_change_their_kind_after_the_fit_are_refused():
+    with pytest.raises(sw.SourcewardError, match="held probabilities"):
+        fit().predict_proba(POINTS)
+    with pytest.raises(sw.SourcewardError, match="taken for an amount"):
+        sw.adapt(VENDOR, None, POINTS).evaluate(*KNOWN)

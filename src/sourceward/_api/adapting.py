@@ -168,7 +168,7 @@ def adapt(
         raise InputError("Labels can only be used with a model. Give one, or leave the labels out.")
     repairs = read_repairs(repairs) if isinstance(repairs, str | os.PathLike) else repairs
     if scored is not None:
-        score_columns.check_options(settings, repairs)
+        score_columns.check_options(settings, repairs, names_in("ignore", ignore))
     if source is None and (scored is None or old_labels):
         raise InputError(
             "The source is None. Only a ScoreColumn can do without one, and then "
@@ -202,7 +202,7 @@ def adapt(
     hints = Hints(task, classes, given and given.y)
     if caller is None:
         rows = rows_of(new, TRIAL_ROWS)
-        box = score_columns.scores_as_a_model(str(scored), schema, rows, hints, given)
+        box = score_columns.scores_as_a_model(str(scored), schema, new, rows, hints, given)
     else:
         box = open_black_box(caller, schema, rows_of(old, TRIAL_ROWS), hints)
         warn_unless_faithful(box, source)

@@ -34,6 +34,12 @@ def evaluate(
     if by is not None and given.carried is not None:
         check_groups(by)
     labelled = Labelled(given.rows, given.outcomes(model.output))
+    is_amount = model.output.score_column is not None and not model.output.link.classifies
+    if is_amount and set(np.unique(labelled.outcomes.y).tolist()) == {0, 1}:
+        raise InputError(
+            f"Column {model.output.score_column!r} was taken for an amount, but the labels are 0 "
+            "and 1. Fit again with labels, or with `task='binary'`."
+        )
     known = plan.arriving.select([n for n in plan.origins.values() if n is not None], "the rows")
     like_target = synthetic_rows(known, fitted.arriving_summaries, ROWS_TO_DESCRIBE)
     labelled, copies = with_copies_grouped(labelled, known, like_target)

@@ -1,6 +1,7 @@
 """`adapt` for a model that is known only as a column of scores."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,27 +9,34 @@ from msgspec.structs import replace
 
 from sourceward._api.labels import GivenLabels
 from sourceward._corrections.ridge import fit_ridge
-from sourceward._errors import InputError, require_columns
-from sourceward._evaluation.labelled import encode_outcomes
+from sourceward._detectors.codes import as_written, lone_codes
+from sourceward._detectors.evidence import TRACE
+from sourceward._errors import InputError, listed, require_columns
+from sourceward._evaluation.labelled import encode_outcomes, unusable_because
 from sourceward._io.domains import read_domain
 from sourceward._io.request import Request
 from sourceward._models.black_box import BlackBox, open_black_box
 from sourceward._models.inference import Hints
-from sourceward._models.outputs import are_probabilities
-from sourceward._models.score_column import column_caller, given_scores
+from sourceward._models.outputs import Output, are_probabilities
+from sourceward._models.score_column import column_caller, given_scores, no_score
 from sourceward._problem.settings import Settings
 from sourceward._profiles.domain import Domain
-from sourceward._profiles.numbers import profile_numbers
+from sourceward._profiles.numbers import NumberProfile, profile_numbers
 from sourceward._profiles.table_profile import conform
 from sourceward._tables.levels import factorize
-from sourceward._tables.schema import ColumnType, Schema
+from sourceward._tables.schema import ColumnType, Name, Schema
 from sourceward._tables.table import ColumnTable, Table
 
 # Of the intercept, and of the slope for each deviation of the points: wide enough to say nothing.
 LOGIT_DEVIATIONS = np.array([10.0, 5.0])
 
 
-def check_options(settings: Settings, repairs: Any) -> None:
+def check_options(settings: Settings, repairs: Any, ignored: Collection[Name]) -> None:
+    if settings.score_column in (settings.by, settings.time, *ignored):
+        raise InputError(
+            f"Column {settings.score_column!r} holds the scores, so it cannot also be named in "
+            "`by=`, `time=` or `ignore=`."
+        )
     if settings.strategy != "auto" or settings.inputs_only or repairs:
         raise InputError(
             "A column of scores was made from the rows as they came, so no repair can change it. "
@@ -65,12 +73,20 @@ def read_lone_target(data: Any, request: Request, column: str) -> tuple[Domain, 
 
 
 def scores_as_a_model(
-    column: str, schema: Schema, rows: Table, hints: Hints, labels: GivenLabels | None
+    column: str,
+    schema: Schema,
+    target: Domain,
+    rows: Table,
+    hints: Hints,
+    labels: GivenLabels | None,
 ) -> BlackBox:
     """Points are first turned into probabilities, by a line that is fitted to the labels."""
     if schema.types[column].kind != "number":
         raise InputError(f"Column {column!r} must hold scores, as numbers. Correct its cells.")
+    _check_scores(column, target.profile[column])
     scores = given_scores(rows, column)
+    if hints.task is None and labels is not None:
+        _refuse_stray_labels(labels.y)
     is_binary = hints.task == "binary" or (
         hints.task is None and labels is not None and len(factorize(labels.y.ravel()).names) <= 2
     )
@@ -84,6 +100,7 @@ def scores_as_a_model(
     output = replace(box.output, score_column=column)
     if is_chance or not is_binary or labels is None:
         return dataclasses.replace(box, output=output)
+    _check_labels_for_points(column, target.profile[column], labels, output)
     y = encode_outcomes(labels.y, output).astype(float)
     centre, spread = float(scores.mean()), float(scores.std()) or 1.0
     design = np.c_[np.ones(len(y)), (given_scores(labels.rows, column) - centre) / spread]
@@ -98,3 +115,40 @@ def scores_as_a_model(
         "model's figures are for that chance."
     )
     return BlackBox(caller, schema, replace(output, form="probability", to_logit=to_logit))
+
+
+def _check_scores(column: str, scores: NumberProfile) -> None:
+    if scores.missing:
+        raise no_score(column, round(scores.missing), round(scores.missing + scores.total))
+    if codes := lone_codes(scores):
+        raise InputError(
+            f"In column {column!r}, {listed(map(as_written, codes))} looks like a code for a row "
+            "that has no score. Drop those rows."
+        )
+
+
+def _refuse_stray_labels(y: Any) -> None:
+    """One mistyped label would otherwise turn a binary outcome into an amount."""
+    levels = factorize(y.ravel())
+    counts = np.bincount(levels.codes[levels.codes >= 0], minlength=len(levels.names))
+    strays = np.argsort(-counts, kind="stable")[2:]
+    if 0 < counts[strays].sum() < TRACE * counts.sum():
+        raise InputError(
+            f"The labels have two values, and {listed(levels.names[at] for at in strays)} in "
+            f"{counts[strays].sum():,} rows. Correct those, or pass `task='regression'`."
+        )
+
+
+def _check_labels_for_points(
+    column: str, scores: NumberProfile, labels: GivenLabels, output: Output
+) -> None:
+    """Points mean nothing without their line, so labels that cannot be used are an error."""
+    own, (low, high) = given_scores(labels.rows, column), scores.values[[0, -1]]
+    obstacle = unusable_because(labels.outcomes(output), output)
+    if np.mean((own < low) | (own > high)) > 0.5:
+        obstacle = "Most labelled rows have scores outside the target's range, as in other units."
+    if obstacle:
+        raise InputError(
+            f"Column {column!r} holds points, which only labels can turn into probabilities. "
+            f"{obstacle}"
+        )

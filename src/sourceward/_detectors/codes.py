@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from sourceward._detectors.evidence import STANDS_OUT
+from sourceward._detectors.evidence import FEWEST_CELLS, STANDS_OUT
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._value import Floats
 
@@ -73,6 +73,17 @@ def is_spike(profile: NumberProfile, value: float) -> bool:
     return bool(
         len(beside) and share_of(profile, value) * profile.total > STANDS_OUT * np.median(beside)
     )
+
+
+def lone_codes(profile: NumberProfile) -> list[float]:
+    """Those that one domain shows by itself: written as codes, common, and far from the rest."""
+    return [
+        code
+        for code in set_apart(profile).tolist()
+        if looks_like_a_code(code)
+        and is_spike(profile, code)
+        and share_of(profile, code) * profile.total >= FEWEST_CELLS
+    ]
 
 
 def shared_codes(source: NumberProfile, target: NumberProfile) -> tuple[float, ...]:

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
-from sourceward._detectors.codes import as_written, is_spike, looks_like_a_code, set_apart, share_of
+from sourceward._detectors.codes import (
+    as_written,
+    lone_codes,
+    share_of,
+)
 from sourceward._detectors.detector import Finding
-from sourceward._detectors.evidence import FEWEST_CELLS, NEARLY_ALL
+from sourceward._detectors.evidence import NEARLY_ALL
 from sourceward._problem.problem import Problem
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._steps.fill import Fill
@@ -21,13 +25,7 @@ def without_a_source(problem: Problem) -> Iterator[Finding]:
             facts = {"share": summary.missing_share, "doubt": "scored"}
             yield Finding(name, "lone_gaps", facts, suggested=[Fill()])
         elif isinstance(summary, NumberProfile):
-            codes = [
-                code
-                for code in set_apart(summary).tolist()
-                if looks_like_a_code(code)
-                and is_spike(summary, code)
-                and share_of(summary, code) * summary.total >= FEWEST_CELLS
-            ]
+            codes = lone_codes(summary)
             if plain := list(map(as_written, codes)):
                 share = sum(share_of(summary, code) for code in codes)
                 found = {"codes": plain, "share": share, "doubt": "scored"}

@@ -131,10 +131,10 @@ def _score_map(
     by_labels = share == "estimate" and supervision is not None
     needs_source = settings.align_scores or (share == "estimate" and not by_labels)
     if target is None or (needs_source and source is None):
+        role = "target" if target is None else "source"
         raise InputError(
-            "Changing the scores' distribution needs whole rows to score, which a profile does "
-            f"not hold. Give rows of the {'target' if target is None else 'source'}"
-            f"{', with their scores' if output.score_column else ''}."
+            f"Changing the scores' distribution needs the {role} as whole rows, "
+            + ("with their scores." if output.score_column else "and not as a profile.")
         )
     if source is not None and settings.align_scores:
         return score_maps.alignment(output, source, target)

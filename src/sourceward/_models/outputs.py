@@ -75,6 +75,11 @@ class Output(Value, frozen=True):
                 "Check that it accepts missing values and the levels that these rows hold."
             )
         if self.form == "probability" and not are_probabilities(scores):
+            if self.score_column is not None:
+                raise InputError(
+                    f"Column {self.score_column!r} held probabilities when the adapter was fitted, "
+                    "and now has values outside 0 to 1. Check its units and its missing codes."
+                )
             warn(
                 "The model's answers were taken for probabilities, but some are outside 0 to 1. "
                 "If they are not probabilities, fit again with `task='regression'`."

@@ -53,7 +53,11 @@ def column_caller(column: str, to_logit: tuple[float, float] | None = None) -> C
 def given_scores(rows: Any, column: str) -> Floats:
     cells = as_table(rows).floats(column)
     if gaps := np.count_nonzero(~np.isfinite(cells)):
-        raise InputError(
-            f"Column {column!r} has no score in {gaps:,} of {len(cells):,} rows. Drop those rows."
-        )
+        raise no_score(column, int(gaps), len(cells))
     return cells
+
+
+def no_score(column: str, gaps: int, rows: int) -> InputError:
+    return InputError(
+        f"Column {column!r} has no score in {gaps:,} of {rows:,} rows. Drop those rows."
+    )
