@@ -25,7 +25,20 @@ _MAX_PAIRS = 25_000_000
 
 class _JointMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, *, X_target: Any = None) -> Self:
-        """Fit the map from `X_target` onto `X`, the source."""
+        """Fit the map from the target onto the source.
+
+        Parameters
+        ----------
+        X : table
+            The source's rows.
+        y : ignored
+        X_target : table, optional
+            Unlabelled rows of the target. Without them, nothing is adapted.
+
+        Returns
+        -------
+        self
+        """
         source = self._table(X)
         self._schema = source.schema()
         self._columns = [column.name for column in self._schema.columns if column.kind == "number"]
@@ -44,7 +57,17 @@ class _JointMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
         return self
 
     def transform(self, X: Any) -> Any:
-        """Map target rows. A missing cell counts as its column's mean, and stays missing."""
+        """Map rows of the target.
+
+        Parameters
+        ----------
+        X : table
+            Rows of the target. A missing cell counts as its column's mean, and stays missing.
+
+        Returns
+        -------
+        table
+        """
         require_fitted(self)
         table = self._table(X).matched(self._schema, "the rows")
         if self._adapts:
@@ -54,7 +77,17 @@ class _JointMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
         return table.native(self._schema)
 
     def fit_transform(self, X: Any, y: Any = None, *, X_target: Any = None) -> Any:
-        """Fit, and return the source rows unchanged."""
+        """Fit, and return the source's rows unchanged, since the model should see them as they are.
+
+        Parameters
+        ----------
+        X, y, X_target
+            As for `fit`.
+
+        Returns
+        -------
+        table
+        """
         return self._table(X).native(self.fit(X, y, X_target=X_target)._schema)
 
     def _table(self, rows: Any) -> Table:

@@ -53,13 +53,21 @@ def _if_model_gives(form: Form) -> Callable[[Callable[..., Any]], Any]:
 
 
 class Adapter:
-    """A frozen model that works on the target. Made by `adapt` and `load`, not directly.
+    """A frozen model together with its repairs and any correction of its scores.
 
-    It is immutable and safe to share between threads. It works where a fitted scikit-learn
-    estimator does; `fit` and `clone` leave it as it is.
+    `adapt` and `load` make one. It is immutable and safe to share between threads. It works where
+    a fitted scikit-learn estimator does, and `fit` and `clone` leave it as it is.
 
-    Methods that take rows accept a dataframe, an array, a sparse matrix, one row as a dict, an
-    iterator of batches (and then return an iterator) or a Spark DataFrame (and then return one).
+    Examples
+    --------
+    >>> import pandas as pd, sourceward as sw
+    >>> source = pd.DataFrame({"celsius": [at % 31 for at in range(300)]})
+    >>> target = source * 1.8 + 32
+    >>> adapted = sw.adapt(lambda rows: rows.celsius > 25, source, target)
+    >>> adapted.adapted_columns
+    ['celsius']
+    >>> adapted.transform(pd.DataFrame({"celsius": [68.0, 86.0]})).celsius.tolist()
+    [20, 30]
     """
 
     def __init__(self, fitted: Fitted, model: Any, box: BlackBox | None) -> None:
@@ -122,25 +130,89 @@ class Adapter:
         return self._fitted.plan.calls
 
     def transform(self, X: Any) -> Any:
-        """The rows as the model should see them, in the same container and order."""
+        """Repair the rows, so that they are as the model should see them.
+
+        The model is not called. If `changes_output` is true, the model's scores for these rows
+        still lack the correction, so use `predict` or `predict_proba` for scores.
+
+        Parameters
+        ----------
+        X : table, dict, iterator of tables or Spark DataFrame
+            Rows as they arrive in the target. A dict is one row.
+
+        Returns
+        -------
+        table
+            A copy in the same container and order, with the columns that the model does not read.
+        """
         return transform_rows(self._fitted.plan, X)
 
     def predict(self, X: Any) -> Any:
-        """What the model's own `predict`, or call, would give."""
+        """Predict as the model's own `predict`, or a call of it, does.
+
+        Parameters
+        ----------
+        X : table, dict, iterator of tables or Spark DataFrame
+            Rows as they arrive in the target. A dict is one row.
+
+        Returns
+        -------
+        numpy.ndarray
+            Classes or values; or the scores of a model that gives only those.
+            For an iterator, it is an iterator of such results. For Spark, it is the DataFrame
+            with the prediction columns added.
+        """
         return self._answer(X, Predictor.predictions)
 
     @_if_model_gives("probability")
     def predict_proba(self, X: Any) -> Any:
-        """Class probabilities. Absent if the model gives none."""
+        """Give the probability of each class. The method is absent if the model gives none.
+
+        Parameters
+        ----------
+        X : table, dict, iterator of tables or Spark DataFrame
+            Rows as they arrive in the target. A dict is one row.
+
+        Returns
+        -------
+        numpy.ndarray
+            It has a row for each of `X`, and a column for each of `classes_`.
+            For an iterator, it is an iterator of such results. For Spark, it is the DataFrame
+            with the prediction columns added.
+        """
         return self._answer(X, Predictor.shaped_scores)
 
     @_if_model_gives("margin")
     def decision_function(self, X: Any) -> Any:
-        """Margins. Absent unless they are all that the model gives."""
+        """Give margins. The method is absent unless they are all that the model gives.
+
+        Parameters
+        ----------
+        X : table, dict, iterator of tables or Spark DataFrame
+            Rows as they arrive in the target. A dict is one row.
+
+        Returns
+        -------
+        numpy.ndarray
+            It has the shape of the model's own margins.
+        """
         return self._answer(X, Predictor.shaped_scores)
 
     def transform_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
-        """Stream a file or folder through `transform` into `output`. Returns the number of rows."""
+        """Repair the rows of a file, and write them to another.
+
+        Parameters
+        ----------
+        rows : path, URL or TableFile
+            A file or a folder of target rows. It is read a batch at a time.
+        output : path or URL
+            The file to write, whose suffix picks the format. It appears only once it is whole.
+
+        Returns
+        -------
+        int
+            The number of rows.
+        """
         from sourceward._io.writing import TEXT_SUFFIXES, write_batches
 
         refuse_overwriting(output, as_file(rows).path)
@@ -148,7 +220,22 @@ class Adapter:
         return write_batches(output, batches.mapped_file(self._fitted, as_file(rows), as_text))
 
     def predict_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
-        """Stream predictions into `output`, after the columns that the model does not read."""
+        """Score the rows of a file, and write the predictions to another.
+
+        They follow the columns that the model does not read, such as ids.
+
+        Parameters
+        ----------
+        rows : path, URL or TableFile
+            A file or a folder of target rows. It is read a batch at a time.
+        output : path or URL
+            The file to write, whose suffix picks the format. It appears only once it is whole.
+
+        Returns
+        -------
+        int
+            The number of rows.
+        """
         from sourceward._io.writing import write_batches
 
         refuse_overwriting(output, as_file(rows).path)
@@ -158,15 +245,40 @@ class Adapter:
         )
 
     def save(self, path: FilePath) -> None:
-        """Write versioned JSON. It holds column values and level names, but no model or rows."""
+        """Save the adapter as JSON, which `load` opens.
+
+        The file holds column values and level names, but neither the model nor whole rows.
+
+        Parameters
+        ----------
+        path : path or URL
+            The file to write. One that is there is replaced once the new one is whole.
+        """
         _format.save(path, "adapter", self._fitted)
 
     def summary(self) -> dict[str, Any]:
-        """The report's content, as data that JSON can hold."""
+        """Give the report's content as plain data.
+
+        Returns
+        -------
+        dict
+            JSON can hold it. The manual's reference lists its keys.
+        """
         return summarise(self._fitted)
 
     def report(self, path: FilePath | None = None) -> str:
-        """The report as one HTML page. Also written to `path`; as JSON if that ends in .json."""
+        """Make the report, which is one HTML page that needs no network.
+
+        Parameters
+        ----------
+        path : path or URL, optional
+            Where to write it. A name that ends in .json gets `summary` in place of the page.
+
+        Returns
+        -------
+        str
+            The text. A notebook shows it as a page.
+        """
         from sourceward._report.page import as_page
 
         as_json = path is not None and report_suffix(path) == ".json"
@@ -180,6 +292,16 @@ class Adapter:
 
         With a model, the scores of a sample of them are watched too. With `by=`, each site is
         checked by itself, and rows of new or missing sites are counted.
+
+        Parameters
+        ----------
+        rows : table, path, iterator of batches, Spark DataFrame or Profile
+            New rows, as they arrive. They need no labels.
+
+        Returns
+        -------
+        CheckResult
+            Its `status` is "ok" unless it has `alerts`, or the rows are too few.
         """
         from sourceward._monitoring.rows import check_rows
         from sourceward._monitoring.sites import check_sites
@@ -332,16 +454,42 @@ class Adapter:
 
     @property
     def classes_(self) -> Any:
+        """The classes, in the order of the scores. Only a classifier has them."""
         if self._box is None or not self._box.output.link.classifies:
             raise _NoSuchOutput("Only an adapted classifier has classes_.")
         return np.asarray(self._box.output.classes or range(self._box.output.width))
 
     def fit(self, X: Any = None, y: Any = None, **_: Any) -> Self:
-        """Do nothing: the model and its adaptation are frozen."""
+        """Do nothing, since the model and its adaptation are frozen.
+
+        Parameters
+        ----------
+        X, y : ignored
+            They are taken so that the adapter can be a step of a pipeline.
+
+        Returns
+        -------
+        Adapter
+            This very adapter.
+        """
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, or R² for regression."""
+        """Give the accuracy, or R² for a regression. `evaluate` says much more.
+
+        Parameters
+        ----------
+        X : table
+            Rows as they arrive in the target.
+        y : array
+            Their outcomes.
+        sample_weight : array, optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+        """
         from sklearn.metrics import accuracy_score, r2_score
 
         predictor = self._predictor()

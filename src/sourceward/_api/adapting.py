@@ -143,6 +143,19 @@ def adapt(
     -------
     Adapter
 
+    Notes
+    -----
+    `p`, `tails`, `costs` and `block_output` shape transport maps, so they matter only where one
+    is made. "all" and "greedy" make them. "auto" with labels tries them, and may use none. "auto"
+    without labels makes one only for a declared `Transport` or a sensor that was recalibrated
+    along a curve, so `costs` and `block_output` otherwise do nothing there. `groups`,
+    `sample_weight`, `metric` and `source_labels` do nothing without `labeled`.
+
+    References
+    ----------
+    Zhang, Germain, Kessaci and Biernacki, "Target to Source Coordinate-wise Adaptation of
+    Pre-trained Models", ECML PKDD 2020.
+
     Examples
     --------
     >>> import numpy as np, sourceward as sw

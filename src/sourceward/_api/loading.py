@@ -31,6 +31,11 @@ def load(path: FilePath, model: Any = None) -> Any:
         For an adapter, the model that it was fitted with; another one gives a warning.
         Without it, the adapter can transform, report, check and export, but not predict.
         One that was fitted on a `ScoreColumn` needs none.
+
+    Returns
+    -------
+    Adapter, Profile or FeatureAbsenceClassifier
+        Whichever the file holds.
     """
     value = _format.load(path, KINDS)
     if isinstance(value, Fitted):

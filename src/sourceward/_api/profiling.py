@@ -36,6 +36,10 @@ def profile(
     sample_weight : array or column name, optional
         How much each row counts.
 
+    Returns
+    -------
+    Profile
+
     Examples
     --------
     >>> import numpy as np, sourceward as sw

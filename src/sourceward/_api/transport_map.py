@@ -56,6 +56,11 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
     reasons_ : dict
         Why each of the others has none.
 
+    References
+    ----------
+    Zhang, Germain, Kessaci and Biernacki, "Target to Source Coordinate-wise Adaptation of
+    Pre-trained Models", ECML PKDD 2020.
+
     Examples
     --------
     >>> import numpy as np, sourceward as sw
@@ -88,7 +93,20 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, *, X_target: Any = None) -> Self:
-        """Fit the maps from `X_target` onto `X`, the source. Either may be a `Profile`."""
+        """Fit the maps from the target onto the source. Either may be a `Profile` or a path.
+
+        Parameters
+        ----------
+        X : table
+            The source's rows.
+        y : ignored
+        X_target : table, optional
+            Unlabelled rows of the target. Without them, nothing is adapted.
+
+        Returns
+        -------
+        self
+        """
         seed = seed_of(self.random_state)
         settings = Settings(
             columns=self.columns,
@@ -124,12 +142,33 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
         return self
 
     def transform(self, X: Any) -> Any:
-        """Map target rows. The container, the index and the order of columns are kept."""
+        """Map rows of the target.
+
+        Parameters
+        ----------
+        X : table
+            Rows of the target, or one row as a dict.
+
+        Returns
+        -------
+        table
+            A copy that keeps the container, the index and the order of columns.
+        """
         require_fitted(self)
         return transform_rows(self._plan, X)
 
     def fit_transform(self, X: Any, y: Any = None, *, X_target: Any = None) -> Any:
-        """Fit, and return the source rows unchanged: they are already what the model should see."""
+        """Fit, and return the source's rows unchanged, since the model should see them as they are.
+
+        Parameters
+        ----------
+        X, y, X_target
+            As for `fit`.
+
+        Returns
+        -------
+        table
+        """
         self.fit(X, y, X_target=X_target)
         return transform_rows(Plan(self._plan.schema, self._plan.row_hash), X)
 

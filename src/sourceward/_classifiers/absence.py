@@ -64,6 +64,11 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     absence_rates_ : array
         The rate used for each feature. `absence_table` gives them by name.
 
+    References
+    ----------
+    Kouw and van der Maaten, "Feature absence regularization for domain adaptive learning",
+    a poster.
+
     Examples
     --------
     >>> import numpy as np, sourceward as sw
@@ -109,7 +114,25 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         labeled: tuple[Any, Any] | None = None,
         sample_weight: Any = None,
     ) -> Self:
-        """Train on the source `X`. `X_target` is unlabelled target rows, or their `Profile`."""
+        """Train on the source, leaning less on the features that the target lacks.
+
+        Parameters
+        ----------
+        X : table
+            The source's rows.
+        y : array
+            Their classes.
+        X_target : table or Profile, optional
+            Unlabelled rows of the target. Without them, nothing is adapted.
+        labeled : (rows, y), optional
+            Target rows and their classes. They choose the strength of `absence_rates="learn"`.
+        sample_weight : array, optional
+            How much each source row counts.
+
+        Returns
+        -------
+        self
+        """
         self._check_settings(labeled)
         table = as_table(X)
         self._encoding = fit_encoding(table, names_in("categorical", self.categorical))
@@ -147,11 +170,33 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         return self
 
     def decision_function(self, X: Any) -> Floats:
+        """Give the margins, which grow with the chance of a class.
+
+        Parameters
+        ----------
+        X : table
+            Rows of either domain.
+
+        Returns
+        -------
+        numpy.ndarray
+        """
         require_fitted(self)
         margins = self._encoding.matrix(as_table(X), "the rows") @ self.coef_.T + self.intercept_
         return margins[:, 0] if len(self.coef_) == 1 else margins
 
     def predict(self, X: Any) -> Any:
+        """Give the likeliest class of each row.
+
+        Parameters
+        ----------
+        X : table
+            Rows of either domain.
+
+        Returns
+        -------
+        numpy.ndarray
+        """
         margins = self.decision_function(X)
         return self.classes_[
             (margins > 0).astype(int) if margins.ndim == 1 else margins.argmax(axis=1)
@@ -159,6 +204,17 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
+        """Give the probability of each of `classes_`, for each row.
+
+        Parameters
+        ----------
+        X : table
+            Rows of either domain.
+
+        Returns
+        -------
+        numpy.ndarray
+        """
         margins = self.decision_function(X)
         return expit(np.c_[-margins, margins]) if margins.ndim == 1 else softmax(margins, axis=1)
 
@@ -179,7 +235,13 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         return pd.DataFrame(columns, pd.Index(self._encoding.feature_names, name="feature"))
 
     def save(self, path: FilePath) -> None:
-        """Write versioned JSON, which `sourceward.load` reads."""
+        """Save the classifier as JSON, which `load` opens.
+
+        Parameters
+        ----------
+        path : path or URL
+            The file to write. One that is there is replaced once the new one is whole.
+        """
         require_fitted(self)
         given = self.get_params()
         mappings = {

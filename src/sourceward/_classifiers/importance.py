@@ -81,7 +81,23 @@ class ImportanceWeightedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEsti
     def fit(
         self, X: Any, y: Any = None, *, X_target: Any = None, sample_weight: Any = None
     ) -> Self:
-        """Train on the source `X`. `X_target` is unlabelled target rows."""
+        """Train on the source, with more weight on the rows that are like the target.
+
+        Parameters
+        ----------
+        X : table
+            The source's rows.
+        y : array
+            Their classes.
+        X_target : table, optional
+            Unlabelled rows of the target. Without them, nothing is adapted.
+        sample_weight : array, optional
+            How much each source row counts.
+
+        Returns
+        -------
+        self
+        """
         estimator, n_rows = clone(self._inner()), as_table(X).n_rows
         keyword = _weight_keyword(estimator)
         if self.clip is not None and not self.clip >= 1:
@@ -113,16 +129,49 @@ class ImportanceWeightedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEsti
         return self
 
     def predict(self, X: Any) -> Any:
+        """Give the likeliest class of each row.
+
+        Parameters
+        ----------
+        X : table
+            Rows of either domain.
+
+        Returns
+        -------
+        numpy.ndarray
+        """
         require_fitted(self)
         return self.estimator_.predict(X)
 
     @_inner_has("predict_proba")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
+        """Give the probability of each of `classes_`, for each row.
+
+        Parameters
+        ----------
+        X : table
+            Rows of either domain.
+
+        Returns
+        -------
+        numpy.ndarray
+        """
         require_fitted(self)
         return self.estimator_.predict_proba(X)
 
     @_inner_has("decision_function")  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
+        """Give the margins, which grow with the chance of a class.
+
+        Parameters
+        ----------
+        X : table
+            Rows of either domain.
+
+        Returns
+        -------
+        numpy.ndarray
+        """
         require_fitted(self)
         return self.estimator_.decision_function(X)
 

@@ -48,6 +48,7 @@ class Evaluation:
         return _status(self.overall)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as plain data that JSON can hold."""
         return {
             "format": "sourceward evaluation",
             "version": EVALUATION_VERSION,

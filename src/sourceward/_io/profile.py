@@ -32,7 +32,17 @@ class Profile:
         return self._content.schema.names
 
     def merge(self, *others: "Profile") -> "Profile":
-        """The profile of all the rows of this profile and `others`, in any order."""
+        """Combine profiles of the same columns. Their order does not matter.
+
+        Parameters
+        ----------
+        *others : Profile
+
+        Returns
+        -------
+        Profile
+            That of all their rows together.
+        """
         if not all(isinstance(other, Profile) for other in others):
             raise InputTypeError("merge takes profiles; make them with sourceward.profile.")
         parts = self, *others
@@ -40,7 +50,13 @@ class Profile:
         return Profile(merge_tables([part._content for part in parts]), declared)
 
     def save(self, path: FilePath) -> None:
-        """Write versioned JSON, which `sourceward.load` reads."""
+        """Save the profile as JSON, which `load` opens.
+
+        Parameters
+        ----------
+        path : path or URL
+            The file to write. One that is there is replaced once the new one is whole.
+        """
         _format.save(path, "profile", without_identifiers(self._content, self._declared))
 
     def __repr__(self) -> str:

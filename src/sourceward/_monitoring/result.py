@@ -70,6 +70,7 @@ class CheckResult:
         return (*self._doubts, *self._remarks)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as plain data that JSON can hold."""
         return {
             "format": "sourceward check",
             "version": CHECK_VERSION,
