@@ -11,10 +11,14 @@ CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,spark absence adapt auto_wi
 	auto_without_labels comparisons containers export_sql files level_maps misreads \
 	number_maps saving))
 
-.PHONY: demo quick test lint test-oldest
+.PHONY: demo docs quick test lint test-oldest
 
 demo: $(VENV)/.installed
 	$(BIN)/sourceward demo
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/sphinx-build --fail-on-warning --quiet docs build/docs
+	@echo "Open build/docs/index.html"
 
 quick: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -43,6 +47,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/uv
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --python $(BIN)/python -e ".[dev]"
+	touch $@ $(VENV)/.installed $(VENV)/.installed-docs
+
+$(VENV)/.installed-docs: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --python $(BIN)/python -e ".[docs]"
 	touch $@ $(VENV)/.installed
 
 $(VENV)/.installed-oldest: pyproject.toml | $(BIN)/uv
