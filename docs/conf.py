@@ -1,6 +1,10 @@
 """Settings for `make docs`, which builds the manual as a site."""
 
+from sphinx_gallery.sorting import ExplicitOrder
+
 import sourceward
+
+EXAMPLES = "review_repairs monthly_refits many_sites vendor_score_in_sql absent_features embeddings"
 
 project = "sourceward"
 version = release = sourceward.__version__
@@ -21,7 +25,7 @@ sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
     "filename_pattern": r"\.py",
-    "within_subsection_order": "FileNameSortKey",
+    "within_subsection_order": ExplicitOrder([f"{name}.py" for name in EXAMPLES.split()]),
     "download_all_examples": False,
     "write_computation_times": False,
     "abort_on_example_error": True,
