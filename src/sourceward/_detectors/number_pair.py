@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from sourceward._detectors.codes import share_of, shared_codes
-from sourceward._detectors.evidence import EDGE, FAULT, FEW_VALUES, NEARLY_ALL, TAIL, normal_scores
+from sourceward._detectors.evidence import (
+    CLEAR,
+    EDGE,
+    FAULT,
+    FEW_VALUES,
+    NEARLY_ALL,
+    TAIL,
+    normal_scores,
+)
 from sourceward._detectors.resolution import PRECISION, STEP_SLACK, Resolution, coincidence
 from sourceward._problem.problem import Problem
 from sourceward._profiles.numbers import NumberProfile
@@ -176,9 +184,10 @@ class NumberPair:
         return coincidence(*self.resolutions, repair, values[among(values)] if among else values)
 
     def lands_by_itself(self, repair: Callable[[Floats], Floats]) -> bool:
-        """Whether the repair would put the source's own values on its grid too."""
+        """Whether the repair would put the source's own values on its grid, beyond chance."""
         old = self.resolutions[0]
-        return coincidence(old, old, repair, old.values)[1] >= NEARLY_ALL
+        credit, share = coincidence(old, old, repair, old.values)
+        return share >= NEARLY_ALL and credit > CLEAR
 
     @cached_property
     def could_count(self) -> bool:
