@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import sourceward as sw
-from sourceward.repairs import Convert, Keep
+from sourceward.repairs import Convert, Keep, Missing
 from tests.feeds import CLEAN, SOME, risk
 from tests.feeds import SOURCE as LOANS
 from tests.support import need
@@ -114,7 +114,25 @@ def test_a_repair_that_the_labels_show_to_harm_is_not_to_be_shipped():
     y = np.random.default_rng(0).random(len(CLEAN)) < risk(CLEAN)
     wrong = {"score": Convert(scale=-1, offset=1300)}
     adapted = sw.adapt(risk, LOANS, CLEAN, repairs=wrong, labeled=(CLEAN, y), inputs_only=True)
-    assert adapted.summary()["next_steps"][0].startswith("Do not ship")
+    (step,) = adapted.summary()["next_steps"]
+    assert step.startswith("Do not ship")
+
+
+def test_an_adapter_with_no_clear_gain_is_not_called_ready():
+    y = np.random.default_rng(0).random(len(CLEAN)) < risk(CLEAN)
+    adapted = sw.adapt(risk, LOANS, CLEAN, strategy="all", labeled=(CLEAN, y), max_calls=1)
+    assert adapted.evidence.interval[0] <= 0 <= adapted.evidence.interval[1]
+    assert "no clear gain" in adapted.summary()["next_steps"][0]
+
+
+def test_swapped_columns_are_charted_as_repaired_and_codes_that_never_came_are_not_listed():
+    target = CLEAN.rename(columns={"score": "age", "age": "score"})
+    adapted = sw.adapt(None, LOANS, target, repairs={"used": Missing(-999)})
+    columns = {c["name"]: c for c in adapted.summary()["columns"]}
+    assert [set(chart) for chart in columns["age"]["histograms"]] == [
+        {"edges", "source", "adapted"}
+    ]
+    assert min(example["before"] for example in columns["used"]["examples"]) > 0
 
 
 @pytest.mark.parametrize(("repairs", "version"), [({}, 1), ({"age": Keep()}, 2)])

@@ -124,7 +124,13 @@ def column_entry(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[
         quantiles = (None if side is None else side.tolist() for side in sides(RANKS))
         entry["quantiles"] = {"ranks": RANKS.tolist()}
         entry["quantiles"] |= zip(("source", "target", "adapted"), quantiles, strict=True)
-        entry["histograms"] = histograms(*sides(CHARTED_RANKS))
+        old, before, after = sides(CHARTED_RANKS)
+        own = fitted.plan.by_column.get(column.name, ())
+        if after is None and any(step.stage < Stage.MAP for step in own):
+            # It came as text or under another name, and only its repaired cells were kept.
+            entry["histograms"] = histograms(old, None, before)
+        else:
+            entry["histograms"] = histograms(old, before, after)
         is_numeric = column.arriving is None or arriving is column.arriving
         entry["examples"] = examples(fitted.plan, column.name, arriving) if is_numeric else []
     if detailed and isinstance(source, LevelProfile) and isinstance(target, LevelProfile):

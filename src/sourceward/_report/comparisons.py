@@ -21,10 +21,13 @@ MOST_CODES = 3
 LEGIBLE = 0.25
 
 
-def histograms(source: Floats, target: Floats, adapted: Floats | None) -> list[dict[str, Any]]:
-    """Each entry is one chart, with its `edges` and the share in each bin for some of the sides."""
+def histograms(source: Floats, target: Any, adapted: Any) -> list[dict[str, Any]]:
+    """Each entry is one chart, with its `edges` and the share in each bin for some of the sides.
+
+    Either of `target` and `adapted` may be None.
+    """
     seen = {"target": target} if adapted is None else {"adapted": adapted}
-    charts = [] if adapted is None else [{"target": target}]
+    charts = [] if adapted is None or target is None else [{"target": target}]
     compared = {"source": source, **seen}
     whole = np.ptp(np.concatenate(list(compared.values())))
     if all(np.ptp(cells) >= LEGIBLE * whole or not np.ptp(cells) for cells in compared.values()):
@@ -56,7 +59,9 @@ def examples(plan: Plan, name: Name, arriving: NumberProfile) -> list[dict[str, 
         arriving.rank_intervals()[1].searchsorted(EXAMPLE_RANKS), arriving.n_distinct - 1
     )
     replaced = [old for step in steps if isinstance(step, Replace) for old, _ in step.pairs]
-    codes = [float(old) for old in replaced if isinstance(old, int | float) and math.isfinite(old)]
+    codes = [
+        float(old) for old in replaced if isinstance(old, int | float) and old in arriving.values
+    ]
     found, run = [], Run(plan.schema, plan.row_hash)
     for value in sorted({*arriving.values[at].tolist(), *codes[:MOST_CODES]}):
         cell: Any = value

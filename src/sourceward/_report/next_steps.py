@@ -16,8 +16,8 @@ def next_steps(fitted: Fitted) -> list[str]:
     found = _names(c.name for part, c in columns if c.adapted and c.name not in part.plan.declared)
     evidence, steps = fitted.findings.evidence, []
     if shows_a_loss(fitted):
-        steps.append("Do not ship this adapter: the labels show a loss.")
-    elif worse := [n for n, site in fitted.by_site.items() if shows_a_loss(site)]:
+        return ["Do not ship this adapter: the labels show a loss. Review what it changes."]
+    if worse := [n for n, site in fitted.by_site.items() if shows_a_loss(site)]:
         steps.append(f"Keep the frozen model at {listed(worse, 3)}, where the labels show a loss.")
     if suggested and fitted.output and fitted.output.score_column:
         steps.append(f"Have the feed of {suggested} checked where the scores are made.")
@@ -35,6 +35,8 @@ def next_steps(fitted: Fitted) -> list[str]:
     is_changed = bool(fitted.plan.score_steps) or any(part.plan.adapted for part in parts)
     if is_changed and evidence.gain is None:
         steps.append("To measure the gain, label a few hundred random rows and evaluate on them.")
+    elif is_changed and not (evidence.interval and evidence.interval[0] > 0):
+        steps.append("The labels show no clear gain, so evaluate on more before you rely on it.")
     if fitted.plan.score_steps:
         steps.append("Serve the adapter's predictions, and check any threshold on the new scores.")
     if not steps and not is_changed:

@@ -50,9 +50,7 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters["text"] = lambda value: printable(str(value))
     environment.filters["figure"] = lambda value: "–" if value is None else f"{value:.3g}"
-    environment.filters["cell"] = lambda value: (
-        f"{value:,.6g}" if abs(value) < 1e6 else f"{value:,.0f}"
-    )
+    environment.filters["cell"] = _cell
     environment.filters["percent"] = lambda value: f"{value:.1%}"
     environment.filters["count_of"] = lambda value: f"{value:,}"
     environment.globals["gathered"] = gathered
@@ -61,3 +59,8 @@ def _templates() -> jinja2.Environment:
         zip(names, values, strict=False), key=lambda pair: -abs(pair[1])
     )
     return environment
+
+
+def _cell(value: float) -> str:
+    """Large amounts and times keep the digits that tell them apart."""
+    return f"{round(value, 2):,.15g}" if 1e6 <= abs(value) < 1e15 else f"{value:,.6g}"
