@@ -190,6 +190,18 @@ def test_mistakes_are_named_and_passwords_are_not(bucket, adapted):
     assert PASSWORD not in repr(sw.TableFile(rows))
 
 
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("abfs://:key@account/a.csv", "abfs://account/a.csv"),
+        ("s3://b/a.csv?X-Amz-Signature=key&region=r", "s3://b/a.csv?X-Amz-Signature=...&region=r"),
+        ("hdfs://node:8020/user/a@b/a.csv", "hdfs://node:8020/user/a@b/a.csv"),
+    ],
+)
+def test_messages_hide_secrets_and_nothing_else(url, shown):
+    assert str(sw.SourcewardError(f"Cannot read {url} today")) == f"Cannot read {shown} today"
+
+
 def test_a_file_url_is_a_local_path(adapted, tmp_path):
     adapted.save((tmp_path / "an adapter.json").as_uri())
     assert sw.load(tmp_path / "an adapter.json").adapted_columns == ["savings"]

@@ -50,8 +50,10 @@ class MissingExtraError(SourcewardError, ImportError):
 
 def without_secrets(text: str) -> str:
     """A URL may hold a password or a signature, and messages end up in logs."""
-    text = re.sub(r"://[^\s:@/]+:\S+@", "://", text)
-    return re.sub(r"(?i)([?&](?:sig|\w*token|\w*secret\w*)=)[^&\s]+", r"\1...", text)
+    text = re.sub(r"://[^\s:@/]*:(?!\d+/)\S+@", "://", text)
+    return re.sub(
+        r"(?i)([?&](?:sig|[\w-]*(?:token|secret|password|signature)\w*)=)[^&\s]+", r"\1...", text
+    )
 
 
 def warn(message: str) -> None:

@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
-from sourceward._errors import InputError, InputTypeError
+from sourceward._errors import InputError, InputTypeError, without_secrets
 
 FilePath = str | os.PathLike[str]
 
@@ -19,17 +19,17 @@ FilePath = str | os.PathLike[str]
 class Url:
     """A file or folder in a store, with as much of `Path`'s behaviour as is used here.
 
-    `has_settings` is whether the URL itself gave credentials or options.
+    `plain` is the URL as it was given, unless that holds credentials or options.
     """
 
     scheme: str
     path: PurePosixPath
     store: Any = dataclasses.field(compare=False, repr=False)
-    has_settings: bool = dataclasses.field(compare=False)
+    plain: str | None = dataclasses.field(compare=False)
     listed_as_file: bool = dataclasses.field(default=False, compare=False)
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.path}"
+        return self.plain or f"{self.scheme}://{self.path}"
 
     def __truediv__(self, name: str) -> "Url":
         return self._at(self.path / name)
@@ -66,7 +66,7 @@ class Url:
     def is_dir(self) -> bool:
         return self._info().type.name == "Directory"
 
-    def open(self, mode: str = "rb") -> Any:
+    def open(self, mode: Literal["rb"] = "rb") -> Any:
         return self.store.open_input_file(str(self.path))
 
     def read_bytes(self) -> bytes:
@@ -86,7 +86,7 @@ class Url:
         return self.glob(pattern, recursive=True)
 
     def _at(self, path: PurePosixPath, is_file: bool = False) -> "Url":
-        return dataclasses.replace(self, path=path, listed_as_file=is_file)
+        return dataclasses.replace(self, path=path, plain=None, listed_as_file=is_file)
 
     def _info(self) -> Any:
         try:
@@ -127,8 +127,9 @@ def locate(path: FilePath) -> Location:
         ) from None
     if store.type_name == "local":
         return Path(inside)
-    has_settings = bool(re.match(r"\w+://[^/]*@|.*\?", url))
-    return Url(scheme[1].lower(), PurePosixPath(inside), store, has_settings)
+    has_settings = "?" in url or without_secrets(url) != url
+    plain = None if has_settings else scheme.string
+    return Url(scheme[1].lower(), PurePosixPath(inside), store, plain)
 
 
 def parts_below(folder: Location, file: Location) -> tuple[str, ...]:
@@ -136,8 +137,7 @@ def parts_below(folder: Location, file: Location) -> tuple[str, ...]:
 
 
 def size_of(file: Location) -> int:
-    with file.open("rb") as opened:
-        return opened.seek(0, os.SEEK_END)
+    return file.stat().st_size if isinstance(file, Path) else file._info().size
 
 
 @contextmanager

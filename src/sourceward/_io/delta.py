@@ -13,7 +13,7 @@ LOG = "_delta_log"
 
 def open_delta(path: Location) -> RawFile:
     deltalake = import_extra("deltalake", "delta")
-    if isinstance(path, Url) and path.has_settings:
+    if isinstance(path, Url) and path.plain is None:
         raise InputError(
             "deltalake takes credentials and options from the environment, and not from a URL. "
             "Set them there, as with AWS_ENDPOINT_URL, and give the plain URL."
