@@ -56,6 +56,19 @@ def test_a_source_of_the_tiniest_numbers_is_compared_without_overflow():
     assert sw.adapt(None, source, target).reasons.keys() == {"x", "y"}
 
 
+def test_a_column_of_the_three_smallest_numbers_is_left_alone():
+    tiny = np.c_[np.arange(300) % 30 // 14] * 5e-324
+    assert sw.adapt(None, tiny, tiny + np.c_[np.arange(300) % 7]).adapted_columns == []
+
+
+def test_big_endian_rows_are_mapped_as_others_are():
+    import sourceward._compiled.kernels  # noqa: F401 (once loaded, they serve this many rows)
+
+    rows = np.random.default_rng(0).normal(size=(6_000, 2))
+    maps = sw.TransportMap().fit(rows * 2, X_target=rows)
+    assert_array_equal(maps.transform(rows.astype(">f8")), maps.transform(rows))
+
+
 def model(rows):
     return 0.1 + 0.3 * (rows.x > 0) + 0.2 * (rows.scaled > 0) + 0.2 * (rows.level == "a")
 

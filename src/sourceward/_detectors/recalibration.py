@@ -29,7 +29,7 @@ class Recalibration(Explainer):
         found = {Conversion(1.0, float(np.median(new - old))): offset_price}
         for factor in factors(pair):
             found[Conversion(factor)] = price_of_factor(suspect)
-        if np.ptp(old) and np.ptp(new):
+        if _deviation(old) and np.ptp(new):
             scale = float(_deviation(new) / _deviation(old))
             both = Conversion(scale, float(np.median(new - scale * old)))
             found[both] = offset_price + suspect.price_of_estimate(math.log(LOG_FACTORS))

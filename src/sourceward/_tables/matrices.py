@@ -32,6 +32,8 @@ class MatrixTable(Table):
         if matrix.dtype.kind in "cmMV":
             raise InputError(f"Complex data not supported, nor times; got dtype {matrix.dtype}.")
         check_width(matrix.shape[1])
+        if not matrix.dtype.isnative:  # As from some scientific files. numba cannot read those.
+            matrix = matrix.astype(matrix.dtype.newbyteorder("="))
         self.matrix, self.n_rows = matrix, matrix.shape[0]
         self.names = names or list(range(matrix.shape[1]))
 
