@@ -50,9 +50,10 @@ class Recoding(Detector):
             if is_stale and codes.evidence > -FAULT:
                 codes = _CodeList(inspection, codes.name, codes.old, codes.new)
             for finding in _verdict(codes):
-                if codes.could_be_recoded:  # If not, it is still no witness against the others.
+                if codes.could_be_recoded:
                     yield finding
                     inspection.suspected.add(codes.name)
+                # Reported or not, a column that reads otherwise must not accuse the others.
                 if levels := finding.facts.get("levels"):
                     inspection.relations.admit(Replace(codes.name, tuple(levels.items())))
                     is_stale = True

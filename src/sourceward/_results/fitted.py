@@ -25,8 +25,8 @@ ROWS_TO_DESCRIBE = 3_000
 
 
 class Stamp(Value, frozen=True):
-    """The day of a fit in UTC, and the release that made it. With no time of day, two runs of one
-    fit save the same file."""
+    """The day of a fit in UTC, and the release that made it. With no time of day, runs of one
+    fit on one day save the same file."""
 
     date: str
     version: str
