@@ -10,7 +10,7 @@ from sourceward._evaluation.comparison import Evaluation, check_groups, compare
 from sourceward._evaluation.copies import with_copies_grouped
 from sourceward._evaluation.labelled import Labelled
 from sourceward._evaluation.metrics import Metric, resolve_metric
-from sourceward._fitting.baseline import REPAIRED_BASELINE, unadapted_scores
+from sourceward._fitting.baseline import baseline_notes, unadapted_scores
 from sourceward._io.carried import Carried
 from sourceward._profiles.synthetic import synthetic_rows
 from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
@@ -44,7 +44,7 @@ def evaluate(
     like_target = synthetic_rows(known, fitted.arriving_summaries, ROWS_TO_DESCRIBE)
     labelled, copies = with_copies_grouped(labelled, known, like_target)
     frozen, is_bare = unadapted_scores(plan, model, given.rows)
-    notes += [*copies, *([] if is_bare else [REPAIRED_BASELINE])]
+    notes += [*copies, *baseline_notes(plan, is_bare)]
     adapted = predictor.scores(given.rows)
     return compare(frozen, adapted, labelled.outcomes, by, resolved, model.output, notes)
 

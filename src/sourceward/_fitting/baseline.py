@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from sourceward._errors import SourcewardError
+from sourceward._errors import SourcewardError, listed
 from sourceward._models.black_box import BlackBox
 from sourceward._problem.scorer import Scorer
 from sourceward._steps.plan import Plan
@@ -10,10 +10,21 @@ from sourceward._steps.step import Stage
 from sourceward._tables.table import Table
 from sourceward._value import Floats
 
-REPAIRED_BASELINE = (
+_REPAIRED_BASELINE = (
     "The model cannot score the rows as they arrive, so the gain is counted from its score with "
     "the repairs, and leaves out what those are worth."
 )
+
+
+def baseline_notes(plan: Plan, is_bare: bool) -> list[str]:
+    """Where "the frozen model on these rows" is not a thing that the user could run."""
+    if not is_bare:
+        return [_REPAIRED_BASELINE]
+    note = (
+        "Gains and alert rates are counted from the frozen model's scores with "
+        f"{listed(plan.absent)} left empty."
+    )
+    return [note] * bool(plan.absent)
 
 
 def frozen_scores(scorer: Scorer, early: Plan, arriving: Table) -> tuple[Floats, bool]:

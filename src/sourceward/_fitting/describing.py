@@ -25,7 +25,7 @@ from sourceward._value import Floats
 
 KEPT_KNOTS = 65
 KEPT_LEVELS = 2_000
-NOTABLY_MISSING, NOTABLY_FARTHER = 0.2, 0.1
+NOTABLY_MISSING, NOTABLY_FARTHER, FAR_APART = 0.2, 0.1, 0.75
 FEW_ADAPTED = 50
 EFFECT_ROWS = 500
 EFFECT_CELLS = 30_000_000
@@ -53,6 +53,8 @@ def describe(
             reasons[name] = "it holds the model's scores"
         elif name in declared:
             reasons[name] = _declared_reason(plan, name, arriving, target[name])
+            if name in choice.suggestions:
+                reasons[name] += f"; {choice.suggestions[name].reason}"
         elif name not in choice.suggestions and not any(
             step.stage == Stage.COMPLETE for step in plan.by_column.get(name, ())
         ):
@@ -63,7 +65,8 @@ def describe(
             and name not in plan.maps
             and arriving
         ):
-            notes += _harm_notes(name, distance(source[name], arriving), problem.shifts[name])
+            before, after = distance(source[name], arriving), problem.shifts[name]
+            notes += _harm_notes(name, before, after, name in choice.suggestions)
         columns.append(
             ColumnFinding(
                 name,
@@ -103,12 +106,17 @@ def _declared_reason(plan: Plan, name: Name, arriving: Any, prepared: Any) -> st
     return reason + " (which leaves the fitted target's distribution as it was)" * bool(is_idle)
 
 
-def _harm_notes(name: Name, before: float, after: float) -> list[str]:
-    note = (
-        f"The declared repair of {name!r} moves it away from the source: its shift grows from "
-        f"{before:.2f} to {after:.2f}. Check that it goes from the target's values to the source's."
-    )
-    return [note] * (after > before + NOTABLY_FARTHER)
+def _harm_notes(name: Name, before: float, after: float, is_explained: bool) -> list[str]:
+    if after > before + NOTABLY_FARTHER:
+        result = f"moves it away from the source: its shift grows from {before:.2f} to {after:.2f}"
+    elif after > FAR_APART and not is_explained:
+        result = f"leaves it far from the source: its shift is {after:.2f}, on a scale from 0 to 1"
+    else:
+        return []
+    return [
+        f"The declared repair of {name!r} {result}. Check that it goes from the target's values to "
+        "the source's."
+    ]
 
 
 def _missing_remark(source: Any, target: Any) -> str:

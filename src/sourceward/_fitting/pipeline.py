@@ -15,6 +15,7 @@ from sourceward._fitting.declared import Declared
 from sourceward._fitting.finishing import finish, whole_plan
 from sourceward._fitting.greedy import choose_all, choose_greedily
 from sourceward._fitting.repairs import find_repairs
+from sourceward._fitting.second_look import faults_left
 from sourceward._fitting.supervising import scorer_after, supervise, vet_repairs
 from sourceward._models.black_box import BlackBox
 from sourceward._problem.problem import Problem
@@ -110,6 +111,7 @@ def decide(
     reasons = repairs.reasons | {n: why for n, why in choice.reasons.items() if n not in repaired}
     chosen = choice.maps.maps.keys() - repairs.maps.keys()
     suggestions = {n: found for n, found in repairs.suggestions.items() if n not in chosen}
+    suggestions |= faults_left(repairs, declared)
     notes = [*repairs.notes, *choice.notes]
     choice = dataclasses.replace(choice, reasons=reasons, notes=notes, suggestions=suggestions)
     if doubt and not supervision:

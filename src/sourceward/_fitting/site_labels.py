@@ -11,7 +11,7 @@ from sourceward._evaluation.labelled import Labelled, Outcomes
 from sourceward._evaluation.metrics import Metric
 from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting.auto import corrects
-from sourceward._fitting.baseline import REPAIRED_BASELINE, unadapted_scores
+from sourceward._fitting.baseline import baseline_notes, unadapted_scores
 from sourceward._fitting.choice import Choice
 from sourceward._fitting.class_notes import with_class_order_checked
 from sourceward._fitting.correcting import corrected
@@ -86,7 +86,7 @@ def learn_across_sites(
         held_out = _held_out(Predictor(plan, model).scores(labelled.rows), labelled, sites)
         evidence = estimate_gain(supervision, held_out, pooled.seed)
         choice = dataclasses.replace(unlabelled, evidence=evidence, held_out=held_out)
-    notes = [*repairs.notes, *([] if is_bare else [REPAIRED_BASELINE]), *choice.notes]
+    notes = [*repairs.notes, *baseline_notes(plan, is_bare), *choice.notes]
     choice = dataclasses.replace(choice, maps=unlabelled.maps, notes=notes)
     return with_class_order_checked(choice, supervision, is_named=names_classes), supervision
 

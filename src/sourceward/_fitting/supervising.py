@@ -7,7 +7,7 @@ from sourceward._evaluation.copies import with_copies_grouped
 from sourceward._evaluation.labelled import Labelled, unusable_because
 from sourceward._evaluation.metrics import Metric
 from sourceward._evaluation.supervision import Supervision
-from sourceward._fitting.baseline import REPAIRED_BASELINE, frozen_scores
+from sourceward._fitting.baseline import baseline_notes, frozen_scores
 from sourceward._fitting.likeness import foreignness, unlikeness
 from sourceward._fitting.repairs import Repairs
 from sourceward._fitting.suggestions import try_suggestions
@@ -54,7 +54,7 @@ def supervise(
     if repairs.suggested:
         try_suggestions(repairs, model, labelled, metric)
         supervision, is_bare = as_repaired()
-    repairs.notes += [*notes, *([] if is_bare else [REPAIRED_BASELINE])]
+    repairs.notes += [*notes, *baseline_notes(repairs.problem.plan, is_bare)]
     return replace(supervision, is_typical=not unlike), None
 
 

@@ -58,10 +58,10 @@ def shows_a_loss(fitted: Fitted) -> bool:
 def troubled_columns(fitted: Fitted) -> list[Name]:
     """Those left empty, out of range or full of unknown levels, unless the model ignores them."""
 
-    def is_troubled(source: Any, target: Any) -> bool:
+    def is_troubled(source: Any, target: Any, has_known_gaps: bool) -> bool:
         if not source or not source.n_distinct:
             return False
-        if target.missing_share > source.missing_share + TROUBLED_SHARE:
+        if target.missing_share > source.missing_share + TROUBLED_SHARE and not has_known_gaps:
             return True
         if isinstance(source, LevelProfile):
             unknown = target.shares.sum() - target.shares_of(source.names).sum()
@@ -71,13 +71,17 @@ def troubled_columns(fitted: Fitted) -> list[Name]:
         below, reached = target.rank_interval_of(source.values[[0, -1]])
         return bool(below[0] + 1 - reached[1] > TROUBLED_SHARE)
 
-    handled = {*fitted.plan.adapted, *fitted.plan.declared}
+    plan = fitted.plan
+    changed = {s.column for s in plan.row_steps if s.changes_cells and s.stage != Stage.NAME}
+    kept = {step.column for step in plan.row_steps if not step.changes_cells}
+    # What the fit repairs it also checks against the source. A declared repair may be wrong.
+    handled = {*changed.difference(plan.declared), *plan.maps, *kept}
     return [
         column.name
         for column in fitted.findings.columns
         if not (column.name in handled or column.suggestion or column.effect == 0)
         and fitted.schema.features[column.name] != "time"
-        and is_troubled(column.source, column.target)
+        and is_troubled(column.source, column.target, column.name in changed)
     ]
 
 
