@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import sourceward as sw
 from sourceward.repairs import Convert, Fill, From, Keep, Recode, Transport
 from tests.feeds import SOURCE
-from tests.site_cases import SIZES, branches, risk
+from tests.site_cases import SIZES, branches, risk, true_logits
 from tests.support import to_pandas
 from tests.test_export_onnx import run
 
@@ -110,10 +110,40 @@ def test_new_and_missing_sites_get_the_fallback_and_are_counted(adapted):
     assert "Site 'faro', in column 'site', is new. Its rows get no repair" in str(caught[0].message)
     assert "Some rows have no 'site'" in str(caught[1].message)
     result = adapted.check(pd.concat([LATER, others]))
-    assert [(alert.kind, alert.message[:8]) for alert in result.alerts] == [
+    assert [(alert.kind, alert.message[:8]) for alert in result.alerts if not alert.site] == [
         ("new_sites", "450 rows"),
         ("missing_sites", "450 rows"),
     ]
+
+
+def test_a_new_site_is_compared_with_the_source(adapted):
+    broken, sound = (LATER[LATER.site == name].assign(site="faro") for name in ("aix", "bern"))
+    assert {(a.column, a.kind) for a in adapted.check(broken).alerts if a.site == "faro"} == {
+        ("used", "moved"),
+        ("used", "out_of_range"),
+    }
+    assert [alert.kind for alert in adapted.check(sound).alerts] == ["new_sites"]
+    assert "'faro' were not examined" in adapted.check(broken[:20]).notes[0]
+
+
+def test_a_sites_notes_are_the_adapters_too():
+    adapted = fit(repairs={"score": {"bern": Convert(0.01)}})
+    (note,) = adapted.notes
+    assert note.startswith("At 'bern': The declared repair of 'score' moves it away")
+    assert "1 site needs a look" in str(adapted)
+
+
+def test_thresholds_are_matched_on_the_rows_since_a_sites_break():
+    sound, _ = branches(1, {"aix": 1500, "bern": 1500}, {})
+    sound["month"] = sound.index % 6
+    was_broken = (sound.site == "aix") & (sound.month < 4)
+    rows = sound.assign(used=sound.used.mask(was_broken, sound.used * 100))
+    y = np.random.default_rng(0).logistic(size=len(rows)) < true_logits(sound) - 1
+    adapted = fit(rows, time="month", labeled=(rows, y))
+    assert any("At 'aix': Column 'used' changed abruptly at month 4" in n for n in adapted.notes)
+    assert adapted.changes_output
+    flagged = adapted.predict_proba(sound)[:, 1] > adapted.matching_threshold(0.9)
+    assert flagged.mean() == pytest.approx(np.mean(risk(sound) > 0.9), abs=0.02)
 
 
 def test_a_repair_that_every_site_needs_is_the_fallback():

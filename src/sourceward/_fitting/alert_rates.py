@@ -23,9 +23,10 @@ def moved_alert_rate(output: Output, thresholds: Thresholds | None) -> str | Non
     ):
         before, after = thresholds.rates(threshold)
         if max(before, after) > NOTABLE_RATIO * min(before, after):
+            places = 1 if max(before, after) >= 0.01 else 2
             return (
                 f"The correction moves alert rates. A threshold of {threshold:.3g} flagged "
-                f"{before:.1%} of the target, and now flags {after:.1%}; "
+                f"{before:.{places}%} of the target, and now flags {after:.{places}%}; "
                 f"{thresholds.matching(threshold):.3g} flags as many as before. The report lists "
                 "others, and `matching_threshold` finds any."
             )

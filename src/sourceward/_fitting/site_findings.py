@@ -16,7 +16,7 @@ from sourceward._models.black_box import BlackBox
 from sourceward._profiles.by_site import FEWEST_SAMPLED
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.sampling import SAMPLE_ROWS
-from sourceward._results.findings import ColumnFinding, Curve, Evidence
+from sourceward._results.findings import ColumnFinding, Curve, Evidence, Findings
 from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
 from sourceward._running import progress
 from sourceward._serving.predictor import Predictor
@@ -26,6 +26,7 @@ from sourceward._tables.schema import Name
 from sourceward._value import Floats
 
 _OF_THE_SITE = "it has one value at each site"
+MOST_SITE_NOTES = 12
 
 
 def with_site_findings(
@@ -58,8 +59,25 @@ def with_site_findings(
         for column in fitted.findings.columns
     )
     evidence = _with_the_mean(fitted.findings.evidence, gains.values())
-    pooled = replace(fitted.findings, columns=columns, evidence=evidence)
+    notes = (*fitted.findings.notes, *_site_notes(found, fitted.findings.notes))
+    pooled = replace(fitted.findings, columns=columns, evidence=evidence, notes=notes)
     return replace(fitted, findings=pooled, sites=found)
+
+
+def _site_notes(sites: Mapping[str, Findings], told: Collection[str]) -> list[str]:
+    """Each once, with the sites that it is about."""
+    about: dict[str, list[str]] = {}
+    for name, findings in sites.items():
+        for note in (note for note in findings.notes if note not in told):
+            about.setdefault(note, []).append(name)
+    notes = [f"At {_where(names, len(sites))}: {note}" for note, names in about.items()]
+    if (others := len(notes) - MOST_SITE_NOTES) > 0:
+        notes[MOST_SITE_NOTES:] = [f"The report has {others:,} more notes, under their sites."]
+    return notes
+
+
+def _where(names: list[str], n_sites: int) -> str:
+    return "every site" if len(names) == n_sites else listed(names, 3)
 
 
 def _with_the_mean(pooled: Evidence, sites: Iterable[Evidence]) -> Evidence:
@@ -79,7 +97,7 @@ def _across(pooled: ColumnFinding, sites: Mapping[str, ColumnFinding]) -> Column
     suggested = [name for name, column in sites.items() if column.suggestion]
 
     def account(verb: str, names: list[str]) -> str:
-        where = "every site" if len(names) == len(sites) else listed(names, 3)
+        where = _where(names, len(sites))
         is_alike = len({sites[name].reason for name in names}) == 1
         example = ":" if is_alike else f"; at {names[0]!r},"
         return f"{verb} at {where}{example} {sites[names[0]].reason}"

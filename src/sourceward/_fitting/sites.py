@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from sourceward._errors import InputError, listed, warn
@@ -27,7 +28,7 @@ from sourceward._steps.sites import Sites
 from sourceward._steps.step import Repair, RowStep
 from sourceward._steps.transport import Transport
 from sourceward._tables.levels import by_key, level_key
-from sourceward._tables.schema import Name
+from sourceward._tables.schema import ColumnType, Name
 
 # So few rows show nothing of a site, which is served as a new one would be.
 FEWEST_TO_FIT = 10
@@ -57,7 +58,8 @@ def fit_sites(
 
     with warnings.catch_warnings(action="ignore"):  # Each site has had its own.
         bare = dataclasses.replace(settings, strategy="greedy", time=None)
-        pooled = decide(source, arriving, bare, declared.at(None), model, None, metric)
+        current = _since_breaks(arriving, sites, column)
+        pooled = decide(source, current, bare, declared.at(None), model, None, metric)
     fallback = pooled.plan.with_steps(_common_steps(sites, pooled.plan))
     routes = {name: site.plan.as_route for name, site in sites.items()}
     plan = replace(
@@ -115,6 +117,18 @@ def _fitted_sites(
         name: dataclasses.replace(arriving.sites[name], spellings=arriving.spellings)
         for name in kept
     }, notes
+
+
+def _since_breaks(arriving: Domain, sites: Mapping[str, Decision], column: ColumnType) -> Domain:
+    """Rows from before a site's break would distort the alert rates of the feed as it is now."""
+    since = {name: site.since for name, site in sites.items() if site.since is not None}
+    if not since or arriving.sample is None:
+        return arriving
+    levels, is_current = arriving.sample.sites(column), np.ones(arriving.sample.n_rows, bool)
+    for code, name in enumerate(levels.names):
+        if name in since:
+            is_current &= (levels.codes != code) | (arriving.carried >= since[name])
+    return arriving.part(np.flatnonzero(is_current))
 
 
 def _site_traits(domains: Mapping[str, Domain], declared: Declared) -> set[Name]:

@@ -2,13 +2,17 @@
 
 import dataclasses
 
+from msgspec.structs import replace
+
 from sourceward._errors import InputError, listed
 from sourceward._models.black_box import BlackBox
 from sourceward._monitoring.result import Alert, CheckResult
 from sourceward._monitoring.rows import RISK, check_rows
+from sourceward._problem.candidates import FEWEST_ROWS
 from sourceward._profiles.domain import Domain
 from sourceward._results.fitted import Fitted
 from sourceward._serving.other_sites import fallback_of
+from sourceward._steps.step import Stage
 
 
 def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResult:
@@ -17,8 +21,11 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
     if not (n_rows := rows.profile.n_rows):
         raise InputError("There are no rows to check.")
     known = {name: site for name, site in rows.sites.items() if name in fitted.by_site}
+    new = {name: site.profile.n_rows for name, site in rows.sites.items() if name not in known}
+    compared = [n for n in new if min(new[n], fitted.findings.source_rows) >= FEWEST_ROWS]
+    risk = RISK / max(len(known) + len(compared), 1)
     results = {
-        name: check_rows(fitted.by_site[name], box, site, RISK / len(known), fitted.plan)
+        name: check_rows(fitted.by_site[name], box, site, risk, fitted.plan)
         for name, site in known.items()
     }
     alerts = [
@@ -26,7 +33,7 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
         for name, result in results.items()
         for alert in result.alerts
     ]
-    new = {name: site.profile.n_rows for name, site in rows.sites.items() if name not in known}
+    alerts += [a for name in compared for a in _against_source(fitted, name, rows, risk)]
     missing = n_rows - sum(site.profile.n_rows for site in rows.sites.values())
     column, fallback = fitted.plan.sites.column.name, fallback_of(fitted.plan)
     if count := sum(new.values()):
@@ -40,5 +47,23 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
     remarks = tuple(
         f"at {name!r}, {note}" for name, own in results.items() for note in own._remarks
     )
+    if unseen := [name for name in new if name not in compared]:
+        remarks += (f"the cells of the new site {listed(unseen)} were not examined",)
     alerts.sort(key=lambda alert: alert.kind != "fixed_upstream")
     return CheckResult(n_rows, tuple(alerts), {}, None, doubts, remarks, results)
+
+
+def _against_source(fitted: Fitted, site: str, rows: Domain, risk: float) -> list[Alert]:
+    """No fit describes a new site, so its rows, as the fallback prepares them, meet the source."""
+    assert fitted.plan.sites is not None
+    plan = fitted.plan.route_of(None)
+    skipped = {s.column for s in plan.row_steps if s.stage >= Stage.MAP and s.changes_cells}
+    skipped.add(fitted.plan.sites.column.name)
+    columns = tuple(replace(c, target=c.source) for c in fitted.findings.columns)
+    findings = replace(fitted.findings, columns=columns, target_rows=fitted.findings.source_rows)
+    result = check_rows(Fitted(plan, findings), None, rows.sites[site], risk)
+    return [
+        dataclasses.replace(a, site=site, message=f"compared with the source, {a.message}")
+        for a in result.alerts
+        if a.column not in skipped
+    ]
