@@ -38,6 +38,10 @@ SENTENCES = {
         "{codes} looks like a code for a missing cell: {share} of rows hold it, and the source "
         "runs from {range[0]:,.6g} to {range[1]:,.6g}"
     ),
+    "missing_level": (
+        "{unknown}, in {share} of rows, looks like a word for a missing cell: the source lacks it, "
+        "and has {usual} of its cells missing"
+    ),
     "other_code": "{codes}, in {share} of rows, looks like the source's code {old:.10g}",
     "code_replaced": (
         "{codes}, in {share} of rows, looks like a code for a lost cell; it becomes the median, "
