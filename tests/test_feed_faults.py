@@ -1,5 +1,7 @@
 """Each ordinary way in which a feed breaks is found, undone and named truly."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -306,3 +308,22 @@ def test_the_first_value_of_a_negated_count_is_no_missing_code():
 
     _, rows = repaired(*with_values(lambda rows, new: visits(rows) * (-1 if new else 1)))
     assert_array_equal(rows.extra, visits(CLEAN))
+
+
+@pytest.mark.parametrize("source_has_gaps", [True, False])
+def test_a_word_for_a_missing_level_is_suggested_where_the_source_has_gaps(source_has_gaps):
+    source = SOURCE.assign(job=SOURCE.job.mask((SOURCE.index % 4 == 0) & source_has_gaps))
+    adapted, _ = repaired(CLEAN.assign(job=CLEAN.job.mask(SOME, "Not recorded")), source)
+    assert adapted.repairs == {}
+    assert adapted.suggestions == ({"job": [Missing("Not recorded")]} if source_has_gaps else {})
+
+
+def test_the_shell_advises_renamings_in_the_form_that_it_reads(cli):
+    SOURCE.to_csv("source.csv", index=False)
+    other = CLEAN.assign(income=CLEAN.income * 100).rename(columns={"income": "income_cents"})
+    other.to_csv("target.csv", index=False)
+    fit = "fit --source source.csv --target target.csv -o a.json"
+    line = '"income" = { from = "income_cents" }'
+    assert line in cli(fit, expect=2)
+    Path("repairs.toml").write_text(line)
+    assert "Convert(scale=0.01" in cli(f"{fit} --repairs repairs.toml")

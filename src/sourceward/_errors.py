@@ -99,11 +99,11 @@ def require_columns(
     fix: str = "Add or rename it.",
 ) -> None:
     """Refuse absent columns by name, with near matches."""
-    available = set(present)
+    wanted, available = dict.fromkeys(wanted), set(present)
     absent = [name for name in wanted if name not in available]
     if not absent:
         return
-    by_spelling = {str(name).casefold(): name for name in present}
+    by_spelling = {str(name).casefold(): name for name in present if name not in wanted}
     near = [
         by_spelling[match]
         for name in absent[:5]

@@ -108,7 +108,7 @@ def read_target(
         if "`by=`" in str(error):
             raise
         refusal = str(error)
-    advice = "If it has another name, or is not collected, say so in `repairs=`."
+    advice = "If it has another name, or is not collected, say so with From or Fill in `repairs=`."
     advice = advice if settings.score_column is None else ""
     if (
         settings.strategy == "auto"

@@ -19,6 +19,8 @@ from sourceward._tables.levels import names_a_number
 from sourceward._tables.schema import Name
 
 MOST_COMPARED = 5_000
+# Names that begin with so many like letters share a word, as creatinine and creat_umol do.
+STEM = 5
 
 
 class Match(NamedTuple):
@@ -77,4 +79,7 @@ def _fit(old: Any, new: Any, rows: float) -> tuple[float, float] | None:
 
 def _are_alike(name: Name, other: Name) -> bool:
     short, long = sorted((spelling_key(str(name)), spelling_key(str(other))), key=len)
-    return abbreviates(short, long) or difflib.SequenceMatcher(None, short, long).ratio() > 0.7
+    is_near = difflib.SequenceMatcher(None, short, long).ratio() > 0.7
+    return (
+        is_near or abbreviates(short, long) or (len(short) >= STEM and long[:STEM] == short[:STEM])
+    )

@@ -47,6 +47,8 @@ def read_repairs(path: FilePath) -> dict[str, Any]:
         return repairs
     except (OSError, ValueError, RecursionError, SourcewardError) as error:
         cause = "it must be saved as UTF-8." if isinstance(error, UnicodeError) else error
+        if isinstance(error, tomllib.TOMLDecodeError):
+            cause = f'{error}. It must be TOML, with lines such as weight = {{ from = "WT_LB" }}.'
         raise InputError(f"Cannot read the repairs in {path}: {cause}") from error
 
 

@@ -64,7 +64,8 @@ class TextColumn:
         raise InputError(
             f"column {self.type.name!r} has {cells[at].as_py()!r} in data row "
             f"{rows_before + at + 1:,}, where {expected} is expected. Correct it or leave it "
-            "empty. If the column holds codes, name it in `categorical=`."
+            "empty. If the column holds codes, name it in `categorical=`. If that is a word for a "
+            "missing cell, a fit can be told so in `repairs=`."
         )
 
     def as_written(self, cells: Any, values: Any) -> Any:

@@ -179,7 +179,8 @@ def parsed_numbers(levels: Levels, name: Name) -> NDArray[np.float64]:
         except ValueError:
             raise InputError(
                 f"Column {name!r} holds numbers in the source, but here it holds {text!r}. "
-                "Correct the value, or declare the column categorical."
+                "Correct the value, or declare the column categorical. If that is a word for a "
+                "missing cell, a fit can be told so in `repairs=`."
             ) from None
     return values[levels.codes]
 

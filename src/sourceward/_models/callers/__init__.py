@@ -1,5 +1,6 @@
 """How to call each library's models."""
 
+import os
 from typing import Any
 
 from sourceward._errors import InputError, InputTypeError, ModelError, SourcewardError
@@ -54,8 +55,9 @@ def _by_library(model: Any, output_name: str | None) -> Caller:
         return caller
     if callable(model):
         return Caller(model)
+    advice = " Load the file with its own library first." * isinstance(model, str | os.PathLike)
     raise InputTypeError(
-        f"model must have a predict method or be callable; got {type(model).__name__}."
+        f"model must have a predict method or be callable; got {type(model).__name__}.{advice}"
     )
 
 
