@@ -126,6 +126,12 @@ def test_a_new_site_is_compared_with_the_source(adapted):
     assert "'faro' were not examined" in adapted.check(broken[:20]).notes[0]
 
 
+def test_a_new_sites_scores_are_no_alert_where_the_source_has_none():
+    rows = SOUND.assign(vendor=risk(SOUND))
+    result = fit(rows, model=sw.ScoreColumn("vendor")).check(rows.assign(site="faro"))
+    assert [alert.kind for alert in result.alerts] == ["new_sites"]
+
+
 def test_a_sites_notes_are_the_adapters_too():
     adapted = fit(repairs={"score": {"bern": Convert(0.01)}})
     (note,) = adapted.notes

@@ -59,6 +59,7 @@ def _against_source(fitted: Fitted, site: str, rows: Domain, risk: float) -> lis
     plan = fitted.plan.route_of(None)
     skipped = {s.column for s in plan.row_steps if s.stage >= Stage.MAP and s.changes_cells}
     skipped.add(fitted.plan.sites.column.name)
+    skipped |= {name for name, old in fitted.source_summaries.items() if old and not old.total}
     columns = tuple(replace(c, target=c.source) for c in fitted.findings.columns)
     findings = replace(fitted.findings, columns=columns, target_rows=fitted.findings.source_rows)
     result = check_rows(Fitted(plan, findings), None, rows.sites[site], risk)
