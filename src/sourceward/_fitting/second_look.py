@@ -52,5 +52,5 @@ def faults_left(repairs: Repairs, declared: Declared) -> dict[Name, Suggestion]:
 
 def _chain(repairs: Repairs, name: Name) -> list[Repair]:
     plan = repairs.problem.plan.with_steps([*repairs.maps.values(), *repairs.last_steps])
-    applied = [step.as_repair(plan.schema) for step in plan.by_column.get(name, ())]
-    return [*applied, *(repairs.suggested[name].suggested if name in repairs.suggested else ())]
+    suggested = repairs.suggested[name].suggested if name in repairs.suggested else ()
+    return [*plan.repairs_of(name), *suggested]

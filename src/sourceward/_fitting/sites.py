@@ -25,7 +25,7 @@ from sourceward._profiles.domain import Domain
 from sourceward._results.fitted import Fitted
 from sourceward._steps.plan import Plan
 from sourceward._steps.sites import Sites
-from sourceward._steps.step import Repair, RowStep
+from sourceward._steps.step import RowStep
 from sourceward._steps.transport import Transport
 from sourceward._tables.levels import by_key, level_key
 from sourceward._tables.schema import ColumnType, Name
@@ -146,15 +146,11 @@ def _site_traits(domains: Mapping[str, Domain], declared: Declared) -> set[Name]
 def _common_steps(sites: Mapping[str, Decision], fallback: Plan) -> list[RowStep]:
     """The repairs that every site of some size needs alike, which a new one will need too."""
     plans = [s.plan for s in sites.values() if s.own_rows.profile.n_rows >= FEWEST_ROWS]
-
-    def repairs(plan: Plan, name: Name) -> list[Repair]:
-        return [step.as_repair(plan.schema) for step in plan.by_column.get(name, ())]
-
     common = [
         name
         for name in (plans[0].adapted if len(plans) > 1 else ())
         if name not in fallback.by_column
-        and Transport() not in repairs(plans[0], name)
-        and all(repairs(plan, name) == repairs(plans[0], name) for plan in plans)
+        and Transport() not in plans[0].repairs_of(name)
+        and all(plan.repairs_of(name) == plans[0].repairs_of(name) for plan in plans)
     ]
     return [step for name in common for step in plans[0].by_column[name]]

@@ -149,9 +149,7 @@ class Fitted(Value, frozen=True):
 
 
 def _chains(plan: Plan) -> dict[Name, list[Repair]]:
-    return {
-        n: [step.as_repair(plan.schema) for step in steps] for n, steps in plan.by_column.items()
-    }
+    return {name: plan.repairs_of(name) for name in plan.by_column}
 
 
 def _by_site(entry: Any) -> dict[str | None, list[Repair]]:

@@ -13,7 +13,7 @@ from sourceward._compiled import kernels_for
 from sourceward._models.outputs import Output
 from sourceward._steps.recode import Respell
 from sourceward._steps.sites import AnyRowStep, Route, Sites
-from sourceward._steps.step import RowStep, Run, ScoreStep, Stage
+from sourceward._steps.step import Repair, RowStep, Run, ScoreStep, Stage
 from sourceward._tables.levels import Levels
 from sourceward._tables.parts import LazyTable, rows_by_code, scattered
 from sourceward._tables.schema import Name, Schema
@@ -108,6 +108,10 @@ class Plan(Value, frozen=True):
         for step in sorted(self.row_steps, key=lambda step: step.stage):
             found.setdefault(step.column, []).append(step)
         return found
+
+    def repairs_of(self, name: Name) -> list[Repair]:
+        """The column's steps, as a user would declare them."""
+        return [step.as_repair(self.schema) for step in self.by_column.get(name, ())]
 
     @cached_property
     def adapted(self) -> list[Name]:
