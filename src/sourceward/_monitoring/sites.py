@@ -33,7 +33,8 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
         for name, result in results.items()
         for alert in result.alerts
     ]
-    alerts += [a for name in compared for a in _against_source(fitted, name, rows, risk)]
+    if compared:
+        alerts += _against_source(fitted, {name: rows.sites[name] for name in compared}, risk)
     missing = n_rows - sum(site.profile.n_rows for site in rows.sites.values())
     column, fallback = fitted.plan.sites.column.name, fallback_of(fitted.plan)
     if count := sum(new.values()):
@@ -53,7 +54,7 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
     return CheckResult(n_rows, tuple(alerts), {}, None, doubts, remarks, results)
 
 
-def _against_source(fitted: Fitted, site: str, rows: Domain, risk: float) -> list[Alert]:
+def _against_source(fitted: Fitted, sites: dict[str, Domain], risk: float) -> list[Alert]:
     """No fit describes a new site, so its rows, as the fallback prepares them, meet the source."""
     assert fitted.plan.sites is not None
     plan = fitted.plan.route_of(None)
@@ -62,9 +63,10 @@ def _against_source(fitted: Fitted, site: str, rows: Domain, risk: float) -> lis
     skipped |= {name for name, old in fitted.source_summaries.items() if old and not old.total}
     columns = tuple(replace(c, target=c.source) for c in fitted.findings.columns)
     findings = replace(fitted.findings, columns=columns, target_rows=fitted.findings.source_rows)
-    result = check_rows(Fitted(plan, findings), None, rows.sites[site], risk)
+    reference = Fitted(plan, findings)
     return [
         dataclasses.replace(a, site=site, message=f"compared with the source, {a.message}")
-        for a in result.alerts
+        for site, rows in sites.items()
+        for a in check_rows(reference, None, rows, risk).alerts
         if a.column not in skipped
     ]
