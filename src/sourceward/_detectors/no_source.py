@@ -2,11 +2,7 @@
 
 from collections.abc import Iterator
 
-from sourceward._detectors.codes import (
-    as_written,
-    lone_codes,
-    share_of,
-)
+from sourceward._detectors.codes import as_written, lone_codes, share_of
 from sourceward._detectors.detector import Finding
 from sourceward._detectors.evidence import NEARLY_ALL
 from sourceward._problem.problem import Problem
