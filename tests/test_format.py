@@ -82,10 +82,9 @@ def test_every_field_and_choice_of_the_latest_version_is_in_some_fixture():
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.name}")
-def test_a_file_is_saved_again_whole_and_in_its_own_version(path, tmp_path):
+def test_a_file_is_saved_again_whole_in_the_latest_version(path, tmp_path):
     sw.load(path).save(again := tmp_path / "again.json")
-    versions = [json.loads(file.read_text())["version"] for file in (again, path)]
-    assert versions[0] == versions[1]
+    assert json.loads(again.read_text())["version"] == _format.FORMAT_VERSION
     contents = [_format.load(file, KINDS) for file in (again, path)]
     found, expected = (msgspec.json.encode(c, enc_hook=np.ndarray.tolist) for c in contents)
     assert found == expected

@@ -1,7 +1,5 @@
 """A row draws the same levels whether its numbers come as float32 or as their decimals."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,13 +35,6 @@ def test_float32_rows_and_their_csv_draw_alike(decimals, fitted_on, tmp_path):
     assert_array_equal(run(adapted.to_onnx(), as_decimals)["adapted/k"], expected)
     shares = expected.value_counts(normalize=True).sort_index()
     assert shares.tolist() == pytest.approx([0.4, 0.3, 0.2, 0.1], abs=0.05)
-
-
-def test_a_file_is_of_version_2_only_if_it_uses_that(tmp_path):
-    source, target = table([0.4, 0.3, 0.2, 0.1], 12), table([0.1, 0.2, 0.3, 0.4], 12)
-    for columns, version in ((["x"], 1), (["k"], 2)):
-        sw.adapt(None, source, target, strategy="all", columns=columns).save(tmp_path / "a.json")
-        assert json.loads((tmp_path / "a.json").read_text())["version"] == version
 
 
 def test_a_zone_that_the_source_lacks_is_warned_of():

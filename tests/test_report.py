@@ -135,14 +135,12 @@ def test_swapped_columns_are_charted_as_repaired_and_codes_that_never_came_are_n
     assert min(example["before"] for example in columns["used"]["examples"]) > 0
 
 
-@pytest.mark.parametrize(("repairs", "version"), [({}, 1), ({"age": Keep()}, 2)])
-def test_the_day_and_release_of_a_fit_are_saved_and_shown(repairs, version, tmp_path):
+def test_the_day_and_release_of_a_fit_are_saved_and_shown(tmp_path):
     days = [datetime.now(UTC).date().isoformat()]
-    adapted = sw.adapt(None, LOANS, CLEAN, repairs=repairs)
+    adapted = sw.adapt(None, LOANS, CLEAN)
     days.append(datetime.now(UTC).date().isoformat())
     adapted.save(path := tmp_path / "a.json")
     loaded = sw.load(path)
-    assert json.loads(path.read_text())["version"] == version
     assert loaded.notes == adapted.notes
     assert any(f"fitted on {day} by version {sw.__version__}" in loaded.report() for day in days)
 

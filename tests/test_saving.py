@@ -56,7 +56,7 @@ def test_reindenting_is_not_damage(saved):
         (lambda text: "", "damaged"),
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: text.replace('"draws":8', '"draws":7'), "checksum"),
-        (lambda text: text.replace('"version":1', '"version":99'), "newer sourceward"),
+        (lambda text: text.replace('"version":3', '"version":99'), "newer sourceward"),
     ],
 )
 def test_damaged_and_newer_files_are_refused(saved, damage, message):
@@ -79,7 +79,7 @@ def edited(path, change):
     [
         lambda envelope: envelope,
         lambda envelope: envelope["content"],
-        lambda envelope: envelope["content"]["scoring"]["inputs"]["features"][0]["map"],
+        lambda envelope: envelope["content"]["plan"]["row_steps"][0]["map"],
     ],
 )
 def test_an_unknown_field_is_refused_at_any_depth(saved, part):

@@ -1,7 +1,5 @@
 """`source_labels=`: trees that learn from both domains' outcomes, blended with the model."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,7 +51,6 @@ def test_they_teach_interactions_at_one_call_and_are_saved_as_data(task, tmp_pat
     assert blended.evidence.gain == pytest.approx(with_them - frozen, abs=0.12)
     assert blended.model_calls == 1
     blended.save(path := tmp_path / "a.json")
-    assert json.loads(path.read_text())["version"] == 2
     assert_array_equal(sw.load(path, model=model).predict(TARGET), blended.predict(TARGET))
     assert_allclose(blended.predict(TARGET.iloc[0].to_dict()), blended.predict(TARGET[:1]))
 

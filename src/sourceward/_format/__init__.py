@@ -1,7 +1,7 @@
 """The saved format: a versioned, checksummed JSON envelope around a `Value`.
 
-The latest version is the fields of the values themselves, without their defaults. Each released
-version is frozen in a module of its own. A file is written in the oldest version that can hold it.
+The latest version is the fields of the values themselves, without their defaults. It is the only
+one that is written. Files of earlier versions are migrated as they are read.
 """
 
 import hashlib
@@ -19,16 +19,12 @@ from sourceward._format import migrations
 from sourceward._locations import FilePath, locate, size_of
 from sourceward._value import Integers, Value, plain, require
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 256 * 2**20
 
 
 def save(path: FilePath, kind: str, value: Value) -> None:
-    content = msgspec.to_builtins(value, enc_hook=plain)
-    older = migrations.downgraded(kind, content)
-    version, body = (
-        (FORMAT_VERSION, _canonical(content)) if older is None else (1, _canonical(older))
-    )
+    body = _canonical(msgspec.to_builtins(value, enc_hook=plain))
     if len(body) > MAX_BYTES:
         raise InputError(
             f"This {kind} would take {len(body) >> 20:,} MB; the limit is {MAX_BYTES >> 20} MB. "
@@ -36,7 +32,7 @@ def save(path: FilePath, kind: str, value: Value) -> None:
         )
     write_text(
         path,
-        f'{{"format":"sourceward","version":{version},"kind":"{kind}",'
+        f'{{"format":"sourceward","version":{FORMAT_VERSION},"kind":"{kind}",'
         f'"sha256":"{_digest(body)}",\n"content":{body}}}\n',
     )
 
