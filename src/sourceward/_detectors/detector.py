@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from sourceward._detectors.number_pair import NumberPair
 from sourceward._detectors.relations import Relations
 from sourceward._problem.problem import Problem
+from sourceward._steps.convert import Linear
 from sourceward._steps.step import Repair, RowStep
 from sourceward._tables.schema import Name
 
@@ -46,8 +47,12 @@ class Inspection:
 
     @property
     def unmapped(self) -> list[Name]:
-        """The columns that could be mapped, and that neither the user nor a detector has mapped."""
-        return [name for name in self.problem.undeclared if name not in self.maps]
+        """The columns that could be mapped, and that neither the user nor a detector has mapped.
+
+        A conversion counts as a map.
+        """
+        converted = {s.column for s in self.problem.plan.row_steps if isinstance(s, Linear)}
+        return [n for n in self.problem.undeclared if n not in self.maps and n not in converted]
 
     @property
     def faulty(self) -> set[Name]:

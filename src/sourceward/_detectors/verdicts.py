@@ -16,10 +16,7 @@ from sourceward._detectors.evidence import CLEAR, MANY, NEAR, SURE, TRACE
 from sourceward._detectors.explanations import Account
 from sourceward._detectors.resolution import PRECISION
 from sourceward._steps.convert import Linear
-from sourceward._steps.step import RowStep
-from sourceward._steps.transport import MapNumbers
 from sourceward._tables.schema import Name, Schema
-from sourceward._transport.numbers import NumberMap
 
 
 def verdict(
@@ -58,7 +55,7 @@ def verdict(
     is_fitted = is_estimate and (pair.is_written_alike or not vouching)
     fits = best.is_proven or best.continues or _is_like_the_source(best, is_fitted)
     if is_sure and fits and not could_be_real:
-        return Finding(name, explanation.code, facts, _as_map(explanation.step))
+        return Finding(name, explanation.code, facts, explanation.step)
     facts["is_estimate"] |= explanation.is_partial
     facts["doubt"] = "population" if could_be_real else "unsure"
     return Finding(name, explanation.code, facts, suggested=[explanation.step.as_repair(schema)])
@@ -152,12 +149,3 @@ def _signs(best: Account) -> dict[str, Any]:
     if pair.is_regridded and not (signs or explanation.is_estimate or explanation.is_partial):
         signs["regridded"] = True
     return signs
-
-
-def _as_map(step: RowStep) -> RowStep:
-    """A plain conversion is one of the paper's maps, which labels can weigh and version 1 hold."""
-    if not isinstance(step, Linear) or step.scale < 0 or step.spares_some:
-        return step
-    # Anchored where the source is zero, which must come out exactly: trees split there.
-    knot = float(f"{-step.offset / step.scale:.15g}") + 0.0
-    return MapNumbers(step.column, NumberMap(np.array([knot]), np.zeros(1), step.scale, step.whole))

@@ -28,13 +28,13 @@ def corrects(settings: Settings, model: BlackBox) -> bool:
 
 
 def is_elsewhere(problem: Problem, shifted: Collection[Name]) -> bool:
-    """A feed that needed a declared repair is from elsewhere, even if no shift is left in it.
+    """A feed that needed a repair is from elsewhere, even if no shift is left in it.
 
     So is a model whose source is not known.
     """
     if not problem.settings.has_source:
         return True
-    return bool(shifted) or not set(problem.plan.declared).isdisjoint(problem.plan.adapted)
+    return bool(shifted or problem.plan.adapted)
 
 
 def choose_automatically(
