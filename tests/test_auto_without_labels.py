@@ -157,7 +157,7 @@ def test_a_moved_population_is_not_taken_for_a_changed_share(more_positives):
     model, source, _, _ = more_positives
     moved = source + np.array([0.9, 0, 0, 0])
     assert not sw.adapt(model, source, moved).notes
-    with pytest.warns(sw.SourcewardWarning, match="doubtful estimate"):
+    with pytest.raises(sw.SourcewardError, match="cannot be estimated"):
         sw.adapt(model, source, moved, positive_share="estimate")
 
 

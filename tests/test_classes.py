@@ -38,10 +38,10 @@ def test_labels_in_sorted_order_are_assumed_with_a_note():
         (GRADES, [1, 2, 3], GRADES < 2),
     ],
 )
-def test_a_wrong_order_claims_no_gain_until_the_classes_are_named(codes, classes, rows):
+def test_a_wrong_order_is_refused_until_the_classes_are_named(codes, classes, rows):
     booster, labeled = trees(codes).booster_, (ROWS[rows], np.array(classes)[codes][rows])
-    with pytest.warns(sw.SourcewardWarning, match="another order.*`classes=`"):
-        assert sw.adapt(booster, ROWS, ROWS[rows], labeled=labeled).evidence.gain is None
+    with pytest.raises(sw.SourcewardError, match=r"another order.*`classes=`"):
+        sw.adapt(booster, ROWS, ROWS[rows], labeled=labeled)
     named = sw.adapt(booster, ROWS, ROWS[rows], labeled=labeled, classes=classes)
     assert named.classes_.tolist() == classes
     assert named.evidence.before > 0.8
@@ -122,9 +122,9 @@ def test_a_wrapper_without_classes_shows_their_order_by_its_predictions():
     assert sw.adapt(Wrapper(), ROWS, ROWS).classes_.tolist() == ["ok", "fraud"]
 
 
-def test_labels_that_contradict_named_classes_are_noted():
-    adapted = sw.adapt(trees(GRADES > 0), ROWS, ROWS, labeled=(ROWS, GRADES == 0))
-    assert "Check that they are coded" in adapted.notes[0]
+def test_labels_that_contradict_named_classes_are_refused():
+    with pytest.raises(sw.SourcewardError, match=r"Check that they are coded.*`force=True`"):
+        sw.adapt(trees(GRADES > 0), ROWS, ROWS, labeled=(ROWS, GRADES == 0))
 
 
 def test_classes_that_are_digits_as_text():

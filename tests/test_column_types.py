@@ -97,7 +97,7 @@ def test_times_reach_the_model_in_the_sources_zone(zone, tmp_path):
     times.to_csv(tmp_path / "rows.csv", index=False)
     adapted.predict_file(tmp_path / "rows.csv", tmp_path / "out.csv")
     assert_allclose(pd.read_csv(tmp_path / "out.csv").prediction, times["at"].dt.hour + 0.5)
-    with pytest.warns(sw.SourcewardWarning, match="names no zone"):
+    with pytest.raises(sw.SourcewardError, match="names no zone"):
         adapted.predict(times.assign(at=times["at"].dt.tz_localize(None)))
 
 

@@ -12,6 +12,8 @@ import sourceward as sw
 from sourceward import _format
 from sourceward._api.loading import KINDS
 from sourceward._format import version1
+from sourceward._results.fitted import Fitted
+from sourceward._results.sparing import with_sound_cells_spared
 from sourceward._steps.step import RowStep, ScoreStep
 from sourceward._value import Value
 from tests.saved_cases import CASES, FIXTURES, answers
@@ -86,5 +88,6 @@ def test_a_file_is_saved_again_whole_in_the_latest_version(path, tmp_path):
     sw.load(path).save(again := tmp_path / "again.json")
     assert json.loads(again.read_text())["version"] == _format.FORMAT_VERSION
     contents = [_format.load(file, KINDS) for file in (again, path)]
+    contents = [with_sound_cells_spared(c) if isinstance(c, Fitted) else c for c in contents]
     found, expected = (msgspec.json.encode(c, enc_hook=np.ndarray.tolist) for c in contents)
     assert found == expected

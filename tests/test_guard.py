@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn import ensemble, linear_model, metrics
+from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -52,9 +53,7 @@ def test_a_second_call_is_paid_only_where_both_scores_are_needed():
 
 
 def test_a_correction_that_the_users_metric_dislikes_is_not_shipped():
-    def model(rows):
-        return 2 * rows.a.to_numpy() + 1.645
-
+    model = LinearRegression().fit(SOURCE, 2 * SOURCE.a + 1.645)
     pinball = metrics.make_scorer(metrics.mean_pinball_loss, alpha=0.95, greater_is_better=False)
     labeled = TARGET[:200], (2 * TARGET.a + NOISE)[:200]
     assert sw.adapt(model, SOURCE, TARGET, labeled=labeled).changes_output
@@ -97,19 +96,19 @@ def catboost_of(loss):
 @pytest.mark.parametrize(
     ("model", "aim"),
     [
-        (lightgbm_of(), None),
-        (lightgbm_of(objective="quantile", alpha=0.8), 0.8),
-        (lightgbm_of(objective="mae"), 0.5),
-        (make_pipeline(StandardScaler(), lightgbm_of(objective="quantile", alpha=0.2)), 0.2),
-        (xgboost_of("reg:squarederror"), None),
-        (xgboost_of("reg:quantileerror", quantile_alpha=0.7), 0.7),
-        (xgboost_of("reg:quantileerror", quantile_alpha=[0.1, 0.9]), "reg:quantileerror"),
-        (catboost_of("RMSE"), None),
-        (catboost_of("Quantile:alpha=0.3"), 0.3),
+        (lightgbm_of(), "mean"),
+        (lightgbm_of(objective="quantile", alpha=0.8), (0.8,)),
+        (lightgbm_of(objective="mae"), (0.5,)),
+        (make_pipeline(StandardScaler(), lightgbm_of(objective="quantile", alpha=0.2)), (0.2,)),
+        (xgboost_of("reg:squarederror"), "mean"),
+        (xgboost_of("reg:quantileerror", quantile_alpha=0.7), (0.7,)),
+        (xgboost_of("reg:quantileerror", quantile_alpha=[0.1, 0.9]), (0.1, 0.9)),
+        (catboost_of("RMSE"), "mean"),
+        (catboost_of("Quantile:alpha=0.3"), (0.3,)),
         (catboost_of("Expectile:alpha=0.3"), "Expectile"),
-        (ensemble.GradientBoostingRegressor(n_estimators=2), None),
-        (ensemble.GradientBoostingRegressor(n_estimators=2, loss="quantile", alpha=0.6), 0.6),
-        (ensemble.HistGradientBoostingRegressor(max_iter=2, loss="quantile", quantile=0.4), 0.4),
+        (ensemble.GradientBoostingRegressor(n_estimators=2), "mean"),
+        (ensemble.GradientBoostingRegressor(n_estimators=2, loss="quantile", alpha=0.6), (0.6,)),
+        (ensemble.HistGradientBoostingRegressor(max_iter=2, loss="quantile", quantile=0.4), (0.4,)),
     ],
     ids=lambda value: type(value).__name__,
 )

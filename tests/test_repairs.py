@@ -79,7 +79,9 @@ def test_labels_are_learned_from_on_top_of_the_repairs(name, strategy, tmp_path)
 def test_a_wrong_repair_is_pointed_out_and_counts_against_the_gain():
     y = np.random.default_rng(0).random(300) < risk(CLEAN)
     repairs = {"weight": Convert(-1, 100)}
-    adapted = sw.adapt(risk, SOURCE, CLEAN, repairs=repairs, labeled=(CLEAN, y), inputs_only=True)
+    adapted = sw.adapt(
+        risk, SOURCE, CLEAN, repairs=repairs, labeled=(CLEAN, y), inputs_only=True, force=True
+    )
     assert adapted.evidence.before == pytest.approx(average_precision_score(y, risk(CLEAN)))
     assert "The adapted model is worse" in adapted.evidence.statement
     assert "moves it away from the source" in adapted.notes[-1]
@@ -114,7 +116,7 @@ def test_fill_gives_a_typical_value_and_says_why():
     assert "no source rows" in from_profile.reasons["weight"]
     from_rows = sw.adapt(None, SOURCE, target, repairs=repairs)
     assert "'False', since no other column predicts it" in from_rows.reasons["smoker"]
-    with pytest.warns(sw.SourcewardWarning, match="absent in fitting"):
+    with pytest.raises(sw.SourcewardError, match="absent in fitting"):
         from_rows.transform(CLEAN)
 
 
@@ -193,7 +195,7 @@ def test_the_shell_suggests_a_file_that_a_person_edits(cli):
     cli(f"{fit} --columns weight,ward --suggest r.toml")
     text = Path("r.toml").read_text()
     assert "# looks like x 100" in text
-    assert "weight = { convert = { scale = 0.01 } }" in text
+    assert "weight = { convert = { scale = 0.01, spare = [[" in text
     Path("r.toml").write_text(f"{text}\nSex = {{ Recode = {{ 1 = 0, 2 = 1 }} }}\n")
     assert "declared: '1' is 0, '2' is 1" in cli(f"{fit} --repairs r.toml")
     cli("apply a.json t.csv -o out.csv")

@@ -21,7 +21,12 @@ def saved(domains, tmp_path):
 def test_a_round_trip_changes_nothing(domains, tmp_path, strategy):
     labeled = domains.target[:300], 1 - domains.y_target[:300]
     adapted = sw.adapt(
-        domains.model, domains.source, domains.target, labeled=labeled, strategy=strategy
+        domains.model,
+        domains.source,
+        domains.target,
+        labeled=labeled,
+        strategy=strategy,
+        force=True,
     )
     adapted.save(tmp_path / "a.json")
     loaded = sw.load(tmp_path / "a.json", model=domains.model)
@@ -32,9 +37,11 @@ def test_a_round_trip_changes_nothing(domains, tmp_path, strategy):
     assert str(loaded) == str(adapted)
 
 
-def test_another_model_is_warned_about(saved, domains):
-    with pytest.warns(sw.SourcewardWarning, match="not the model"):
-        sw.load(saved, model=linear_model(domains.source[:500], domains.y_source[:500]))
+def test_another_model_is_refused_unless_it_is_asked_for(saved, domains):
+    other = linear_model(domains.source[:500], domains.y_source[:500])
+    with pytest.raises(sw.SourcewardError, match=r"not the model.*`other_model=True`"):
+        sw.load(saved, model=other)
+    assert sw.load(saved, model=other, other_model=True).model is other
 
 
 def test_without_a_model_it_transforms_but_does_not_predict(saved, domains):

@@ -133,7 +133,7 @@ def test_a_new_sites_scores_are_no_alert_where_the_source_has_none():
 
 
 def test_a_sites_notes_are_the_adapters_too():
-    adapted = fit(repairs={"score": {"bern": Convert(0.01)}})
+    adapted = fit(repairs={"score": {"bern": Convert(0.01)}}, force=True)
     (note,) = adapted.notes
     assert note.startswith("At 'bern': The declared repair of 'score' moves it away")
     assert "1 site needs a look" in str(adapted)

@@ -51,7 +51,7 @@ def test_equal_rows_of_a_table_with_few_kinds_are_no_copies():
         for rows in (SOURCE, TARGET)
     )
     y = (target.pulse < 80).astype(int)
-    adapted = sw.adapt(model, source, target, labeled=(target[:500], y[:500]))
+    adapted = sw.adapt(model, source, target, labeled=(target[:500], y[:500]), force=True)
     assert adapted.evidence.interval[0] > 0
     assert not any("repeat" in note for note in adapted.notes)
 
@@ -99,15 +99,6 @@ def test_labels_of_alerts_alone_claim_no_gain_until_they_are_weighted():
     weighted = sw.adapt(model, SOURCE, TARGET, labeled=labeled, sample_weight=weights)
     assert weighted.evidence.statement.startswith("The adapted model is better")
     assert "holds for rows like the labelled ones" in weighted.evidence.statement
-
-
-def test_labels_whose_index_is_in_another_order_are_named():
-    rows, y = TARGET[:200].sample(frac=1, random_state=0), pd.Series(Y[:200])
-    adapted = sw.adapt(model, SOURCE, TARGET, labeled=(rows, y.loc[rows.index]))
-    with pytest.warns(sw.SourcewardWarning, match="The labels have the rows' index in another"):
-        adapted.evaluate(rows, y)
-    with pytest.warns(sw.SourcewardWarning, match="The source's labels have the rows' index"):
-        sw.adapt(model, SOURCE, TARGET, source_labels=pd.Series(Y_SOURCE)[::-1])
 
 
 def test_a_column_left_out_of_columns_gets_no_term():

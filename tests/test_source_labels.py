@@ -100,7 +100,7 @@ def test_without_the_targets_labels_they_change_nothing():
         (SOURCE, OLD[:-1], "has 1,999 values"),
         (SOURCE[:-1], OLD, "has 2,000 values"),
         (SOURCE, "outcome", "names column 'outcome', which is not in the source"),
-        (SOURCE, np.where(OLD > 3, np.nan, OLD), "cannot be used. Some labels are missing"),
+        (SOURCE, np.where(OLD > 3, np.nan, OLD), "are missing. Leave their rows out"),
         (sw.profile(SOURCE), OLD, "which a profile does not hold"),
     ],
     ids=["too few", "too many", "no column", "missing", "profile"],

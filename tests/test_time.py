@@ -77,7 +77,7 @@ def test_recent_rows_count_more_after_a_change():
 )
 def test_the_level_follows_a_lasting_move_alone_and_the_slope_is_kept(levels, low, high):
     rows, y = months([1.5] * len(levels))
-    adapted = fitted(rows, y + np.repeat(levels, ROWS_A_MONTH))
+    adapted = fitted(rows, y + np.repeat(levels, ROWS_A_MONTH), metric="r2")
     assert 1.2 < slope_of(adapted) < 1.6
     assert low < np.mean(adapted.predict(SOURCE) - model(SOURCE)) < high
 

@@ -165,20 +165,18 @@ def test_levels_that_xgboost_cuts_short_come_from_the_source_or_are_refused(tmp_
     rows.to_csv(path := tmp_path / "rows.csv", index=False)
     with pytest.raises(sw.SourcewardError, match="does not show their order"):
         sw.adapt(model, path, path)
-    rows, model = with_levels(["上海", "北京", "广州"])
-    with pytest.warns(sw.SourcewardWarning, match="sorted, as pandas makes them"):
-        assert_array_equal(sw.adapt(model, path, path).predict(rows), GRADES)
 
 
 @pytest.mark.parametrize("levels", [["a", "b", "c"], [10, 20, 30]])
-def test_an_xgboost_model_that_stores_no_levels_gets_the_sorted_ones(levels, tmp_path):
+def test_an_xgboost_model_that_stores_no_levels_needs_the_sources_dtype(levels, tmp_path):
     rows, model = with_levels(levels)
     saved = json.loads(model.get_booster().save_raw("json"))
     del saved["learner"]["gradient_booster"]["model"]["cats"]
     booster = xgboost.Booster(model_file=bytearray(json.dumps(saved).encode()))
     rows.to_csv(path := tmp_path / "rows.csv", index=False)
-    with pytest.warns(sw.SourcewardWarning, match="sorted, as pandas makes them"):
-        adapted = sw.adapt(booster, path, path)
+    with pytest.raises(sw.SourcewardError, match=r"does not record the order.*categorical dtype"):
+        sw.adapt(booster, path, path)
+    adapted = sw.adapt(booster, rows, path)
     assert_array_equal(from_file(adapted, rows, tmp_path).prediction, GRADES)
 
 
@@ -214,17 +212,17 @@ def test_a_multilabel_models_threshold_is_not_guessed():
     inputs = MultiOutputClassifier(strict).fit(NUMBERS, y), NUMBERS, NUMBERS
     labeled = NUMBERS, 1 - y
     with pytest.raises(sw.SourcewardError, match="threshold="):
-        sw.adapt(*inputs, labeled=labeled).predict(NUMBERS)
-    told = sw.adapt(*inputs, labeled=labeled, threshold=0.85)
+        sw.adapt(*inputs, labeled=labeled, force=True).predict(NUMBERS)
+    told = sw.adapt(*inputs, labeled=labeled, threshold=0.85, force=True)
     assert_array_equal(told.predict(NUMBERS), told.predict_proba(NUMBERS) >= 0.85)
 
 
-def test_levels_that_must_be_objects_are_warned_of_as_text(tmp_path):
+def test_levels_that_must_be_objects_are_refused_as_text(tmp_path):
     rows = pd.DataFrame({"band": pd.cut(NUMBERS.a, [-99, 20, 99])})
     model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
     sw.adapt(model.fit(rows, BINARY), rows, rows).save(tmp_path / "a.json")
     adapted = sw.load(tmp_path / "a.json", model=model)
-    with pytest.warns(sw.SourcewardWarning, match="'band' as Python objects"):
+    with pytest.raises(sw.SourcewardError, match="'band' as Python objects"):
         from_file(adapted, rows, tmp_path)
 
 
@@ -305,16 +303,17 @@ def test_a_skops_tree_that_points_outside_itself_is_refused(tmp_path):
         load_model(str(tmp_path / "m.skops"), trusted=False)
 
 
-def test_a_model_that_reads_what_the_adapter_drops_is_warned_of():
+def test_a_model_that_reads_what_the_adapter_drops_is_refused():
     rows = NUMBERS.set_index(pd.Index(np.arange(len(NUMBERS))[::-1]))
-    with pytest.warns(sw.SourcewardWarning, match="answers differently.*index"):
+    with pytest.raises(sw.SourcewardError, match=r"answers differently.*index"):
         sw.adapt(lambda given: given.a + given.index, rows, rows)
 
 
-def test_values_that_turn_out_not_to_be_probabilities_are_warned_of():
+def test_values_that_turn_out_not_to_be_probabilities_are_passed_on_but_never_built_upon():
     adapted = sw.adapt(lambda rows: rows.a / 100, NUMBERS, NUMBERS)
-    with pytest.warns(sw.SourcewardWarning, match="task='regression'"):
+    with pytest.raises(sw.SourcewardError, match="task='regression'"):
         adapted.predict_proba(NUMBERS * 10)
+    assert_array_equal(adapted.predict(NUMBERS * 10), NUMBERS.a * 10 / 100)
 
 
 @pytest.mark.slow

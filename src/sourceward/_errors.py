@@ -32,6 +32,10 @@ class AbsentColumnError(InputError):
     """A table lacks a column that is needed."""
 
 
+class MendedFeedError(InputError):
+    """Rows are no longer in the form that an adapter's repairs are for."""
+
+
 class InputTypeError(SourcewardError, TypeError):
     """A table or argument is of a type that cannot be used."""
 

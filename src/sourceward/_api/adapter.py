@@ -23,8 +23,10 @@ from sourceward._results.findings import Evidence, Step
 from sourceward._results.fitted import Fitted
 from sourceward._serving import batches
 from sourceward._serving.binding import bind
+from sourceward._serving.mended import Watch
 from sourceward._serving.predictor import Predictor
 from sourceward._serving.rows import matched_rows, rows_to_score, transform_rows
+from sourceward._tables.pairing import paired
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 
@@ -72,6 +74,7 @@ class Adapter:
 
     def __init__(self, fitted: Fitted, model: Any, box: BlackBox | None) -> None:
         self._fitted, self._model, self._box = fitted, model, box
+        self._watch = Watch(fitted)
 
     @property
     def model(self) -> Any:
@@ -129,7 +132,7 @@ class Adapter:
         """How many times the model scores each row."""
         return self._fitted.plan.calls
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, *, force: bool = False) -> Any:
         """Repair the rows, so that they are as the model should see them.
 
         The model is not called. If `changes_output` is true, the model's scores for these rows
@@ -139,21 +142,25 @@ class Adapter:
         ----------
         X : table, dict, iterator of tables or Spark DataFrame
             Rows as they arrive in the target. A dict is one row.
+        force : bool
+            Repair the rows even if they show that the feed has been mended.
 
         Returns
         -------
         table
             A copy in the same container and order, with the columns that the model does not read.
         """
-        return transform_rows(self._fitted.plan, X)
+        return transform_rows(self._fitted.plan, X, None if force else self._watch)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, force: bool = False) -> Any:
         """Predict as the model's own `predict`, or a call of it, does.
 
         Parameters
         ----------
         X : table, dict, iterator of tables or Spark DataFrame
             Rows as they arrive in the target. A dict is one row.
+        force : bool
+            Repair the rows even if they show that the feed has been mended.
 
         Returns
         -------
@@ -162,16 +169,18 @@ class Adapter:
             For an iterator, it is an iterator of such results. For Spark, it is the DataFrame
             with the prediction columns added.
         """
-        return self._answer(X, Predictor.predictions)
+        return self._answer(X, Predictor.predictions, force)
 
     @_if_model_gives("probability")
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, force: bool = False) -> Any:
         """Give the probability of each class. The method is absent if the model gives none.
 
         Parameters
         ----------
         X : table, dict, iterator of tables or Spark DataFrame
             Rows as they arrive in the target. A dict is one row.
+        force : bool
+            Repair the rows even if they show that the feed has been mended.
 
         Returns
         -------
@@ -180,25 +189,29 @@ class Adapter:
             For an iterator, it is an iterator of such results. For Spark, it is the DataFrame
             with the prediction columns added.
         """
-        return self._answer(X, Predictor.shaped_scores)
+        return self._answer(X, Predictor.shaped_scores, force)
 
     @_if_model_gives("margin")
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Any, *, force: bool = False) -> Any:
         """Give margins. The method is absent unless they are all that the model gives.
 
         Parameters
         ----------
         X : table, dict, iterator of tables or Spark DataFrame
             Rows as they arrive in the target. A dict is one row.
+        force : bool
+            Repair the rows even if they show that the feed has been mended.
 
         Returns
         -------
         numpy.ndarray
             It has the shape of the model's own margins.
         """
-        return self._answer(X, Predictor.shaped_scores)
+        return self._answer(X, Predictor.shaped_scores, force)
 
-    def transform_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
+    def transform_file(
+        self, rows: FilePath | TableFile, output: FilePath, *, force: bool = False
+    ) -> int:
         """Repair the rows of a file, and write them to another.
 
         Parameters
@@ -207,6 +220,8 @@ class Adapter:
             A file or a folder of target rows. It is read a batch at a time.
         output : path or URL
             The file to write, whose suffix picks the format. It appears only once it is whole.
+        force : bool
+            Repair the rows even if they show that the feed has been mended.
 
         Returns
         -------
@@ -219,7 +234,9 @@ class Adapter:
         as_text = format_suffix(locate(output)) in TEXT_SUFFIXES
         return write_batches(output, batches.mapped_file(self._fitted, as_file(rows), as_text))
 
-    def predict_file(self, rows: FilePath | TableFile, output: FilePath) -> int:
+    def predict_file(
+        self, rows: FilePath | TableFile, output: FilePath, *, force: bool = False
+    ) -> int:
         """Score the rows of a file, and write the predictions to another.
 
         They follow the columns that the model does not read, such as ids.
@@ -230,6 +247,8 @@ class Adapter:
             A file or a folder of target rows. It is read a batch at a time.
         output : path or URL
             The file to write, whose suffix picks the format. It appears only once it is whole.
+        force : bool
+            Repair the rows even if they show that the feed has been mended.
 
         Returns
         -------
@@ -241,7 +260,7 @@ class Adapter:
         refuse_overwriting(output, as_file(rows).path)
         request = batches.serving_request(self._fitted)
         return write_batches(
-            output, batches.predicted_file(self._predictor(), as_file(rows), request)
+            output, batches.predicted_file(self._predictor(force), as_file(rows), request)
         )
 
     def save(self, path: FilePath) -> None:
@@ -308,7 +327,8 @@ class Adapter:
 
         sites = self._fitted.plan.sites
         request = batches.serving_request(self._fitted).but(
-            sample_seed=None if self._box is None else 0, by=sites and sites.column.name
+            sample_seed=0 if self._box or self.adapted_columns else None,
+            by=sites and sites.column.name,
         )
         domain = read_domain(rows, request)
         batches.warn_of_new_spellings(self._fitted.plan, domain.spellings)
@@ -323,6 +343,7 @@ class Adapter:
         groups: Any = None,
         sample_weight: Any = None,
         metric: Any = None,
+        force: bool = False,
     ) -> "Evaluation":
         """Compare the frozen model with the adapted one, on labels that the fit never saw.
 
@@ -339,6 +360,8 @@ class Adapter:
             Which rows belong together, and how much each counts.
         metric : str or callable, optional
             As for `adapt`. The default is the one that the adapter was fitted by.
+        force : bool
+            Give figures even for rows in the source's form, or labels that run against the model.
 
         Returns
         -------
@@ -348,8 +371,8 @@ class Adapter:
         from sourceward._api.evaluating import evaluate, grouping
         from sourceward._api.labels import LabelArguments
 
-        labels = LabelArguments(rows, y, groups, sample_weight, grouping(by))
-        return evaluate(self._fitted, self._predictor(), labels, metric)
+        labels = LabelArguments(rows, y, groups, sample_weight, grouping(rows, by))
+        return evaluate(self._fitted, self._predictor(force), labels, metric)
 
     def matching_threshold(self, threshold: float, rows: Any = None) -> float:
         """The threshold at which the adapted model alerts as often as the frozen one did.
@@ -433,22 +456,25 @@ class Adapter:
 
         return as_card(self.summary())
 
-    def _predictor(self) -> Predictor:
+    def _predictor(self, force: bool = False) -> Predictor:
         if self._box is None:
             raise InputError(
                 "This adapter has no model. Load it with sourceward.load(path, model=...)."
             )
-        return Predictor(self._fitted.plan, self._box)
+        return Predictor(self._fitted.plan, self._box, None if force else self._watch)
 
-    def _answer(self, rows: Any, answer: Callable[[Predictor, Table], Any]) -> Any:
-        predictor = self._predictor()
+    def _answer(self, rows: Any, answer: Callable[[Predictor, Table], Any], force: bool) -> Any:
+        predictor = self._predictor(force)
         if is_spark(rows):
             from sourceward._serving.spark import predict_spark
 
             return predict_spark(predictor, rows)
         if is_stream(rows):
-            return (answer(predictor, matched_rows(batch, predictor.plan)) for batch in rows)
-        return answer(predictor, rows_to_score(rows, predictor.plan))
+            return (
+                answer(predictor, matched_rows(batch, predictor.plan, predictor.watch))
+                for batch in rows
+            )
+        return answer(predictor, rows_to_score(rows, predictor.plan, predictor.watch))
 
     # The scikit-learn contract, met without importing scikit-learn.
 
@@ -493,9 +519,10 @@ class Adapter:
         from sklearn.metrics import accuracy_score, r2_score
 
         predictor = self._predictor()
-        predicted = predictor.labels(matched_rows(X, predictor.plan))
+        predicted = predictor.labels(matched_rows(X, predictor.plan, predictor.watch))
         metric = accuracy_score if predictor.model.output.link.classifies else r2_score
-        return float(metric(y, predicted, sample_weight=sample_weight))
+        y, weights = paired(X, y, "labels"), paired(X, sample_weight, "weights")
+        return float(metric(y, predicted, sample_weight=weights))
 
     def __sklearn_clone__(self) -> Self:
         return self
@@ -515,4 +542,4 @@ class Adapter:
 
 
 def _unpickled(fitted: Fitted, model: Any) -> Adapter:
-    return Adapter(fitted, model, None if model is None else bind(fitted, model))
+    return Adapter(fitted, model, None if model is None else bind(fitted, model, other_model=True))

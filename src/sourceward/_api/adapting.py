@@ -4,36 +4,41 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
+import numpy as np
 from msgspec.structs import replace
 
 from sourceward import __version__
 from sourceward._api import score_columns
 from sourceward._api.adapter import Adapter
 from sourceward._api.domains import labelled_request, read_domains
+from sourceward._api.idle import idle_notes
 from sourceward._api.labels import (
     LabelArguments,
     source_label_argument,
-    warn_if_reordered,
     with_encoded_labels,
 )
-from sourceward._errors import InputError, names_in
-from sourceward._evaluation.metrics import resolve_metric
+from sourceward._errors import InputError, check_choice, names_in
+from sourceward._evaluation.aims import aim_of_metric, aim_on_the_source
+from sourceward._evaluation.metrics import check_metric, resolve_metric
 from sourceward._fitting.pipeline import fit
 from sourceward._fitting.sites import fit_sites
 from sourceward._io.carried import Carried
 from sourceward._io.repairs_file import read_repairs
 from sourceward._io.times import check_times, read_times
-from sourceward._models.black_box import open_black_box, warn_unless_faithful
+from sourceward._models.black_box import BlackBox, open_black_box, refuse_unless_faithful
 from sourceward._models.callers import caller_of
+from sourceward._models.callers.objectives import UNKNOWN
 from sourceward._models.inference import Hints
+from sourceward._models.links import Task
 from sourceward._models.score_column import ScoreColumn
 from sourceward._problem.candidates import check_not_empty
 from sourceward._problem.settings import BlockOutput, Columns, Cost, Settings, seed_of
-from sourceward._profiles.domain import rows_of
-from sourceward._results.fitted import Fitted, Stamp
-from sourceward._serving.binding import request_for
+from sourceward._profiles.domain import Domain, rows_of
+from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted, Stamp
+from sourceward._results.sparing import with_sound_cells_spared
+from sourceward._serving.binding import request_for, with_fingerprint
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import Unseen
 from sourceward._transport.numbers import Tails
@@ -74,6 +79,7 @@ def adapt(
     unseen: Unseen = "keep",
     block_output: BlockOutput = "draw",
     random_state: Any = 0,
+    force: bool = False,
 ) -> Adapter:
     """Make a frozen model work on a new domain.
 
@@ -115,7 +121,9 @@ def adapt(
         A name for each group of columns that is one category, such as a one-hot block.
     metric : str or callable, optional
         A scikit-learn scorer or its name, or `metric(y_true, predictions)`; higher is better.
-        The default is average precision, accuracy or R², by task.
+        The default is average precision, accuracy or R², by task. For a regression that does not
+        say what it estimates, the metric says it: "r2" for the mean, or such as
+        "neg_pinball_loss_0.9" for a quantile.
     task : {"binary", "multiclass", "multilabel", "regression"}, optional
         Needed only where the model's answers do not show it.
     classes : list, optional
@@ -138,6 +146,9 @@ def adapt(
         How the maps are made; see `TransportMap`.
     random_state : int or None
         Seeds the samples, the resamples and the draws.
+    force : bool
+        Go on where the rows contradict what was given: a declared repair of a column that is
+        sound already, or labels that run against the model.
 
     Returns
     -------
@@ -148,8 +159,7 @@ def adapt(
     `p`, `tails`, `costs` and `block_output` shape transport maps, so they matter only where one
     is made. "all" and "greedy" make them. "auto" with labels tries them, and may use none. "auto"
     without labels makes one only for a declared `Transport` or a sensor that was recalibrated
-    along a curve, so `costs` and `block_output` otherwise do nothing there. `groups`,
-    `sample_weight`, `metric` and `source_labels` do nothing without `labeled`.
+    along a curve. A setting that had no effect is named in the adapter's `notes`.
 
     References
     ----------
@@ -164,17 +174,20 @@ def adapt(
     >>> adapted.predict([[68.0], [86.0]])
     array([False,  True])
     """
+    changed = _changed_settings(locals())
+    if task is not None:
+        check_choice("task", task, get_args(Task))
+    check_metric(metric)
     seed = seed_of(random_state)
     scored = model.column if isinstance(model, ScoreColumn) else None
     settings = Settings(
         strategy, max_calls, inputs_only, align_scores, positive_share,
         columns, p, tails, costs or {}, unseen, block_output, seed, time, by,
-        scored, source is not None,
+        scored, source is not None, force,
     )  # fmt: skip
     times = None if time is None else Carried("time", time, read_times)
     labels = LabelArguments.of(labeled, groups, sample_weight, times)
-    old_labels = source_label_argument(source_labels)
-    warn_if_reordered(source, source_labels, "source's labels")
+    old_labels = source_label_argument(source, source_labels)
     if labels is None and strategy == "greedy":
         raise InputError("`strategy='greedy'` needs labels. Give them with `labeled=(rows, y)`.")
     if (labels or old_labels) and model is None:
@@ -209,7 +222,7 @@ def adapt(
     fitting = fit if by is None else fit_sites
     if model is None:
         settings.check_fits(None)
-        return Adapter(_stamped(fitting(old, new, settings, declared)), None, None)
+        return Adapter(_finished(fitting(old, new, settings, declared), changed), None, None)
 
     check_not_empty(old.profile, "source")
     hints = Hints(task, classes, given and given.y)
@@ -218,17 +231,47 @@ def adapt(
         box = score_columns.scores_as_a_model(str(scored), schema, new, rows, hints, given)
     else:
         box = open_black_box(caller, schema, rows_of(old, TRIAL_ROWS), hints)
-        warn_unless_faithful(box, source)
+        refuse_unless_faithful(box, source)
     output = box.output.with_positive(pos_label).with_threshold(threshold)
     box = dataclasses.replace(box, output=replace(output, name=output_name))
     if old_labels:
         old = with_encoded_labels(old, box.output)
     labelled = given.encoded(box.output, seed) if given else None
     settings.check_fits(box.output)
-    resolved = resolve_metric(metric, box.output, box.caller.quantile)
+    box = _with_its_aim(box, metric, old)
+    resolved = resolve_metric(metric, box.output)
     fitted = fitting(old, new, settings, declared, box, labelled, resolved, classes is not None)
-    return Adapter(_stamped(fitted), model, box)
+    fitted = fitted if scored else with_fingerprint(fitted, box)
+    return Adapter(_finished(fitted, changed), model, box)
 
 
-def _stamped(fitted: Fitted) -> Fitted:
-    return replace(fitted, stamp=Stamp(datetime.now(UTC).date().isoformat(), __version__))
+def _changed_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def is_default(value: Any, default: Any) -> bool:
+        return value is default or (isinstance(value, str | int) and value == default)
+
+    defaults = (adapt.__kwdefaults__ or {}).items()
+    return {name: arguments[name] for name, old in defaults if not is_default(arguments[name], old)}
+
+
+def _with_its_aim(box: BlackBox, metric: Any, source: Domain) -> BlackBox:
+    """For a regression that does not state one: by the metric, or else by the source's labels."""
+    output, aim = box.output, box.caller.aim
+    if aim != UNKNOWN or output.link.classifies:
+        return box
+    if metric is not None:
+        aim = aim_of_metric(resolve_metric(metric, output), output.width)
+    column = output.score_column
+    is_scored = column is None or not source.profile[column].missing
+    if aim == UNKNOWN and source.carried is not None and source.sample is not None and is_scored:
+        n_rows = source.sample.n_rows
+        rows = np.linspace(0, n_rows - 1, min(n_rows, ROWS_TO_DESCRIBE)).astype(np.intp)
+        aim = aim_on_the_source(source.carried[rows], box.scores(source.sample.take(rows)))
+    box.caller.aim = aim
+    return dataclasses.replace(box, output=replace(output, quantiles=box.caller.quantiles))
+
+
+def _finished(fitted: Fitted, changed: Mapping[str, Any]) -> Fitted:
+    notes = (*fitted.findings.notes, *idle_notes(changed, fitted))
+    stamp = Stamp(datetime.now(UTC).date().isoformat(), __version__)
+    fitted = replace(fitted, findings=replace(fitted.findings, notes=notes), stamp=stamp)
+    return with_sound_cells_spared(fitted)

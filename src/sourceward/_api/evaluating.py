@@ -5,20 +5,27 @@ from typing import Any
 import numpy as np
 
 from sourceward._api.labels import LabelArguments
-from sourceward._errors import InputError, InputTypeError
+from sourceward._errors import InputError, InputTypeError, listed, warn
 from sourceward._evaluation.comparison import Evaluation, check_groups, compare
+from sourceward._evaluation.contradiction import contradicts, direction
 from sourceward._evaluation.copies import with_copies_grouped
 from sourceward._evaluation.labelled import Labelled
 from sourceward._evaluation.metrics import Metric, resolve_metric
 from sourceward._fitting.baseline import baseline_notes, unadapted_scores
+from sourceward._fitting.class_notes import contradiction
 from sourceward._io.carried import Carried
 from sourceward._profiles.synthetic import synthetic_rows
+from sourceward._results.findings import Evidence
 from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
 from sourceward._serving.batches import serving_request
+from sourceward._serving.mended import Mended
 from sourceward._serving.other_sites import warn_of_other_sites
 from sourceward._serving.predictor import Predictor
 from sourceward._tables.levels import factorize
+from sourceward._tables.pairing import paired
 from sourceward._tables.table import Table
+
+_MISMATCHED = "These rows are not in the form that the adapter is for, so it is not judged."
 
 
 def evaluate(
@@ -27,6 +34,10 @@ def evaluate(
     plan, model = predictor.plan, predictor.model
     resolved, notes = _metric(metric, fitted, predictor)
     given = labels.read(serving_request(fitted).but(role="labelled rows"), plan.arriving)
+    mended = predictor.watch.mended(given.rows, harmless_too=True) if predictor.watch else []
+    if mended:
+        notes.append(_in_the_sources_form(mended))
+        warn(notes[-1])
     by = None if given.carried is None else factorize(given.carried)
     if plan.sites:
         warn_of_other_sites(plan, sites := given.rows.sites(plan.sites.column))
@@ -46,13 +57,33 @@ def evaluate(
     frozen, is_bare = unadapted_scores(plan, model, given.rows)
     notes += [*copies, *baseline_notes(plan, is_bare)]
     adapted = predictor.scores(given.rows)
-    return compare(frozen, adapted, labelled.outcomes, by, resolved, model.output, notes)
+    is_spoiled = any(found.n_spoiled for found in mended)
+    is_contradicted = (
+        predictor.watch and not is_spoiled and contradicts(labelled.outcomes, adapted, model.output)
+    )
+    # If they agree with the frozen model, it is the adapter that is at fault.
+    if is_contradicted and direction(labelled.outcomes, frozen, model.output) <= 0:
+        raise contradiction(model.output, is_assumed=False)
+    result = compare(frozen, adapted, labelled.outcomes, by, resolved, model.output, notes)
+    if not is_spoiled or result.status == "better":  # Such rows can only have lowered the gain.
+        return result
+    overall = Evidence(_MISMATCHED, resolved.name, result.overall.n_labels)
+    return Evaluation(overall, {}, tuple(notes), _is_mismatched=True)
 
 
-def grouping(by: Any) -> Carried | None:
+def _in_the_sources_form(mended: list[Mended]) -> str:
+    advice = " To see what the repairs do to them, pass `force=True`."
+    return (
+        f"In the labelled rows, {listed(dict.fromkeys(found.column for found in mended))} is in "
+        "the source's units or codes, and not in the fitted target's. If they are from before the "
+        "feed broke, use later ones. If the feed has been mended, fit again."
+    ) + advice * any(found.n_spoiled for found in mended)
+
+
+def grouping(rows: Any, by: Any) -> Carried | None:
     if by is None or isinstance(by, str):
         return None if by is None else Carried("by", by, _level_names)
-    if (values := np.asarray(by)).ndim != 1:
+    if (values := np.asarray(paired(rows, by, "groups in `by=`"))).ndim != 1:
         raise InputTypeError("`by=` takes the name of one column, or a value for each row.")
     return Carried("by", values)
 
@@ -68,12 +99,12 @@ def _level_names(table: Table, name: str) -> np.ndarray:
 
 def _metric(given: Any, fitted: Fitted, predictor: Predictor) -> tuple[Metric, list[str]]:
     """The one that the adapter was fitted by, if its name is enough to compute it again."""
-    output, quantile = predictor.model.output, predictor.model.caller.quantile
+    output = predictor.model.output
     if given is not None:
-        return resolve_metric(given, output, quantile), []
+        return resolve_metric(given, output), []
     name = fitted.findings.evidence.metric
     try:
-        return resolve_metric(name, output, quantile), []
+        return resolve_metric(name, output), []
     except InputError:
         note = f"The fit was judged by {name!r}, which is not saved. To use it, pass `metric=`."
-        return resolve_metric(None, output, quantile), [note]
+        return resolve_metric(None, output), [note]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._corrections.losses import as_scores
-from sourceward._errors import InputError, InputTypeError, require_columns, warn
+from sourceward._errors import InputError, InputTypeError, require_columns
 from sourceward._evaluation.labelled import Labelled, Outcomes, encode_outcomes
 from sourceward._io.carried import Carried, column_cells
 from sourceward._io.inputs import Batches, checked_weights, is_spark
@@ -15,6 +15,7 @@ from sourceward._models.outputs import Output
 from sourceward._profiles.domain import Domain
 from sourceward._tables.joining import concatenate
 from sourceward._tables.levels import factorize
+from sourceward._tables.pairing import paired
 from sourceward._tables.schema import Schema
 from sourceward._tables.table import Table
 
@@ -81,19 +82,32 @@ class LabelArguments:
         rows = concatenate([t.matched(schema, _WHERE).compact(schema) for t in tables], schema)
 
         def values(role: str, given: Any) -> Any:
-            found = column_values(tables, given) if isinstance(given, str) else np.asarray(given)
+            is_named = isinstance(given, str)
+            found = (
+                column_values(tables, given)
+                if is_named
+                else np.asarray(paired(self.rows, given, role))
+            )
             if found.shape[:1] != (rows.n_rows,):
                 raise InputError(
                     f"There are {rows.n_rows:,} labelled rows, but {role} of shape {found.shape}."
                 )
-            warn_if_reordered(self.rows, given, role)
             if role == "groups" and found.ndim > 1:
                 raise InputError("groups takes one value a row. Join its columns into one.")
             return found
 
         groups = None if self.groups is None else values("groups", self.groups)
         weights = None if self.weights is None else values("weights", self.weights)
-        return GivenLabels(rows, values("labels", self.y), groups, weights, beside)
+        if self.y is None:
+            raise InputError(
+                "The labels are None. Give an outcome for each row, or its column's name."
+            )
+        y = values("labels", self.y)
+        fix = (
+            "Give only the rows whose outcome is known, as with `rows[y.notna()]` and `y.dropna()`."
+        )
+        _refuse_missing_labels(y, "labels", fix)
+        return GivenLabels(rows, y, groups, weights, beside)
 
     def _carried(self, tables: list[Table]) -> Any:
         if self.carried is None:
@@ -122,27 +136,22 @@ class LabelArguments:
         return tables
 
 
-def warn_if_reordered(rows: Any, values: Any, role: str) -> None:
-    """A pandas user may expect them to be paired by index."""
-    ours, theirs = (getattr(each, "index", None) for each in (rows, values))
-    if not all(getattr(index, "is_unique", False) for index in (ours, theirs)):
-        return
-    assert ours is not None and theirs is not None
-    if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
-        warn(
-            f"The {role} have the rows' index in another order, but are paired with the rows by "
-            "position. To pair them by index, add `.loc[rows.index]`."
-        )
+def _refuse_missing_labels(y: Any, role: str, fix: str) -> None:
+    import pandas as pd
+
+    is_missing = pd.isna(y).reshape(len(y), -1).any(axis=1)
+    if count := np.count_nonzero(is_missing):
+        raise InputError(f"{count:,} of the {len(y):,} {role} are missing. {fix}")
 
 
 def column_values(tables: list[Table], name: str) -> Any:
     return np.concatenate([column_cells(table, name) for table in tables])
 
 
-def source_label_argument(given: Any) -> Carried | None:
+def source_label_argument(source: Any, given: Any) -> Carried | None:
     if given is None or isinstance(given, str):
         return None if given is None else Carried("source_labels", given)
-    if not (values := np.asarray(given)).ndim:
+    if not (values := np.asarray(paired(source, given, "source's labels"))).ndim:
         raise InputTypeError("`source_labels=` takes a column's name, or an outcome for each row.")
     return Carried("source_labels", values)
 
@@ -152,6 +161,8 @@ def with_encoded_labels(source: Domain, output: Output) -> Domain:
         raise InputError(
             "`source_labels=` needs the source's rows, which a profile does not hold. Give those."
         )
+    fix = "Leave their rows out of the source, or leave out `source_labels=`."
+    _refuse_missing_labels(source.carried, "source's labels that were sampled", fix)
     try:
         y = as_scores(encode_outcomes(source.carried, output), output)
     except InputError as error:

@@ -11,6 +11,7 @@ from sourceward._locations import FilePath
 from sourceward._models.score_column import ScoreColumn
 from sourceward._profiles.table_profile import TableProfile
 from sourceward._results.fitted import Fitted
+from sourceward._results.sparing import with_sound_cells_spared
 from sourceward._serving.binding import bind
 from sourceward._value import Value
 
@@ -21,16 +22,18 @@ KINDS: dict[str, type[Value]] = {
 }
 
 
-def load(path: FilePath, model: Any = None) -> Any:
+def load(path: FilePath, model: Any = None, *, other_model: bool = False) -> Any:
     """Open a saved adapter, profile or classifier. No code in the file is ever run.
 
     Parameters
     ----------
     path : str or path
     model : optional
-        For an adapter, the model that it was fitted with; another one gives a warning.
+        For an adapter, the model that it was fitted with; another one is an error.
         Without it, the adapter can transform, report, check and export, but not predict.
         One that was fitted on a `ScoreColumn` needs none.
+    other_model : bool
+        Take a model that scores differently. Any correction was learned for the old one.
 
     Returns
     -------
@@ -39,9 +42,10 @@ def load(path: FilePath, model: Any = None) -> Any:
     """
     value = _format.load(path, KINDS)
     if isinstance(value, Fitted):
+        value = with_sound_cells_spared(value)
         if model is None and value.output and value.output.score_column:
             model = ScoreColumn(value.output.score_column)
-        return Adapter(value, model, None if model is None else bind(value, model))
+        return Adapter(value, model, None if model is None else bind(value, model, other_model))
     if model is not None:
         raise InputError(f"{path} is not an adapter, so it takes no model. Leave the model out.")
     if isinstance(value, LinearModel):

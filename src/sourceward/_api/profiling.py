@@ -7,6 +7,7 @@ from sourceward._errors import names_in
 from sourceward._io.domains import read_domain
 from sourceward._io.profile import Profile
 from sourceward._io.request import Request
+from sourceward._tables.pairing import paired
 from sourceward._tables.schema import Name
 
 
@@ -61,6 +62,6 @@ def profile(
         must_hold=must_hold,
         categorical=names_in("categorical", categorical),
         blocks=blocks or {},
-        weights=sample_weight,
+        weights=paired(table, sample_weight, "weights"),
     )
     return Profile(read_domain(table, request).profile, {*request.categorical, *request.blocks})

@@ -41,7 +41,8 @@ def on_the_fitted_target(fitted: Fitted, threshold: float) -> float:
 
 
 def on_rows(predictor: Predictor, rows: Any, threshold: float) -> float:
-    table, headline = matched_rows(rows, predictor.plan), predictor.model.output.headline
+    table = matched_rows(rows, predictor.plan, predictor.watch)
+    headline = predictor.model.output.headline
     frozen = headline(unadapted_scores(predictor.plan, predictor.model, table)[0])
     below = np.count_nonzero(frozen < threshold)
     if not 0 < below < table.n_rows:

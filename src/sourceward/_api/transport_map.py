@@ -6,7 +6,7 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
 from sourceward._api.domains import target_request
-from sourceward._errors import InputError, names_in, warn
+from sourceward._errors import InputError, names_in
 from sourceward._estimators import record_columns, require_fitted
 from sourceward._fitting.declared import Declared
 from sourceward._fitting.finishing import whole_plan
@@ -124,7 +124,7 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
             raise InputError("The source has no rows.")
         if X_target is None:
             if getattr(y, "shape", ())[1:] == (len(source.schema.columns),) != (1,):
-                warn("Nothing is adapted: y looks like the target, which goes in X_target=.")
+                raise InputError("y looks like the target, which goes in `X_target=`.")
             self._plan = Plan(source.schema, RowHash(seed))
             reasons = dict.fromkeys(source.schema.features, "there is no target")
         else:

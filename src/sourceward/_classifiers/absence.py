@@ -25,6 +25,7 @@ from sourceward._io.profile import Profile
 from sourceward._locations import FilePath
 from sourceward._profiles.table_profile import effective_rows
 from sourceward._tables import as_table
+from sourceward._tables.pairing import paired
 from sourceward._tables.schema import Name
 from sourceward._value import Floats
 
@@ -137,8 +138,8 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         table = as_table(X)
         self._encoding = fit_encoding(table, names_in("categorical", self.categorical))
         matrix = self._encoding.matrix(table, "the source")
-        classes, codes = checked_classes(y, table.n_rows)
-        weights = checked_row_weights(sample_weight, table.n_rows)
+        classes, codes = checked_classes(paired(X, y, "labels"), table.n_rows)
+        weights = checked_row_weights(paired(X, sample_weight, "weights"), table.n_rows)
         balance = compute_class_weight(
             self.class_weight, classes=classes, y=classes[codes], sample_weight=weights
         )
@@ -325,7 +326,7 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     def _best_on(self, labeled: tuple[Any, Any], classes: Any, solutions: list[Solution]) -> int:
         matrix = self._encoding.matrix(as_table(labeled[0]), "the labelled rows")
-        hits = np.asarray(labeled[1]).reshape(-1, 1) == classes
+        hits = np.asarray(paired(*labeled, "labels")).reshape(-1, 1) == classes
         if len(hits) != matrix.shape[0] or not hits.any(axis=1).all():
             raise InputError("labeled needs one label a row, each a class of the source.")
         rows = Training(matrix, hits.argmax(axis=1), len(classes), np.ones(len(hits)))

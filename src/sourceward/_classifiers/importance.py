@@ -21,6 +21,7 @@ from sourceward._estimators import require_fitted
 from sourceward._io.inputs import checked_weights
 from sourceward._io.profile import Profile
 from sourceward._tables import as_table
+from sourceward._tables.pairing import paired
 from sourceward._value import Floats
 
 COLLAPSED_SHARE = 0.1
@@ -114,7 +115,8 @@ class ImportanceWeightedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEsti
                 f"out of {n_rows:,} rows: the domains hardly overlap. Lower clip, "
                 "or do not reweight."
             )
-        weights = self.weights_ * checked_row_weights(sample_weight, n_rows)
+        y, given = paired(X, y, "labels"), paired(X, sample_weight, "weights")
+        weights = self.weights_ * checked_row_weights(given, n_rows)
         try:
             self.estimator_ = estimator.fit(X, y, **{keyword: weights})
         except ValueError as error:

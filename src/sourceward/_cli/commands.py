@@ -1,7 +1,7 @@
 """The commands."""
 
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -34,7 +34,24 @@ app = typer.Typer(
 )
 
 _CHECK_EXIT_CODES = {"ok": 0, "changed": 1, "harmful": 3, "too_few_rows": 4}
-_EVALUATE_EXIT_CODES = {"worse": 3, "too_few_labels": 4}
+_EVALUATE_EXIT_CODES = {"worse": 3, "too_few_labels": 4, "mismatched": 4}
+
+Force = Annotated[
+    bool,
+    Option(
+        "--force", help="Go on even if the rows contradict the repairs, or the labels the model."
+    ),
+]
+OtherModel = Annotated[
+    bool, Option("--other-model", help="Allow another model than the adapter was fitted with.")
+]
+
+
+def _adapter_from(path: str, model: Any = None, other_model: bool = False) -> "sw.Adapter":
+    adapter = sw.load(path, model=model, other_model=other_model)
+    if not isinstance(adapter, sw.Adapter):
+        raise InputError(f"{path} is not an adapter. Make one with sourceward fit.")
+    return adapter
 
 
 def _show_version(asked: bool) -> None:
@@ -204,6 +221,7 @@ def fit(
     block_output: Annotated[
         Literal["draw", "mean"], Option(help="A mapped block is one drawn level, or a mean.")
     ] = "draw",
+    force: Force = False,
 ) -> None:
     """Fit an adapter from the target to the source.
 
@@ -255,6 +273,7 @@ def fit(
             unseen=unseen,
             block_output=block_output,
             random_state=random_state,
+            force=force,
         )
         adapter.save(output)
         if report:
@@ -268,11 +287,13 @@ def fit(
 
 @app.command()
 @reads_tables
-def apply(*, table: OpenTable, adapter: AdapterFile, rows: RowsFile, output: Output) -> None:
+def apply(
+    *, table: OpenTable, adapter: AdapterFile, rows: RowsFile, output: Output, force: Force = False
+) -> None:
     """Write the rows as the model should see them."""
     with working(output, inputs=(adapter, rows)):
-        adapted = options.adapter_from(adapter)
-        n_rows = adapted.transform_file(table(rows), output)
+        adapted = _adapter_from(adapter)
+        n_rows = adapted.transform_file(table(rows), output, force=force)
     if adapted.changes_output:
         warn(
             "This adapter also changes the model's scores, which rows cannot carry. "
@@ -293,6 +314,8 @@ def predict(
     output: Output,
     model: Annotated[str | None, Option(help=options.MODEL_HELP)] = None,
     trust_model: TrustModel = False,
+    other_model: OtherModel = False,
+    force: Force = False,
 ) -> None:
     """Write the predictions of an adapted or a trained model."""
     with working(output, inputs=(adapter, rows, model)):
@@ -304,7 +327,8 @@ def predict(
 
             n_rows = predict_trained(adapter, table(rows), output)
         else:
-            n_rows = options.adapter_from(adapter, frozen).predict_file(table(rows), output)
+            adapted = _adapter_from(adapter, frozen, other_model)
+            n_rows = adapted.predict_file(table(rows), output, force=force)
     print(f"Wrote {n_rows:,} predictions to {without_secrets(output)}")
 
 
@@ -318,6 +342,7 @@ def check(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     model: Annotated[str | None, Option(help="The model, to watch its scores too.")] = None,
     trust_model: TrustModel = False,
+    other_model: OtherModel = False,
 ) -> None:
     """Say whether the target has moved again.
 
@@ -325,7 +350,7 @@ def check(
     """
     with working(inputs=()):
         frozen = None if model is None else options.model_from(model, trust_model)
-        result = options.adapter_from(adapter, frozen).check(table(rows))
+        result = _adapter_from(adapter, frozen, other_model).check(table(rows))
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
     raise typer.Exit(_CHECK_EXIT_CODES[result.status])
 
@@ -349,19 +374,27 @@ def evaluate(
     metric: Annotated[str | None, Option(help="A scikit-learn scorer name.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     trust_model: TrustModel = False,
+    other_model: OtherModel = False,
+    force: Force = False,
 ) -> None:
     """Compare the frozen model with the adapted one on fresh labels.
 
     Exits with 3 if the adapted model is worse, 1 if it is worse only for some group, 4 if the
-    labels are too few, and otherwise 0.
+    labels are too few or their rows in another form, and otherwise 0.
     """
     with working(inputs=()):
         frozen = None if model is None else options.model_from(model, trust_model)
-        adapted = options.adapter_from(adapter, frozen)
+        adapted = _adapter_from(adapter, frozen, other_model)
         if adapted.model is None:
             raise InputError("Give the model that the adapter was fitted with, as --model.")
         result = adapted.evaluate(
-            table(rows), label, by=by, groups=groups, sample_weight=sample_weight, metric=metric
+            table(rows),
+            label,
+            by=by,
+            groups=groups,
+            sample_weight=sample_weight,
+            metric=metric,
+            force=force,
         )
     print(json.dumps(result.to_dict(), indent=1) if as_json else in_flags(str(result)))
     raise typer.Exit(_EVALUATE_EXIT_CODES.get(result.status, int(bool(result.harmed))))
@@ -394,7 +427,7 @@ def export(
     if to == "onnx" and score:
         raise InputError("--score goes with --to sql. For ONNX, give the model with --model.")
     with working(output, inputs=(adapter, model)):
-        adapted = options.adapter_from(adapter)
+        adapted = _adapter_from(adapter)
         if to == "sql":
             kept, scores = options.names(keep) or (), options.names(score)
             write_text(output, adapted.to_sql(table, dialect=dialect, keep=kept, score=scores))

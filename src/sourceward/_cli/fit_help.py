@@ -18,7 +18,7 @@ GROUPS = {
     "The model": "model score_column trust_model task classes pos_label threshold output_name",
     "What is written": "output report suggest",
     "Labels": "labeled label time groups sample_weight source_labels metric",
-    "What may change": "repairs columns inputs_only max_calls align_scores positive_share",
+    "What may change": "repairs columns inputs_only max_calls align_scores positive_share force",
     "The method": "strategy p tails unseen block_output random_state",
     "Ambiguous files": "encoding decimal date_order header_row sheet percent",
 }

@@ -81,7 +81,7 @@ class Suspect:
     relations: Relations
     background: Misfit = USUAL
 
-    def linear(self, scale: float, offset: float = 0.0, **limits: float) -> Linear:
+    def linear(self, scale: float, offset: float = 0.0, **limits: Any) -> Linear:
         """The step that undoes `target = scale * source + offset`."""
         # The source's zero must come out exactly, since trees split there.
         back = 1 / scale

@@ -36,6 +36,7 @@ class Evaluation:
     overall: Evidence
     groups: dict[str, Evidence]
     notes: tuple[str, ...] = ()
+    _is_mismatched: bool = False
 
     @property
     def harmed(self) -> list[str]:
@@ -44,8 +45,9 @@ class Evaluation:
 
     @property
     def status(self) -> str:
-        """One of "better", "worse", "unclear", "unchanged" and "too_few_labels", overall."""
-        return _status(self.overall)
+        """One of "better", "worse", "unclear", "unchanged" and "too_few_labels", overall; or
+        "mismatched", if the rows are not in the form that the repairs are for."""
+        return "mismatched" if self._is_mismatched else _status(self.overall)
 
     def to_dict(self) -> dict[str, Any]:
         """Give the result as plain data that JSON can hold."""
@@ -53,7 +55,7 @@ class Evaluation:
             "format": "sourceward evaluation",
             "version": EVALUATION_VERSION,
             "metric": self.overall.metric,
-            "overall": _as_data(self.overall),
+            "overall": _as_data(self.overall) | {"status": self.status},
             "groups": [{"name": name, **_as_data(found)} for name, found in self.groups.items()],
             "notes": list(self.notes),
         }

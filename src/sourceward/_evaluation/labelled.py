@@ -87,12 +87,14 @@ def encode_outcomes(labels: Any, output: Output) -> NDArray[Any]:
         raise InputError(
             f"The task is {output.task}, so labels must be numbers: {error}"
         ) from error
+    if values.shape[1] == 1 and output.quantiles and output.quantile is None:
+        values = np.tile(values, output.width)
     if values.shape[1] != output.width:
         raise InputError(
             f"The model gives {output.width} outputs, but the labels have {values.shape[1]}."
         )
     if not np.isfinite(values).all():
-        raise InputError("Some labels are missing or infinite. Drop those rows.")
+        raise InputError("Some labels are infinite. Drop those rows.")
     if output.link.classifies and not np.isin(values, (0, 1)).all():
         raise InputError("The task is multilabel, so each label must be 0 or 1. Or pass `task=`.")
     return values

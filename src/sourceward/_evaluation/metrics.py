@@ -31,21 +31,19 @@ class Metric:
         return float(self.weighted(scores, outcomes.y, outcomes.weights[None, :])[0])
 
 
-def resolve_metric(metric: Any, output: Output, quantile: float | None = None) -> Metric:
-    """`quantile` is the one that a regression model estimates, if any."""
+def resolve_metric(metric: Any, output: Output) -> Metric:
     if metric is None:
-        default = PINBALL if quantile else output.link.default_metric(output.form)
-        return replace(resolve_metric(default, output, quantile), is_default=True)
-    if quantile and metric == PINBALL:
-        return Metric(PINBALL, negative_pinball_loss(quantile))
+        default = PINBALL if output.quantiles else output.link.default_metric(output.form)
+        return replace(resolve_metric(default, output), is_default=True)
+    if output.quantiles and metric == PINBALL:
+        return Metric(PINBALL, negative_pinball_loss(np.array(output.quantiles)))
+    if (quantile := _named_quantile(metric)) and not output.link.classifies:
+        return Metric(metric, negative_pinball_loss(quantile))
     if isinstance(metric, str) and (quick := quick_metric(metric, output)):
         return Metric(metric, quick)
     if isinstance(metric, str):
         return Metric(metric, _row_by_row(_scorer(metric, output)), False)
-    if not callable(metric):
-        raise InputTypeError(
-            f"metric must be a scikit-learn scorer name or a callable; got {metric!r}."
-        )
+    check_metric(metric)
     name = getattr(metric, "__name__", "score")
     if getattr(metric, "__module__", "").startswith("sklearn.") and _LOSS.search(name):
         raise InputError(
@@ -57,14 +55,34 @@ def resolve_metric(metric: Any, output: Output, quantile: float | None = None) -
     return Metric(name, _row_by_row(score), False)
 
 
-def _scorer(metric: Any, output: Output) -> Callable[..., float]:
-    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+def check_metric(metric: Any) -> None:
+    """As far as that can be done with no model."""
+    if isinstance(metric, str) and metric != PINBALL and not _named_quantile(metric):
+        _known_scorer(metric)
+    elif not (metric is None or isinstance(metric, str) or callable(metric)):
+        raise InputTypeError(
+            f"metric must be a scikit-learn scorer name or a callable; got {metric!r}."
+        )
+
+
+def _named_quantile(metric: Any) -> float | None:
+    named = isinstance(metric, str) and re.fullmatch(rf"{PINBALL}_(0\.\d*[1-9]\d*)", metric)
+    return float(named[1]) if named else None
+
+
+def _known_scorer(metric: Any) -> Any:
     from sklearn.metrics import get_scorer
 
     try:
-        scorer = get_scorer(metric)
+        return get_scorer(metric)
     except ValueError as error:
         raise InputError(f"Unknown metric: {error}") from error
+
+
+def _scorer(metric: Any, output: Output) -> Callable[..., float]:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+    scorer = _known_scorer(metric)
     named = not isinstance(metric, str) and bool(output.classes)
     flipped = output.link.has_positive and output.positive == 0 and not named
     classes = (

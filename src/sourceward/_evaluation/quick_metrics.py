@@ -48,7 +48,7 @@ def quick_metric(name: str, output: Output) -> Weighted | None:
     return known.get(name)
 
 
-def negative_pinball_loss(quantile: float) -> Weighted:
+def negative_pinball_loss(quantile: float | Floats) -> Weighted:
     return lambda s, y, w: -_mean((y - s) * (quantile - (y < s)), w).mean(axis=1)
 
 

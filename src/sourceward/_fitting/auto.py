@@ -9,6 +9,7 @@ from sourceward._fitting.choice import Choice
 from sourceward._fitting.correcting import corrected
 from sourceward._fitting.greedy import greedy_selection
 from sourceward._models.black_box import BlackBox
+from sourceward._models.callers.objectives import MEAN, UNKNOWN
 from sourceward._problem.problem import Problem
 from sourceward._problem.settings import Settings
 from sourceward._steps.step import RowStep
@@ -21,10 +22,17 @@ SURE_WINS = 0.9
 
 def corrects(settings: Settings, model: BlackBox) -> bool:
     """Whether labels go into a correction of the scores, and not into a choice of maps."""
-    is_possible = model.output.width <= MAX_CORRECTED_SCORES and not isinstance(
-        model.caller.aim, str
-    )
+    is_possible = model.output.width <= MAX_CORRECTED_SCORES and not _other_aim(model)
     return settings.strategy == "auto" and not settings.inputs_only and is_possible
+
+
+def _other_aim(model: BlackBox) -> str | None:
+    """What a regression was trained for, if no correction could keep that."""
+    aim, output = model.caller.aim, model.output
+    if output.quantiles:
+        return None if output.quantile else "several quantiles"
+    is_other = aim not in (MEAN, UNKNOWN) and not output.link.classifies
+    return f"the objective {aim!r}" if is_other else None
 
 
 def is_elsewhere(problem: Problem, shifted: Collection[Name]) -> bool:
@@ -48,11 +56,11 @@ def choose_automatically(
     if problem.settings.inputs_only or supervision.scorer.output.width > MAX_CORRECTED_SCORES:
         candidates = [name for name in problem.most_shifted if name in shifted]
         return greedy_selection(problem, supervision, repairs, candidates, 1, SURE_WINS)
-    if isinstance(aim := supervision.scorer.model.caller.aim, str):
+    if aim := _other_aim(supervision.scorer.model):
         scores = supervision.scorer.scores(label_free.maps.finish(supervision.labelled.rows))
         note = (
-            f"The model was trained with the objective {aim!r}, which aims at neither the mean nor "
-            "one quantile. A correction would change that aim, so there is none."
+            f"The model was trained for {aim}, so it aims at neither the mean nor one quantile. "
+            "A correction would change that aim, so there is none."
         )
         evidence = estimate_gain(supervision, scores, problem.seed)
         return replace(label_free, evidence=evidence, notes=[note], held_out=scores)

@@ -2,9 +2,8 @@
 
 from msgspec.structs import replace
 
-from sourceward._errors import SourcewardError, listed
+from sourceward._errors import listed
 from sourceward._models.black_box import BlackBox
-from sourceward._problem.scorer import Scorer
 from sourceward._steps.plan import Plan
 from sourceward._steps.step import Stage
 from sourceward._tables.table import Table
@@ -27,27 +26,22 @@ def baseline_notes(plan: Plan, is_bare: bool) -> list[str]:
     return [note] * bool(plan.absent)
 
 
-def frozen_scores(scorer: Scorer, early: Plan, arriving: Table) -> tuple[Floats, bool]:
-    """The bare model's scores for rows as they arrive, only renamed; and whether it could."""
-    if not (early.row_steps or early.absent or scorer.completion.adapted):
-        return scorer.scores(arriving), True
-    try:
-        return scorer.model.scores(_as_told(early).named(arriving)), True
-    except SourcewardError:
-        if not (early.adapted or scorer.completion.adapted):
-            raise
-        return scorer.scores(early.prepare(arriving)), False
-
-
 def unadapted_scores(plan: Plan, model: BlackBox, arriving: Table) -> tuple[Floats, bool]:
-    """The same, from a finished plan."""
-    if plan.sites:
-        try:
-            return model.scores(_as_told(plan).apply(arriving)), True
-        except SourcewardError:
-            return model.scores(plan.apply(arriving)), False
-    completion = Plan(plan.schema, plan.row_hash, tuple(plan.steps_at(Stage.COMPLETE)))
-    return frozen_scores(Scorer(model, completion), plan, arriving)
+    """The bare model's scores for rows as they arrive, only renamed; and whether it could give
+    those. If it could not, they are its scores for the repaired rows."""
+    if not plan.adapted:
+        return model.scores(plan.apply(arriving)), True
+    scores = model.scores_if_accepted(_as_told(plan).apply(arriving))
+    return (model.scores(plan.apply(arriving)), False) if scores is None else (scores, True)
+
+
+def refusal_notes(model: BlackBox) -> list[str]:
+    note = (
+        f"The model raised {' and '.join(sorted(model.caller.refusals))} on some rows that the fit "
+        "only tried, such as unrepaired or made-up ones, though it takes the source's. Figures "
+        "that need those rows are left out, or are for the nearest rows that it takes."
+    )
+    return [note] * bool(model.caller.refusals)
 
 
 def _as_told(plan: Plan) -> Plan:

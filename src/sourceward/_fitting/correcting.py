@@ -14,10 +14,12 @@ from sourceward._corrections.leaks import leaking_columns
 from sourceward._corrections.learning import Extent
 from sourceward._corrections.losses import Loss
 from sourceward._corrections.retraining import MAX_SCORES, Retraining
+from sourceward._evaluation.aims import refuse_if_a_quantile_fits
 from sourceward._evaluation.evidence import estimate_gain, is_worse
 from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting.choice import Choice
 from sourceward._fitting.class_notes import unlabelled_classes
+from sourceward._models.callers.objectives import UNKNOWN
 from sourceward._problem.problem import Problem
 from sourceward._running import progress
 from sourceward._steps.correction import Correction
@@ -49,9 +51,11 @@ def corrected(
     """The first candidate that both the guard and the metric accept, from the boldest down."""
     progress("Learning from the labels")
     scorer, rows, seed = supervision.scorer, supervision.labelled.rows, problem.seed
-    loss = Loss.of(supervision.labelled.outcomes, scorer.output, scorer.model.caller.quantile)
+    loss = Loss.of(supervision.labelled.outcomes, scorer.output, scorer.output.quantile)
     repaired_rows = label_free.maps.finish(rows)
     repaired, usable = scorer.scores(repaired_rows), usable_columns(problem)
+    if scorer.model.caller.aim == UNKNOWN and not scorer.output.link.classifies:
+        refuse_if_a_quantile_fits(supervision.labelled.outcomes, repaired)
     leaks, notes = leaking_columns(problem, scorer, rows, loss, usable)
     usable = [name for name in usable if name not in leaks]
     if problem.source.carried is not None and (why := _no_trees_because(loss, usable)):
@@ -64,6 +68,7 @@ def corrected(
         return replace(choice, evidence=evidence, held_out=held_out, notes=told)
 
     features, calls = design.features(rows, supervision.labelled.sites), problem.settings.calls
+    calls = 1 if scorer.model.caller.refusals else calls  # It may refuse a view's rows too.
     mildness = mildness_of(problem.shifts.values())
     for form in forms(features, design.views, calls, loss, mildness, supervision.forward_splits):
         progress("Estimating the gain")

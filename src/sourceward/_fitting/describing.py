@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._errors import SourcewardError
+from sourceward._errors import InputError
 from sourceward._fitting.choice import Choice
 from sourceward._problem.problem import MAX_TRIED_COLUMNS, Problem
 from sourceward._problem.scorer import Scorer
@@ -179,12 +179,13 @@ def _of_steps(scorer: Scorer, plan: Plan, arriving: Table, name: Name) -> float 
     column = plan.schema.types.get(name)
     if column is None or all(step.stage == Stage.NAME for step in plan.by_column[name]):
         return None
+    repaired = plan.apply(arriving)
     try:
-        repaired = plan.apply(arriving)
         unrepaired = repaired.with_columns({name: plan.named(arriving).column(column)})
-        return _moved(scorer.model.scores(repaired), scorer.model.scores(unrepaired))
-    except SourcewardError:
+    except InputError:  # It arrives as text, where the model takes numbers.
         return None
+    before = scorer.model.scores_if_accepted(unrepaired)
+    return None if before is None else _moved(scorer.model.scores(repaired), before)
 
 
 def _moved(scores: Floats, others: Floats) -> float:

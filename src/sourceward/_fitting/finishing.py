@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._errors import InputError, warn
+from sourceward._errors import InputError
 from sourceward._evaluation.evidence import estimate_gain
 from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting import score_maps
 from sourceward._fitting.alert_rates import moved_alert_rate
-from sourceward._fitting.baseline import frozen_scores, unadapted_scores
+from sourceward._fitting.baseline import refusal_notes, unadapted_scores
 from sourceward._fitting.charts import score_charts
 from sourceward._fitting.choice import Choice
 from sourceward._fitting.class_share import ClassShare
@@ -23,7 +23,6 @@ from sourceward._profiles.domain import rows_of
 from sourceward._profiles.sampling import SAMPLE_ROWS
 from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
 from sourceward._results.thresholds import Thresholds
-from sourceward._serving.binding import fingerprint_of
 from sourceward._serving.predictor import Predictor
 from sourceward._steps.plan import Plan
 from sourceward._steps.score_map import MapScores
@@ -68,11 +67,7 @@ def finish(
     frozen = adapted = None
     if problem.arriving.sample is not None:
         rows = rows_of(problem.arriving, most)
-        frozen, _ = (
-            unadapted_scores(plan, model, rows)
-            if plan.sites
-            else frozen_scores(scorer, problem.plan, rows)
-        )
+        frozen, _ = unadapted_scores(plan, model, rows)
         adapted = (
             Predictor(plan, model).scores(rows) if plan.adapted or plan.score_steps else frozen
         )
@@ -103,13 +98,9 @@ def finish(
     if choice.correction and not settings.align_scores:
         notes += filter(None, [moved_alert_rate(output, Thresholds.of_charts(charts))])
     final = dataclasses.replace(choice, notes=notes, evidence=evidence)
-    fitted = Fitted(
-        plan, replace(describe(problem, scorer, final, plan.routes[0]), charts=charts), output
-    )
-    # Once saved, the made-up rows would hold the names of such objects instead.
-    if model.caller.inputs.objects or output.score_column:
-        return fitted
-    return replace(fitted, fingerprint=fingerprint_of(fitted, model))
+    findings = describe(problem, scorer, final, plan.routes[0])
+    notes = [*findings.notes, *refusal_notes(model)]
+    return Fitted(plan, replace(findings, charts=charts, notes=tuple(notes)), output)
 
 
 def _has_source_scores(problem: Problem) -> bool:
@@ -147,8 +138,9 @@ def _score_map(
         share = estimate.after if output.positive else 1 - estimate.after
         basis = "as estimated without labels, if the model is calibrated on the source"
         if not estimate.explains_columns:
-            basis = (
-                "a doubtful estimate: the columns moved in ways that no change of share explains"
+            raise InputError(
+                "The share of positives cannot be estimated, since the columns moved in ways that "
+                "no change of share explains. Give `positive_share=` the share itself, or give "
+                "some labels."
             )
-            warn(f"A share of {share:.1%} is {basis}. Give the share itself, or some labels.")
     return score_maps.share_correction(output, share, target, basis)

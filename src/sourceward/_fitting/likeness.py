@@ -58,7 +58,7 @@ def unlikeness(repairs: Repairs, supervision: Supervision) -> Unlikeness | None:
     is_unknown = problem.settings.score_column is not None
     read = [n for n in moved[:MOST_TRIED] if is_unknown or supervision.scorer.reads(known, n)]
     if foreign := [name for name in read if _is_measured_otherwise(repairs, name, own[name])]:
-        return Unlikeness(_in_other_units(foreign), disqualifying=True)
+        return Unlikeness(in_other_units(foreign), disqualifying=True)
     if peers is None:
         return None
     what = listed(read)
@@ -87,10 +87,10 @@ def foreignness(repairs: Repairs, prepared: Table) -> str | None:
         return None
     own = profile_table(prepared, schema.select(names, "the labelled rows"))
     foreign = [n for n in names if own[n] and _is_measured_otherwise(repairs, n, own[n])]
-    return _in_other_units(foreign) if foreign else None
+    return in_other_units(foreign) if foreign else None
 
 
-def _in_other_units(names: list[Name]) -> str:
+def in_other_units(names: list[Name]) -> str:
     return (
         f"In the labelled rows, {listed(names)} holds values that the target does not, as if in "
         "other units or codes. Give labelled rows as they arrive in the target."

@@ -10,12 +10,13 @@ from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting.auto import choose_automatically, corrects
 from sourceward._fitting.breaks import find_breaks
 from sourceward._fitting.choice import Choice
-from sourceward._fitting.class_notes import with_class_order_checked
+from sourceward._fitting.class_notes import class_order_notes
 from sourceward._fitting.declared import Declared
 from sourceward._fitting.finishing import finish, whole_plan
 from sourceward._fitting.greedy import choose_all, choose_greedily
 from sourceward._fitting.repairs import find_repairs
 from sourceward._fitting.second_look import faults_left
+from sourceward._fitting.stale import refuse_stale_repairs
 from sourceward._fitting.supervising import scorer_after, supervise, vet_repairs
 from sourceward._models.black_box import BlackBox
 from sourceward._problem.problem import Problem
@@ -77,7 +78,11 @@ def fit(
     if source.carried is not None and not is_corrected:
         choice = dataclasses.replace(choice, notes=[*choice.notes, SOURCE_LABELS_UNUSED])
     if supervision:
-        choice = with_class_order_checked(choice, supervision, is_named=names_classes)
+        repaired = None if choice.correction else choice.held_out
+        if repaired is None:
+            repaired = supervision.scorer.scores(choice.maps.finish(supervision.labelled.rows))
+        notes = class_order_notes(supervision, repaired, names_classes, settings.force)
+        choice = dataclasses.replace(choice, notes=[*choice.notes, *notes])
     return finish(found.problem, found.scorer, supervision, choice, found.plan)
 
 
@@ -95,6 +100,7 @@ def decide(
     breaks = find_breaks(source, arriving, settings, declared)
     arriving, labelled, notes = breaks.rows_since(arriving, labelled)
     repairs = find_repairs(source, arriving, settings, declared, trusts)
+    refuse_stale_repairs(repairs.problem)
     repairs.notes += notes
     supervision = doubt = refusal = None
     if model and metric and labelled:

@@ -1,10 +1,11 @@
 """Run the detectors after the declared repairs, and keep their verdicts."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 
 from sourceward._detectors import detectors
 from sourceward._detectors.detector import Finding, Inspection
@@ -53,6 +54,12 @@ class Repairs:
             *self.maps,
             *(s.column for s in self.last_steps),
         }
+
+    def plan_with(self, more: Sequence[RowStep] = ()) -> Plan:
+        """All the repairs so far, and these steps too."""
+        plan = self.problem.plan
+        plan = plan.with_steps([*self.maps.values(), *more, *self.last_steps])
+        return replace(plan, row_hash=self.problem.candidates.row_hash) if plan.stochastic else plan
 
     def record(self, findings: Iterable[Finding]) -> None:
         early: list[RowStep] = []

@@ -51,6 +51,6 @@ def faults_left(repairs: Repairs, declared: Declared) -> dict[Name, Suggestion]:
 
 
 def _chain(repairs: Repairs, name: Name) -> list[Repair]:
-    plan = repairs.problem.plan.with_steps([*repairs.maps.values(), *repairs.last_steps])
+    plan = repairs.plan_with()
     suggested = repairs.suggested[name].suggested if name in repairs.suggested else ()
     return [*plan.repairs_of(name), *suggested]

@@ -13,7 +13,7 @@ from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting.auto import corrects
 from sourceward._fitting.baseline import baseline_notes, unadapted_scores
 from sourceward._fitting.choice import Choice
-from sourceward._fitting.class_notes import with_class_order_checked
+from sourceward._fitting.class_notes import class_order_notes
 from sourceward._fitting.correcting import corrected
 from sourceward._fitting.pipeline import Decision
 from sourceward._fitting.repairs import Repairs
@@ -76,6 +76,8 @@ def learn_across_sites(
         return dataclasses.replace(unlabelled, evidence=evidence), None
     frozen, is_bare = unadapted_scores(plan, model, labelled.rows)
     supervision = dataclasses.replace(supervision, frozen=frozen)
+    scores = supervision.scorer.scores(repaired.rows)
+    on_order = class_order_notes(supervision, scores, names_classes, pooled.settings.force)
     if corrects(pooled.settings, model):
         is_elsewhere = not pooled.settings.has_source or any(
             site.is_shifted for site in sites.values()
@@ -86,9 +88,8 @@ def learn_across_sites(
         held_out = _held_out(Predictor(plan, model).scores(labelled.rows), labelled, sites)
         evidence = estimate_gain(supervision, held_out, pooled.seed)
         choice = dataclasses.replace(unlabelled, evidence=evidence, held_out=held_out)
-    notes = [*repairs.notes, *baseline_notes(plan, is_bare), *choice.notes]
-    choice = dataclasses.replace(choice, maps=unlabelled.maps, notes=notes)
-    return with_class_order_checked(choice, supervision, is_named=names_classes), supervision
+    notes = [*repairs.notes, *baseline_notes(plan, is_bare), *choice.notes, *on_order]
+    return dataclasses.replace(choice, maps=unlabelled.maps, notes=notes), supervision
 
 
 def _rows_by_site(labelled: Labelled) -> list[np.ndarray]:

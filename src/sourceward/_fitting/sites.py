@@ -57,7 +57,7 @@ def fit_sites(
     sites = decide_each(source, domains, own, declared, model, labelled, metric)
 
     with warnings.catch_warnings(action="ignore"):  # Each site has had its own.
-        bare = dataclasses.replace(settings, strategy="greedy", time=None)
+        bare = dataclasses.replace(settings, strategy="greedy", time=None, force=True)
         current = _since_breaks(arriving, sites, column)
         pooled = decide(source, current, bare, declared.at(None), model, None, metric)
     fallback = pooled.plan.with_steps(_common_steps(sites, pooled.plan))

@@ -3,11 +3,9 @@
 import dataclasses
 
 import numpy as np
-from msgspec.structs import replace
 
 from sourceward._corrections.blending import EVIDENCE_FOLDS
 from sourceward._detectors.detector import Finding
-from sourceward._errors import SourcewardError
 from sourceward._evaluation.labelled import Labelled
 from sourceward._evaluation.metrics import Metric
 from sourceward._fitting.auto import SURE_WINS
@@ -93,10 +91,4 @@ def _scores(
     repairs: Repairs, model: BlackBox, labelled: Labelled, more: list[RowStep]
 ) -> Floats | None:
     """None if the model cannot take the rows."""
-    problem = repairs.problem
-    steps = (*problem.plan.row_steps, *repairs.maps.values(), *more, *repairs.last_steps)
-    plan = replace(problem.plan, row_steps=steps, row_hash=problem.candidates.row_hash)
-    try:
-        return model.scores(plan.apply(labelled.rows))
-    except SourcewardError:
-        return None
+    return model.scores_if_accepted(repairs.plan_with(more).apply(labelled.rows))

@@ -7,9 +7,10 @@ from sourceward._evaluation.copies import with_copies_grouped
 from sourceward._evaluation.labelled import Labelled, unusable_because
 from sourceward._evaluation.metrics import Metric
 from sourceward._evaluation.supervision import Supervision
-from sourceward._fitting.baseline import baseline_notes, frozen_scores
-from sourceward._fitting.likeness import foreignness, unlikeness
+from sourceward._fitting.baseline import baseline_notes, unadapted_scores
+from sourceward._fitting.likeness import foreignness, in_other_units, unlikeness
 from sourceward._fitting.repairs import Repairs
+from sourceward._fitting.stale import in_the_sources_form
 from sourceward._fitting.suggestions import try_suggestions
 from sourceward._models.black_box import BlackBox
 from sourceward._problem.scorer import Scorer
@@ -21,9 +22,8 @@ from sourceward._transport.row_hash import RowHash
 
 def scorer_after(repairs: Repairs, model: BlackBox) -> Scorer:
     problem = repairs.problem
-    return Scorer(
-        model, Plan(problem.plan.schema, RowHash(problem.seed), tuple(repairs.last_steps))
-    )
+    completion = Plan(problem.plan.schema, RowHash(problem.seed), tuple(repairs.last_steps))
+    return Scorer(model, completion, problem.source.profile)
 
 
 def supervise(
@@ -33,7 +33,14 @@ def supervise(
 
     def as_repaired() -> tuple[Supervision, bool]:
         scorer, plan = scorer_after(repairs, model), repairs.problem.plan
-        frozen, is_bare = frozen_scores(scorer, plan, labelled.rows)
+        # Under the other strategies, maps that are yet to be chosen may be what the model needs.
+        is_settled, maps = repairs.problem.settings.strategy == "auto", repairs.problem.candidates
+        whole = repairs.plan_with(
+            [] if is_settled else [maps[n] for n in repairs.problem.undeclared]
+        )
+        frozen, is_bare = unadapted_scores(whole, model, labelled.rows)
+        if is_bare and not (plan.adapted or repairs.last_steps):
+            scorer.remember(labelled.rows, frozen)
         prepared = replace(labelled, rows=plan.prepare(labelled.rows))
         return Supervision(scorer, prepared, metric, frozen), is_bare
 
@@ -45,6 +52,8 @@ def supervise(
     )
     if obstacle := unusable_because(labelled.outcomes, model.output):
         return _unused(" ".join([*notes, obstacle]))
+    if early := in_the_sources_form(repairs, labelled.rows):
+        return _unused(in_other_units(early))
     supervision, is_bare = as_repaired()
     if unlike := unlikeness(repairs, supervision):
         if unlike.disqualifying:
@@ -65,7 +74,12 @@ def vet_repairs(
     plan = repairs.problem.plan
     if not (plan.adapted or repairs.maps or repairs.last_steps or repairs.suggested):
         return None
-    if sentence := foreignness(repairs, plan.prepare(labelled.rows)):
+    early = in_the_sources_form(repairs, labelled.rows)
+    if (
+        sentence := in_other_units(early)
+        if early
+        else foreignness(repairs, plan.prepare(labelled.rows))
+    ):
         return f"{sentence} The labels were not used."
     if not unusable_because(labelled.outcomes, model.output):
         try_suggestions(repairs, model, labelled, metric)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._errors import ModelError, SourcewardError, listed, warn
+from sourceward._errors import InputError, ModelError, SourcewardError, listed
 from sourceward._models.callers import Call, Caller
 from sourceward._models.inference import (
     Hints,
@@ -24,15 +24,18 @@ from sourceward._value import Floats
 
 # The most cells that one call gets, so that a copy of the rows stays small.
 CELLS_A_CALL = 4_000_000
-FAITHFUL_ROWS = 200
+FAITHFUL_ROWS, CONTROL_ROWS = 200, 10
 
 
 @dataclass(frozen=True)
 class BlackBox:
+    """`accepted` are some rows that the model is known to take."""
+
     caller: Caller
     schema: Schema
     output: Output
     shortcut: Shortcut | None = None
+    accepted: Table | None = None
 
     def with_shortcut(self, rows: Table) -> "BlackBox":
         """If the model has one, and it holds for these rows."""
@@ -51,6 +54,31 @@ class BlackBox:
     def scores(self, table: Table) -> Floats:
         parts = [self.output.scores(self._raw_scores(p), p.n_rows) for p in self.chunks(table)]
         return np.vstack(parts) if parts else np.zeros((0, self.output.width))
+
+    def scores_if_accepted(self, table: Table) -> Floats | None:
+        """For rows that are only tried, such as unrepaired ones. None if the model refuses them.
+
+        Only a refusal is passed over: an error that comes again, from a model that still takes
+        other rows. Any other is the model failing, and is raised.
+        """
+        try:
+            return self.scores(table)
+        except InputError:  # The source's types cannot hold these rows, so it was not called.
+            return None
+        except ModelError as error:
+            if isinstance(error.__cause__, OSError | MemoryError) or not self._refuses(table):
+                raise
+            self.caller.refusals.add(type(error.__cause__ or error).__name__)
+            return None
+
+    def _refuses(self, table: Table) -> bool:
+        try:
+            self.scores(table)
+        except ModelError:
+            if self.accepted is not None:
+                self.scores(self.accepted)
+            return True
+        return False
 
     def own_labels(self, table: Table) -> Any:
         """Classes by the model's own rule, whatever that is."""
@@ -94,8 +122,11 @@ def open_black_box(caller: Caller, schema: Schema, rows: Table, hints: Hints) ->
             caller, raw, labels = by_labels_alone(caller), labels, None
     output = infer_output(caller, raw, hints, labels)
     scores = output.scores(raw, rows.n_rows)
-    box = BlackBox(caller, schema, with_decision_rule(output, caller, scores, labels))
-    return box.with_shortcut(rows)
+    output, some = (
+        with_decision_rule(output, caller, scores, labels),
+        rows.take(slice(CONTROL_ROWS)),
+    )
+    return BlackBox(caller, schema, output, accepted=some).with_shortcut(rows)
 
 
 def by_labels_alone(caller: Caller) -> Caller:
@@ -103,7 +134,7 @@ def by_labels_alone(caller: Caller) -> Caller:
     return replace(caller, scores=scores, method="predict", form="vote", threshold=None)
 
 
-def warn_unless_faithful(box: BlackBox, source: Any) -> None:
+def refuse_unless_faithful(box: BlackBox, source: Any) -> None:
     """The model must answer the source's own rows as it does the copies that it gets from us."""
     if (
         not hasattr(source, "iloc")
@@ -112,31 +143,33 @@ def warn_unless_faithful(box: BlackBox, source: Any) -> None:
     ):
         return
     given = source[box.schema.names].iloc[:FAITHFUL_ROWS]
-    rebuilt = as_table(given).model_input(box.schema, box.caller.inputs.keeps_new_levels)
+    rebuilt = as_table(given).model_input(box.schema, keep_new_levels=True)
     if rebuilt.equals(given):
         return
-    try:
-        own, again, ours = (
-            box.output.scores(box.caller.scores(rows.copy()), len(rows))
-            for rows in (given, given, rebuilt)
-        )
-    except Exception:  # It needs the types that it declares, so there is nothing to compare.
+    # A box for the source's own frame, which it passes on as it is.
+    caller = replace(box.caller, scores=lambda _: box.caller.scores(given.copy()), refusals=set())
+    bare, rows = BlackBox(caller, box.schema, box.output), as_table(given)
+    own = bare.scores_if_accepted(rows)
+    if own is None:  # It needs the types that it declares, so there is nothing to compare.
         return
-    if np.array_equal(own, again) and not np.allclose(own, ours, rtol=1e-5):
+    if np.array_equal(own, bare.scores(rows)) and not np.allclose(own, box.scores(rows), rtol=1e-5):
         retyped = [name for name in given if given[name].dtype != rebuilt[name].dtype]
         cause = (
-            f"Column {listed(retyped)} reaches it in another dtype than the source's."
+            f"Column {listed(retyped)} reaches it in another dtype than the source's. "
+            "Convert it to numbers, text or categories."
             if retyped
             else "Does it read the index? Make that a column."
         )
-        warn(f"The model answers differently inside the adapter than on the source. {cause}")
+        raise ModelError(
+            f"The model answers differently inside the adapter than on the source. {cause}"
+        )
 
 
 def _answer(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
-    rows = table.model_input(schema, caller.inputs.keeps_new_levels)
+    rows = table.model_input(schema, keep_new_levels=True)
     for name in caller.inputs.objects if hasattr(rows, "iloc") else ():
         if name in rows and any(isinstance(cell, str) for cell in rows[name].iloc[:FAITHFUL_ROWS]):
-            warn(
+            raise InputError(
                 f"The model knows the levels of {name!r} as Python objects, but these rows hold "
                 "text, which it takes for new levels. Give pandas frames with those objects."
             )
@@ -147,5 +180,5 @@ def _answer(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
     except Exception as error:
         raise ModelError(
             f"The model raised {type(error).__name__} on {table.n_rows:,} rows: {error}\n"
-            "Check that it is fitted, and that the source has the columns and types it takes."
+            "Check that it is fitted, and that it takes these rows' columns, types and levels."
         ) from error

@@ -66,6 +66,8 @@ def infer_output(caller: Caller, raw: NDArray[Any], hints: Hints, own_labels: An
     columns = {"binary": 1, "multiclass": len(classes)}.get(task, width or 1)
     predicts_labels = task != "regression" and (caller.labels is not None or form == "vote")
     output = Output(cast(Task, task), form, columns, width, predicts_labels, tuple(classes))
+    if task == "regression":
+        return replace(output, quantiles=caller.quantiles)
     # ONNX's converters put some margins in reverse. The class of interest stays the original's.
     is_reversed = task == "binary" and caller.sorts_classes and hints.classes is None
     return replace(output, positive=0) if is_reversed and classes[0] > classes[1] else output

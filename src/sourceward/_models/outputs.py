@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from sourceward._errors import InputError, ModelError, listed, warn
+from sourceward._errors import InputError, ModelError, listed
 from sourceward._models.links import LINKS, Form, Link, Task
 from sourceward._tables.levels import factorize, level_name
 from sourceward._value import Floats, Value, require
@@ -33,7 +33,8 @@ class Output(Value, frozen=True):
     A binary model's last class is chosen above `threshold`, which overrules the model's own choice
     if `threshold_is_given`. `positive` is the code of its class of interest. `name` is the ONNX
     output that the user named. A model that cannot be called has a `score_column`, whose points
-    `to_logit` may turn into log odds by an intercept and a slope.
+    `to_logit` may turn into log odds by an intercept and a slope. A regression may estimate
+    `quantiles`: the same one of each outcome, or several of one outcome.
     """
 
     task: Task
@@ -49,14 +50,20 @@ class Output(Value, frozen=True):
     name: str | None = None
     score_column: str | None = None
     to_logit: tuple[float, float] | None = None
+    quantiles: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         expected = self.link.n_classes(self.width)
+        require(all(0 < q < 1 for q in self.quantiles), "a quantile is out of range")
         require(len(self.classes) == expected and 0 < self.width <= 100_000, "classes do not match")
 
     @property
     def link(self) -> Link:
         return LINKS[self.task]
+
+    @property
+    def quantile(self) -> float | None:
+        return self.quantiles[0] if len(set(self.quantiles)) == 1 else None
 
     def scores(self, answer: Any, n_rows: int) -> Floats:
         raw = as_array(answer, n_rows)
@@ -74,17 +81,23 @@ class Output(Value, frozen=True):
                 f"The model returned NaN or infinity for {bad:,} of {n_rows:,} rows. "
                 "Check that it accepts missing values and the levels that these rows hold."
             )
-        if self.form == "probability" and not are_probabilities(scores):
-            if self.score_column is not None:
-                raise InputError(
-                    f"Column {self.score_column!r} held probabilities when the adapter was fitted, "
-                    "and now has values outside 0 to 1. Check its units and its missing codes."
-                )
-            warn(
-                "The model's answers were taken for probabilities, but some are outside 0 to 1. "
-                "If they are not probabilities, fit again with `task='regression'`."
-            )
+        if self.score_column is not None:
+            self._refuse_other_than_probabilities(scores)
         return self.link.from_answer(scores, self.form)
+
+    def _refuse_other_than_probabilities(self, scores: Floats) -> None:
+        """A model's own answers may be passed on whatever they are, but not be built upon."""
+        if self.form != "probability" or not scores.size or are_probabilities(scores):
+            return
+        if self.score_column is not None:
+            raise InputError(
+                f"Column {self.score_column!r} held probabilities when the adapter was fitted, "
+                "and now has values outside 0 to 1. Check its units and its missing codes."
+            )
+        raise ModelError(
+            "The model's answers were taken for probabilities, but some are outside 0 to 1. "
+            "If they are not probabilities, fit again with `task='regression'`."
+        )
 
     def class_codes(self, labels: Any, subject: str, error: type[Exception] = InputError) -> Any:
         position = {level_name(label): at for at, label in enumerate(self.classes)}
@@ -150,12 +163,14 @@ class Output(Value, frozen=True):
 
     def links(self, scores: Floats, least: float = SMALLEST_PROBABILITY) -> Floats:
         """Scores on an unbounded scale: a logit for each class, or the value itself."""
+        self._refuse_other_than_probabilities(scores)
         return self.link.linked(scores, self.form, SMALLEST_VOTE if self.form == "vote" else least)
 
     def from_links(self, links: Floats) -> Floats:
         return self.link.unlinked(links, self.form)
 
     def class_probabilities(self, scores: Floats) -> Floats:
+        self._refuse_other_than_probabilities(scores)
         return self.link.class_probabilities(scores, self.form)
 
     def headline(self, scores: Floats) -> Floats:

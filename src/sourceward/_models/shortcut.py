@@ -19,6 +19,7 @@ class Shortcut:
     call: Call
     schema: Schema
     codes: dict[Any, dict[str, int]]
+    takes_new_levels: bool
 
     @staticmethod
     def of(
@@ -31,7 +32,7 @@ class Shortcut:
         if not all(_is_plain(column, known.get(column.name)) for column in schema.columns):
             return None
         codes = {c.name: positions(c.levels) for c in schema.columns if c.levels is not None}
-        found = Shortcut(caller.on_matrix, schema, codes)
+        found = Shortcut(caller.on_matrix, schema, codes, not caller.inputs.refuses_new_levels)
         try:
             return found if np.array_equal(found(rows), usual(rows)) else None
         except Exception:  # Whatever is wrong, the usual call says it better.
@@ -51,6 +52,9 @@ class Shortcut:
             with np.errstate(over="ignore"):
                 return cells.astype(np.float32)
         levels = table.column(column)
+        may_fail = not (self.takes_new_levels or all(name in codes for name in levels.names))
+        if may_fail and levels.places(codes, -1, 0).min() < 0:
+            raise KeyError(column.name)  # The usual call gives the model's own error.
         numbers = [*(codes.get(name, np.nan) for name in levels.names), np.nan]
         return numbers[levels.codes[0]] if table.n_rows == 1 else np.array(numbers)[levels.codes]
 

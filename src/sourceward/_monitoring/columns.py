@@ -14,12 +14,11 @@ from sourceward._profiles.numbers import NumberProfile
 from sourceward._profiles.table_profile import TableProfile, effective_rows
 from sourceward._results.findings import ColumnFinding
 from sourceward._results.fitted import Fitted
-from sourceward._steps.summaries import mapped_summary
 from sourceward._value import Floats
 
 TESTS_A_COLUMN = 8
 # The least changes that matter: in distance, then in a share of the rows.
-LEAST_MOVE, LEAST_MOVE_IF_ADAPTED, LEAST_RISE = 0.1, 0.03, 0.01
+LEAST_MOVE, LEAST_RISE = 0.1, 0.01
 COMPARED_LEVELS = 20
 # A value's share matters if it halves or doubles, and by a point of the rows or by this part of
 # those that do not hold the commonest value. Only so many values can change by that much.
@@ -39,19 +38,11 @@ class ColumnCheck:
     """
 
     def __init__(
-        self,
-        fitted: Fitted,
-        column: ColumnFinding,
-        arriving: TableProfile,
-        rows: TableProfile,
-        risk: float,
+        self, fitted: Fitted, column: ColumnFinding, rows: TableProfile, risk: float
     ) -> None:
         self.name, self._fitted, self._n_rows = column.name, fitted, rows.n_rows
-        self._source: Any = column.source
         self._then = cast(Any, column.target)
         self._now: Any = rows[column.name]
-        origin = fitted.plan.origins.get(column.name, column.name)
-        self._as_is: Any = None if origin is None else arriving[origin]
         self._of_rows = Chance(fitted.findings.target_rows, effective_rows(rows), risk)
         self._filled = 1 - self._then.missing_share, 1 - self._now.missing_share
         self._of_cells = self._of_rows.among(*self._filled)
@@ -131,23 +122,7 @@ class ColumnCheck:
 
     def _moves(self) -> Iterator[Alert]:
         moved = self.measured["shift"] = _distance(self._then, self._now)
-        if moved <= max(_chance_distance(self._then, self._of_cells), LEAST_MOVE_IF_ADAPTED):
-            return
-        plan = self._fitted.plan
-        if self.name in plan.adapted and type(self._as_is) is type(self._source):
-            step = plan.maps.get(self.name)
-            as_is = _distance(self._source, self._as_is)
-            mapped = _distance(
-                self._source, mapped_summary(step, self._now, plan) if step else self._now
-            )
-            if as_is < moved / 2 and mapped > 1.5 * as_is + LEAST_MOVE_IF_ADAPTED:
-                message = (
-                    "looks like the source again, so its repair now moves it away. "
-                    "Was the feed fixed upstream?"
-                )
-                yield self._alert("fixed_upstream", mapped, message)
-                return
-        if moved > LEAST_MOVE:
+        if moved > max(_chance_distance(self._then, self._of_cells), LEAST_MOVE):
             message = f"its distribution moved by {moved:.2f}, on a scale from 0 to 1"
             yield self._alert("moved", moved, message)
 

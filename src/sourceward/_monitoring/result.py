@@ -9,14 +9,14 @@ from sourceward._tables.schema import Name
 CHECK_VERSION = 1
 
 AlertKind = Literal[
-    "fixed_upstream", "moved", "new_levels", "out_of_range", "missing", "constant", "share",
-    "scores", "alert_rate", "new_sites", "missing_sites",
+    "fixed_upstream", "unneeded_repair", "moved", "new_levels", "out_of_range", "missing",
+    "constant", "share", "scores", "alert_rate", "new_sites", "missing_sites",
 ]  # fmt: skip
 _HEADLINES = {
     "ok": "look like the fitted target.",
     "too_few_rows": "are too few to tell.",
     "changed": "differ from the fitted target. Consider fitting again.",
-    "harmful": "suggest that the adapter now does harm. Check the feed, and fit again.",
+    "harmful": "would be harmed by the adapter's repairs. Check the feed, and fit again.",
 }
 
 

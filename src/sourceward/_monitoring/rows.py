@@ -7,18 +7,22 @@ the same target raise none, whether they are few or many.
 from sourceward._errors import InputError
 from sourceward._models.black_box import BlackBox
 from sourceward._monitoring.columns import TESTS_A_COLUMN, ColumnCheck
-from sourceward._monitoring.result import CheckResult
+from sourceward._monitoring.result import Alert, CheckResult
 from sourceward._monitoring.scores import TESTS_OF_SCORES, check_scores
 from sourceward._problem.candidates import FEWEST_ROWS
-from sourceward._profiles.domain import Domain
+from sourceward._profiles.domain import Domain, rows_of
+from sourceward._profiles.sampling import SAMPLE_ROWS
 from sourceward._profiles.table_profile import effective_rows
 from sourceward._results.fitted import Fitted
+from sourceward._serving.mended import Watch
 from sourceward._serving.predictor import Predictor
 from sourceward._steps.plan import Plan
 from sourceward._steps.summaries import prepared_profile
 
 # The chance of any false alert in one check.
 RISK = 0.002
+_SPOILED = "is in the source's form again, so its repair now spoils it. Was the feed mended?"
+_SPARED = "is in the source's form again. Its repair leaves such cells alone, and can be dropped"
 
 
 def check_rows(
@@ -35,8 +39,10 @@ def check_rows(
     risk /= TESTS_A_COLUMN * len(watched) + TESTS_OF_SCORES
     prepared = prepared_profile(fitted.plan, rows.profile)
     # An absent column was empty in fitting too, so it raises nothing.
-    checks = [ColumnCheck(fitted, column, rows.profile, prepared, risk) for column in watched]
-    alerts = [alert for check in checks for alert in check.alerts()]
+    checks = [ColumnCheck(fitted, column, prepared, risk) for column in watched]
+    alerts = mended_columns(Watch(fitted), rows) if fitted.plan.adapted else []
+    mended = {alert.column for alert in alerts}
+    alerts += [a for check in checks for a in check.alerts() if a.column not in mended]
     scores = None
     if box is not None and rows.sample is not None:
         scores, of_scores = check_scores(
@@ -57,3 +63,14 @@ def check_rows(
         tuple(doubts or (doubt for check in checks for doubt in check.doubts)),
         tuple(remark for check in checks for remark in check.remarks if not doubts),
     )
+
+
+def mended_columns(watch: Watch, rows: Domain) -> list[Alert]:
+    """By the test that serving makes, so the rows that it refuses are the ones called harmful."""
+    sample = rows_of(rows, min(rows.profile.n_rows, SAMPLE_ROWS))
+    return [
+        Alert(found.column, "fixed_upstream", found.n_spoiled / found.n_rows, _SPOILED)
+        if found.n_spoiled
+        else Alert(found.column, "unneeded_repair", 0.0, _SPARED)
+        for found in watch.mended(sample, harmless_too=True)
+    ]

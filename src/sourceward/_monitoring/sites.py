@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from sourceward._errors import InputError, listed
 from sourceward._models.black_box import BlackBox
 from sourceward._monitoring.result import Alert, CheckResult
-from sourceward._monitoring.rows import RISK, check_rows
+from sourceward._monitoring.rows import RISK, check_rows, mended_columns
 from sourceward._problem.candidates import FEWEST_ROWS
 from sourceward._profiles.domain import Domain
 from sourceward._results.fitted import Fitted
+from sourceward._serving.mended import Watch
 from sourceward._serving.other_sites import fallback_of
 from sourceward._steps.step import Stage
 
@@ -33,6 +34,11 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
         for name, result in results.items()
         for alert in result.alerts
     ]
+    watch = Watch(fitted)
+    for name in new:
+        alerts += (
+            dataclasses.replace(a, site=name) for a in mended_columns(watch, rows.sites[name])
+        )
     if compared:
         alerts += _against_source(fitted, {name: rows.sites[name] for name in compared}, risk)
     missing = n_rows - sum(site.profile.n_rows for site in rows.sites.values())

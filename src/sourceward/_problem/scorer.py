@@ -1,12 +1,15 @@
 """Scores for the rows that a fit tries."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Output
+from sourceward._profiles.table_profile import TableProfile
 from sourceward._steps.plan import Plan
+from sourceward._tables.levels import MISSING, Levels, positions
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
 from sourceward._value import Floats
@@ -25,6 +28,7 @@ class Scorer:
 
     model: BlackBox
     completion: Plan
+    source: TableProfile
     _recent: list[tuple[Table, Floats]] = field(default_factory=list)
 
     @property
@@ -48,6 +52,33 @@ class Scorer:
         for table, scores in self._recent:
             if table is mapped:
                 return scores
-        scores = self.model.scores(self.completion.finish(mapped))
-        self._recent[:] = [(mapped, scores), *self._recent][:REMEMBERED_TABLES]
+        scores = self._of_tried_rows(self.completion.finish(mapped))
+        self.remember(mapped, scores)
         return scores
+
+    def remember(self, mapped: Table, scores: Floats) -> None:
+        self._recent[:] = [(mapped, scores), *self._recent][:REMEMBERED_TABLES]
+
+    def _of_tried_rows(self, rows: Table) -> Floats:
+        """A strict model refuses rows whose faults are yet to be mapped. It gets the nearest that
+        it takes. The rows that are in the end to be served go to the model as they are."""
+        model = self.model
+        scores = None if model.caller.refusals else model.scores_if_accepted(rows)
+        return (
+            model.scores(_within_the_sources_types(rows, self.source)) if scores is None else scores
+        )
+
+
+def _within_the_sources_types(rows: Table, source: TableProfile) -> Table:
+    """With whole numbers in integer columns, and the commonest level in place of new ones."""
+    changes: dict[Name, Any] = {}
+    for name, kind in source.schema.features.items():
+        column, summary = source.schema.types.get(name), source[name]
+        if column and kind == "number" and column.is_integer:
+            changes[name] = np.rint(rows.floats(name))
+        elif column and kind == "category" and summary.names:
+            levels, known = rows.column(column), column.levels or summary.names
+            places = positions(known)
+            usual = places.get(summary.names[summary.weights.argmax()], 0)
+            changes[name] = Levels(levels.places(places, usual, MISSING), known)
+    return rows.with_columns(changes)

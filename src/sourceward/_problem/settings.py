@@ -38,6 +38,7 @@ class Settings:
     by: str | None = None
     score_column: str | None = None
     has_source: bool = True
+    force: bool = False
 
     def __post_init__(self) -> None:
         check_choice("strategy", self.strategy, ("auto", "all", "greedy"))
@@ -45,6 +46,8 @@ class Settings:
         check_choice("tails", self.tails, get_args(Tails))
         check_choice("unseen", self.unseen, get_args(Unseen))
         check_choice("block_output", self.block_output, get_args(BlockOutput))
+        for argument in ("inputs_only", "align_scores", "force"):
+            check_choice(argument, getattr(self, argument), (False, True))
         if isinstance(self.columns, str) and self.columns not in ("all", "numeric", "categorical"):
             raise InputError(
                 "columns must be 'all', 'numeric', 'categorical' or a list of names; "

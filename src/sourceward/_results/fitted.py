@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from sourceward._models.outputs import Output
@@ -33,7 +34,8 @@ class Stamp(Value, frozen=True):
 
 
 class Fitted(Value, frozen=True):
-    """`fingerprint` is the model's scores for `probe_rows`, by which it is recognised.
+    """`fingerprint` is the model's scores for `probe_rows`, by which it is recognised. If the
+    model refused some of those, `probed` lists the others.
 
     The findings of the `sites` leave out the source, which the pooled ones hold.
     """
@@ -44,6 +46,7 @@ class Fitted(Value, frozen=True):
     fingerprint: Floats | None = None
     sites: dict[str, Findings] | None = None
     stamp: Stamp | None = None
+    probed: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         kinds = {n: {SUMMARY_TYPES[kind]} for n, kind in self.schema.features.items()}
@@ -52,6 +55,7 @@ class Fitted(Value, frozen=True):
         require(set(self.plan.absent) <= set(self.plan.adapted), "an absent column is not filled")
         for step in self.plan.score_steps:
             step.check(self.schema, self.output.width if self.output else 0)
+        require(set(self.probed or ()) <= set(range(PROBE_ROWS)), "a probed row is unknown")
         names = self.plan.sites.names if self.plan.sites else ()
         require(set(self.sites or names) == set(names), "the findings do not match the sites")
         for site in (self.sites or {}).values():
@@ -109,6 +113,11 @@ class Fitted(Value, frozen=True):
         return {column.name: column.source for column in self.findings.columns}
 
     @cached_property
+    def prepared_summaries(self) -> dict[Name, Summary | None]:
+        """Of the fitted target, by the model's column, before any map."""
+        return {column.name: column.target for column in self.findings.columns}
+
+    @cached_property
     def arriving_summaries(self) -> dict[Name, Summary | None]:
         """Of the fitted target, by arriving column."""
         origins = ((self.plan.origins.get(c.name, c.name), c) for c in self.findings.columns)
@@ -145,7 +154,8 @@ class Fitted(Value, frozen=True):
         return known
 
     def probe_rows(self) -> Table:
-        return synthetic_rows(self.schema, self.source_summaries, PROBE_ROWS)
+        rows = synthetic_rows(self.schema, self.source_summaries, PROBE_ROWS)
+        return rows if self.probed is None else rows.take(np.array(self.probed))
 
 
 def _chains(plan: Plan) -> dict[Name, list[Repair]]:

@@ -1,6 +1,5 @@
 """Join a saved adapter to a model again."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._errors import InputError, ModelError, SourcewardWarning, listed, warn
+from sourceward._errors import InputError, ModelError, listed
 from sourceward._io.request import Request
 from sourceward._models.black_box import BlackBox, by_labels_alone, open_black_box
 from sourceward._models.callers import Caller, caller_of
@@ -20,9 +19,18 @@ from sourceward._profiles.levels import LevelProfile
 from sourceward._results.fitted import Fitted
 from sourceward._tables.levels import level_name
 from sourceward._tables.schema import Schema
-from sourceward._value import Floats
+from sourceward._tables.table import Table
 
 _HOW_TO_LOAD = {True: "Load it with no model.", False: "Give the model itself."}
+_NO_FINGERPRINT = (
+    "The model takes none of the made-up rows that it would be recognised by, so `load` cannot "
+    "tell it from another model."
+)
+_OTHER_MODEL = (
+    "This is not the model that the adapter was fitted with, or is not read as it was then: {}. "
+    "Use the original model, or fit a new adapter. To use this one all the same, pass "
+    "`other_model=True`."
+)
 
 
 def request_for(caller: Caller | None, role: str) -> Request:
@@ -63,16 +71,23 @@ def _levels_seen(summary: Any) -> Sequence[str]:
     return [str(level_name(value)) for value in summary.values]
 
 
-def fingerprint_of(fitted: Fitted, box: BlackBox) -> Floats | None:
-    try:
-        with _about_made_up_rows():
-            return box.scores(fitted.probe_rows()).ravel()
-    except ModelError:  # Made-up rows can break a rule that the model enforces.
-        return None
+def with_fingerprint(fitted: Fitted, box: BlackBox) -> Fitted:
+    """Made-up rows can break a rule that the model enforces, so only those that it takes count."""
+    probe, probed = fitted.probe_rows(), None
+    # Once saved, the made-up rows would hold the names of such objects instead.
+    scores = None if box.caller.inputs.objects else box.scores_if_accepted(probe)
+    if scores is None and not box.caller.inputs.objects:
+        each = (box.scores_if_accepted(probe.take(np.array([at]))) for at in range(probe.n_rows))
+        taken = {at: own for at, own in enumerate(each) if own is not None}
+        scores, probed = np.vstack([*taken.values()]) if taken else None, tuple(taken)
+    if scores is not None:
+        return replace(fitted, fingerprint=scores.ravel(), probed=probed)
+    findings = replace(fitted.findings, notes=(*fitted.findings.notes, _NO_FINGERPRINT))
+    return replace(fitted, findings=findings)
 
 
-def bind(fitted: Fitted, model: Any) -> BlackBox:
-    """The model, ready to call; with a warning if it is not the one that was adapted."""
+def bind(fitted: Fitted, model: Any, other_model: bool = False) -> BlackBox:
+    """The model, ready to call. It must be the one that was adapted, unless `other_model`."""
     saved = fitted.output
     column = saved and saved.score_column
     if (model.column if isinstance(model, ScoreColumn) else None) != column:
@@ -93,29 +108,36 @@ def bind(fitted: Fitted, model: Any) -> BlackBox:
         # The same model in another wrapper, such as a booster, shapes its answers its own way.
         hints = Hints(saved.task, y=saved.classes if caller.labels else None)
         # An error is reported below, as a model that answers differently.
-        with suppress(ValueError), _about_made_up_rows():
+        with suppress(ValueError):
             found = open_black_box(caller, fitted.schema, probe, hints).output
             has_classes = caller.classes is not None or caller.labels is not None
             output = _shaped_like(saved, found, found.classes if has_classes else saved.classes)
         if caller.rule != "unknown" and not saved.threshold_is_given:
             decides = saved.scores_decide or caller.rule == "approximate"
             output = replace(output, threshold=caller.threshold, scores_decide=decides)
-    with _about_made_up_rows():
-        box = BlackBox(caller, fitted.schema, output).with_shortcut(probe)
-    if fitted.fingerprint is None:
-        return box
-    answers = fingerprint_of(fitted, box)
-    same_size = answers is not None and answers.shape == fitted.fingerprint.shape
-    if not (same_size and np.allclose(answers, fitted.fingerprint, rtol=1e-4, atol=1e-5)):  # type: ignore[arg-type]
-        warn(
-            "This is not the model that the adapter was fitted with, or is not read as it was "
-            "then: it scores test rows differently. Use the original model, or fit a new adapter."
-        )
+    box = BlackBox(caller, fitted.schema, output).with_shortcut(probe)
+    if not other_model:
+        _refuse_another_model(fitted, box, probe)
     return box
 
 
-def _about_made_up_rows() -> Any:
-    return warnings.catch_warnings(action="ignore", category=SourcewardWarning)
+def _refuse_another_model(fitted: Fitted, box: BlackBox, probe: Table) -> None:
+    assert fitted.output is not None
+    saved, classes = fitted.output.classes, box.output.classes
+    was_named = list(saved) != list(range(len(saved)))
+    if was_named and list(map(level_name, classes)) != list(map(level_name, saved)):
+        change = f"its classes are {listed(classes, 10)}, and were {listed(saved, 10)}"
+        raise InputError(_OTHER_MODEL.format(change))
+    if fitted.fingerprint is None:
+        return
+    try:
+        answers = box.scores(probe).ravel()
+    except ModelError as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise ModelError(_OTHER_MODEL.format(f"it fails on test rows ({cause})")) from error
+    is_same_size = answers.shape == fitted.fingerprint.shape
+    if not (is_same_size and np.allclose(answers, fitted.fingerprint, rtol=1e-4, atol=1e-5)):
+        raise InputError(_OTHER_MODEL.format("it scores test rows differently"))
 
 
 def _caller_for(model: Any, saved: Output | None) -> Caller:
@@ -135,15 +157,10 @@ def _shaped_like(saved: Output, found: Output, classes: tuple[Any, ...]) -> Outp
         len(saved.classes),
     ):
         return saved
-    was_named = list(saved.classes) != list(range(len(saved.classes)))
-    if was_named and list(map(level_name, classes)) != list(map(level_name, saved.classes)):
-        warn(
-            f"The adapter was fitted for the classes {listed(saved.classes, 10)}, but this "
-            f"model's are {listed(classes, 10)}. Its own are used."
-        )
     return replace(
         saved,
         own_width=found.own_width,
         predicts_labels=found.predicts_labels,
         classes=classes,
+        quantiles=saved.quantiles or found.quantiles,
     )

@@ -10,6 +10,7 @@ from sourceward._errors import InputError, ModelError
 from sourceward._models.black_box import BlackBox
 from sourceward._models.inference import follows_scores
 from sourceward._models.outputs import HIDDEN_THRESHOLD
+from sourceward._serving.mended import Watch
 from sourceward._steps.plan import Plan
 from sourceward._tables.table import Table
 from sourceward._value import Floats
@@ -17,10 +18,11 @@ from sourceward._value import Floats
 
 @dataclass(frozen=True)
 class Predictor:
-    """Its tables are matched to the plan's arriving schema."""
+    """Its tables are matched to the plan's arriving schema, and have passed any `watch`."""
 
     plan: Plan
     model: BlackBox
+    watch: Watch | None = None
 
     def scores(self, table: Table) -> Floats:
         model = self.model

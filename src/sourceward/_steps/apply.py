@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from sourceward._errors import InputError, check_choice
 from sourceward._steps.convert import kept_codes, with_float32
 from sourceward._steps.expressions import Constant, Expression, Scope, choose
+from sourceward._steps.spare import Ranges, checked_ranges, if_within, within
 from sourceward._steps.step import Fitting, Repair, RowStep, Run
 from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import Table
@@ -24,6 +25,7 @@ class Function(RowStep, frozen=True, tag="apply"):
     name: FunctionName
     whole: bool = False
     keep: tuple[float, ...] = ()
+    spare: Ranges | None = None
 
     kinds: ClassVar[tuple[str, ...]] = ("number",)
 
@@ -37,6 +39,7 @@ class Function(RowStep, frozen=True, tag="apply"):
             sizes = np.minimum(sizes + is_odd, LARGEST_NUMBER)
             images = np.log(np.where(sizes > 0, sizes, np.nan)) * (1 / base)
         images = np.where(cells < 0, -images, images) if is_odd else images
+        images = np.where(within(cells, self.spare), cells, images) if self.spare else images
         images = np.floor(images + 0.5) if self.whole else images
         return np.where(np.isin(cells, with_float32(self.keep)), cells, images)
 
@@ -61,6 +64,7 @@ class Function(RowStep, frozen=True, tag="apply"):
             image = choose(is_undefined, Constant("number", None), size.log() * (1 / base))
         if is_odd:
             image = choose(cell.combined("at_most", 0.0), image * -1.0, image)
+        image = if_within(cell, self.spare or (), cell, image)
         spared = cell.is_unknown(scope.schema.types[self.column].missing_marker)
         for code in with_float32(self.keep):
             spared = spared.combined("either", cell.combined("equal", code))
@@ -71,7 +75,7 @@ class Function(RowStep, frozen=True, tag="apply"):
         return f"{self.name} is applied{', rounded' * self.whole}{kept * bool(self.keep)}"
 
     def as_repair(self, schema: Schema) -> Repair:
-        return Apply(self.name, whole=self.whole, keep=self.keep)
+        return Apply(self.name, whole=self.whole, keep=self.keep, spare=self.spare or ())
 
     @property
     def gives_whole_numbers(self) -> bool:
@@ -87,7 +91,7 @@ class Apply(Repair):
     function : {"exp", "exp10", "expm1", "log", "log10", "log1p"}
         "expm1" and "log1p" work on a cell's absolute value, and keep its sign. "log" and "log10"
         give a missing cell for zero or less.
-    whole, keep
+    whole, keep, spare
         As for `Convert`.
 
     Examples
@@ -100,17 +104,20 @@ class Apply(Repair):
     _: KW_ONLY
     whole: bool = False
     keep: Sequence[float] = ()
+    spare: Sequence[tuple[float, float]] = field(default=(), compare=False)
 
     _stage, _kinds = Function.stage, Function.kinds
 
     def __post_init__(self) -> None:
         check_choice("function", self.function, get_args(FunctionName))
         object.__setattr__(self, "keep", kept_codes(self.keep, "Apply"))
+        object.__setattr__(self, "spare", checked_ranges(self.spare, "Apply"))
         if not isinstance(self.whole, bool):
             raise InputError(f"Apply's whole must be true or false; got {self.whole!r}.")
 
     def _step(self, column: Name, fitting: Fitting) -> RowStep:
-        return Function(column, self.function, self.whole, tuple(self.keep))
+        spare = tuple(self.spare) or None
+        return Function(column, self.function, self.whole, tuple(self.keep), spare)
 
     @classmethod
     def _from_toml(cls, value: Any) -> Repair:

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from sourceward._errors import InputError
 from sourceward._steps.expressions import Constant, Expression, Scope, choose
+from sourceward._steps.spare import Ranges, checked_ranges, if_within, within
 from sourceward._steps.step import Fitting, Repair, RowStep, Run
 from sourceward._tables.levels import cell_number
 from sourceward._tables.schema import Name, Schema
@@ -18,7 +19,10 @@ from sourceward._value import require
 
 
 class Linear(RowStep, frozen=True, tag="convert"):
-    """Converts the cells whose size is over `above` and under `below`, but for those in `keep`."""
+    """Converts the cells whose size is over `above` and under `below`, but for those in `keep`.
+
+    Cells in `spare` are sound as they stand. It is None until a fit has looked for such cells.
+    """
 
     scale: float
     offset: float = 0.0
@@ -26,6 +30,7 @@ class Linear(RowStep, frozen=True, tag="convert"):
     keep: tuple[float, ...] = ()
     above: float | None = None
     below: float | None = None
+    spare: Ranges | None = None
 
     kinds: ClassVar[tuple[str, ...]] = ("number",)
 
@@ -35,6 +40,8 @@ class Linear(RowStep, frozen=True, tag="convert"):
     def __call__(self, cells: Any) -> Any:
         with np.errstate(over="ignore"):
             converted = cells * self.scale + self.offset
+        if self.spare:
+            converted = np.where(within(cells, self.spare), cells, converted)
         converted = np.floor(converted + 0.5) if self.whole else converted
         return np.where(self.reaches(cells), converted, cells) if self.spares_some else converted
 
@@ -59,15 +66,26 @@ class Linear(RowStep, frozen=True, tag="convert"):
             else np.where(cells == marker, cells, converted)
         }
 
+    @classmethod
+    def apply_together(cls, steps: Sequence[Self], table: Table, run: Run) -> Table:
+        """In one change of the table where they can be, since each change may copy a matrix."""
+        if len({step.column for step in steps}) < len(steps):
+            return super().apply_together(steps, table, run)
+        return table.with_columns({s.column: s.changes(table, run)[s.column] for s in steps})
+
     def on_cell(self, cell: Any, run: Run) -> Any:
         number = cell_number(cell, self.column)
         if math.isnan(number) or number == run.schema.types[self.column].missing_marker:
             return cell
-        return float(self(number))
+        if self.spares_some:
+            return float(self(number))
+        if not any(low <= number <= high for low, high in self.spare or ()):
+            number = number * self.scale + self.offset
+        return float(math.floor(number + 0.5)) if self.whole and math.isfinite(number) else number
 
     def lower(self, scope: Scope) -> Expression:
         cell = scope.as_number(self.column)
-        converted = cell * self.scale + self.offset
+        converted = if_within(cell, self.spare or (), cell, cell * self.scale + self.offset)
         converted = converted.rounded() if self.whole else converted
         spared = cell.is_unknown(scope.schema.types[self.column].missing_marker)
         for code in with_float32(self.keep):
@@ -99,6 +117,7 @@ class Linear(RowStep, frozen=True, tag="convert"):
             keep=self.keep,
             above=self.above,
             below=self.below,
+            spare=self.spare or (),
         )
 
     @property
@@ -122,6 +141,10 @@ class Convert(Repair):
         Codes that stay as they are, such as a -999 that the source holds too.
     above, below : float, optional
         For a column in two units: convert only cells whose absolute value is over or under this.
+    spare : list of (lowest, highest)
+        Cells in these ranges are in the source's units already, and are not converted. A fit sets
+        this for the conversions that it finds, in case the feed is mended. Repairs that differ in
+        nothing else are equal, since they undo the same fault.
 
     Examples
     --------
@@ -136,6 +159,7 @@ class Convert(Repair):
     keep: Sequence[float] = ()
     above: float | None = None
     below: float | None = None
+    spare: Sequence[tuple[float, float]] = field(default=(), compare=False)
 
     _stage, _kinds = Linear.stage, Linear.kinds
 
@@ -144,6 +168,7 @@ class Convert(Repair):
             if (value := getattr(self, name)) is not None or name in ("scale", "offset"):
                 object.__setattr__(self, name, finite_number(value, f"Convert's {name}"))
         object.__setattr__(self, "keep", kept_codes(self.keep, "Convert"))
+        object.__setattr__(self, "spare", checked_ranges(self.spare, "Convert"))
         if not self.scale:
             raise InputError("Convert's scale must not be zero, which would erase the column.")
         if not isinstance(self.whole, bool):
@@ -156,8 +181,8 @@ class Convert(Repair):
             )
 
     def _step(self, column: Name, fitting: Fitting) -> RowStep:
-        keep = tuple(self.keep)
-        return Linear(column, self.scale, self.offset, self.whole, keep, self.above, self.below)
+        limits = tuple(self.keep), self.above, self.below, tuple(self.spare) or None
+        return Linear(column, self.scale, self.offset, self.whole, *limits)
 
 
 def finite_number(value: Any, what: str) -> float:

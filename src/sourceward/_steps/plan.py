@@ -225,7 +225,7 @@ class Plan(Value, frozen=True):
     @cached_property
     def _computed(self) -> list[Name]:
         """The columns that are changed by more than their name."""
-        steps = (step for step in self.row_steps if step.changes_cells and step.stage != Stage.NAME)
+        steps = (step for step in self.row_steps if step.computes_cells)
         return self.members(dict.fromkeys(step.column for step in steps))
 
     # Running it, on a table that is matched to the arriving schema

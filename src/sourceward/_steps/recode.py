@@ -13,8 +13,10 @@ from sourceward._steps.expressions import Expression, Scope, Type, constant_of, 
 from sourceward._steps.step import Fitting, Repair, RowStep, Run
 from sourceward._tables.levels import (
     Levels,
+    by_key,
     canonical_name,
     cell_number,
+    level_key,
     level_name,
     level_number,
     level_value,
@@ -157,7 +159,16 @@ class Recode(Repair):
             )
         if declared.kind == "category" and not source.unlisted:
             known = {*source.names, *(declared.levels or ())}
-            if new := [image for image in images if image not in known]:
+            new, spellings = (
+                [image for image in images if image not in known],
+                by_key(known, level_key),
+            )
+            if slips := [image for image in new if level_key(image) in spellings]:
+                raise InputError(
+                    f"Column {column!r} is recoded to {slips[0]!r}, which the source spells "
+                    f"{spellings[level_key(slips[0])]!r}. Use that spelling."
+                )
+            if new:
                 warn(
                     f"Column {column!r} is recoded to {listed(new)}, which the source does not "
                     f"hold. Its levels are {listed(source.names)}."

@@ -88,6 +88,11 @@ class RowStep(Value, frozen=True, tag_field="step"):
         return ()
 
     @property
+    def computes_cells(self) -> bool:
+        """Whether it does more than pass on an arriving column as it is."""
+        return self.changes_cells
+
+    @property
     def is_stochastic(self) -> bool:
         return False
 

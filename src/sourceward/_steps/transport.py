@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from sourceward._compiled.hashing import roll
 from sourceward._errors import InputError
@@ -21,6 +22,7 @@ from sourceward._steps.expressions import (
     constant_of,
 )
 from sourceward._steps.recode import Recode
+from sourceward._steps.spare import Ranges, checked_ranges, if_within, within
 from sourceward._steps.step import Fitting, Repair, RowStep, Run, Stage
 from sourceward._tables.levels import (
     block_vectors,
@@ -40,6 +42,7 @@ _MAPPED = "mapped onto the source's distribution"
 
 class MapNumbers(RowStep, frozen=True, tag="map_numbers"):
     map: NumberMap
+    spare: Ranges | None = None
 
     stage: ClassVar[Stage] = Stage.MAP
     kinds: ClassVar[tuple[str, ...]] = ("number", "time")
@@ -57,12 +60,16 @@ class MapNumbers(RowStep, frozen=True, tag="map_numbers"):
         function = self.map.compiled if run.kernels else self.map.plain
         marker = run.schema.types[self.column].missing_marker
 
-        def sparing_marker(values: Numbers, out: Numbers) -> None:
-            marked = values == marker
+        def sparing(values: Numbers, out: Numbers) -> None:
+            is_spared = (values == marker) | within(values.astype(np.float64), self.spare or ())
+            spared = values[is_spared]
             function(values, out)
-            out[marked] = marker
+            out[is_spared] = np.where(spared == marker, spared, self._rounded(spared))
 
-        return function if marker is None else sparing_marker
+        return sparing if self.spare or marker is not None else function
+
+    def _rounded(self, cells: Any) -> Any:
+        return np.floor(cells + 0.5) if self.map.whole else cells
 
     def on_cell(self, cell: Any, run: Run) -> Any:
         column = run.schema.types[self.column]
@@ -70,11 +77,14 @@ class MapNumbers(RowStep, frozen=True, tag="map_numbers"):
             return NotImplemented
         number = cell_number(cell, self.column)
         is_unknown = math.isnan(number) or number == column.missing_marker
-        return cell if is_unknown else self.map.one(number)
+        if is_unknown:
+            return cell
+        is_spared = self.spare and within(number, self.spare)
+        return float(self._rounded(number)) if is_spared else self.map.one(number)
 
     def lower(self, scope: Scope) -> Expression:
         cell = scope.as_number(self.column)
-        mapped: Expression = Piecewise("number", cell, self.map)
+        mapped = if_within(cell, self.spare or (), cell, Piecewise("number", cell, self.map))
         is_unknown = cell.is_unknown(scope.schema.types[self.column].missing_marker)
         return choose(is_unknown, cell, mapped.rounded() if self.map.whole else mapped)
 
@@ -84,9 +94,9 @@ class MapNumbers(RowStep, frozen=True, tag="map_numbers"):
     def as_repair(self, schema: Schema) -> Repair:
         line = self.map
         if len(line.knots) > 1 or not line.tail_slope or schema.features[self.column] == "time":
-            return Transport()
+            return Transport(spare=self.spare or ())
         offset = line.images[0] - line.knots[0] * line.tail_slope
-        return Convert(line.tail_slope, offset + 0.0, whole=line.whole)
+        return Convert(line.tail_slope, offset + 0.0, whole=line.whole, spare=self.spare or ())
 
     @property
     def gives_whole_numbers(self) -> bool:
@@ -193,10 +203,25 @@ class Transport(Repair):
 
     The map is fitted on the target as the column's earlier repairs leave it, under the fit's `p`,
     `tails`, `costs` and `unseen`. It also removes any real difference between the populations.
+
+    Parameters
+    ----------
+    spare : list of (lowest, highest)
+        For a column of numbers, as for `Convert`.
     """
+
+    spare: Sequence[tuple[float, float]] = field(default=(), compare=False, kw_only=True)
 
     _stage = Stage.MAP
     _kinds = ("number", "category", "time")
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spare", checked_ranges(self.spare, "Transport"))
+
     def _step(self, column: Name, fitting: Fitting) -> RowStep:
-        return fitting.transport(column)
+        step = fitting.transport(column)
+        if not self.spare:
+            return step
+        if fitting.source.profile.schema.features[column] != "number":
+            raise InputError(f"Transport's spare is for numbers, which {column!r} does not hold.")
+        return replace(step, spare=self.spare)

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from sourceward._errors import InputError, import_extra, warn
+from sourceward._errors import InputError, import_extra, listed
 from sourceward._tables.levels import Levels, level_value
 from sourceward._tables.schema import ColumnType, Schema
 
 
 def container_of(schema: Schema, columns: Sequence[Any], keep_new_levels: bool) -> Any:
-    pairs = list(zip(schema.columns, columns, strict=True))
+    pairs = [(_widened(c, cells), cells) for c, cells in zip(schema.columns, columns, strict=True)]
     if schema.container == "pandas":
         import pandas as pd
 
@@ -128,15 +129,15 @@ def times_like(times: Any, column: ColumnType) -> Any:
         )
     is_naive = pa.types.is_timestamp(times.type) and times.type.tz is None
     if is_naive and column.time_zone not in (None, "UTC"):
-        warn(
-            f"Column {column.name!r} is in the zone {column.time_zone} in the source. Here it "
-            "names no zone, and is taken as UTC. If it is not, add the zone."
+        raise InputError(
+            f"Column {column.name!r} is in the zone {column.time_zone} in the source, but here it "
+            "names no zone. Add the zone that these times are in."
         )
     zone = getattr(times.type, "tz", None)
     if column.time_zone is None and zone not in (None, "UTC", "Etc/UTC", "+00:00"):
-        warn(
-            f"Column {column.name!r} names no zone in the source. Here it is in {zone}, and is "
-            "turned into UTC. If the source's times are local, remove the zone."
+        raise InputError(
+            f"Column {column.name!r} names no zone in the source, but here it is in {zone}. "
+            "Remove the zone if the source's times are local, or convert to UTC if they are that."
         )
     if times.type.id == _time_type(column).id and zone == column.time_zone:
         return _in_source_unit(times, column)
@@ -186,21 +187,48 @@ def _narrowed(values: NDArray[Any], column: ColumnType, allow_missing: bool) -> 
     return filled.astype(column.dtype) if holds_exactly(filled, column.dtype) else values
 
 
+def _widened(column: ColumnType, values: Any) -> ColumnType:
+    """A new code may be a number that the source's integers cannot hold."""
+    if not (isinstance(values, Levels) and column.is_integer):
+        return column
+    unfit = _unfit_levels(values, column)
+    for dtype in ("int64", "float64") if unfit else ():
+        if all(level_value(name, dtype) is not None for name in unfit):
+            return replace(column, dtype=dtype)
+    return column
+
+
+def _unfit_levels(values: Levels, column: ColumnType) -> list[str]:
+    """Those that occur, and that the column's dtype cannot hold."""
+    unfit = [at for at, n in enumerate(values.names) if level_value(n, column.dtype) is None]
+    return [values.names[at] for at in np.intersect1d(unfit, values.codes)] if unfit else []
+
+
+def _typed_levels(values: Levels, column: ColumnType) -> list[Any]:
+    typed = [level_value(name, column.dtype) for name in values.names]
+    if any(value is None for value in typed) and (unfit := _unfit_levels(values, column)):
+        raise InputError(
+            f"Column {column.name!r} is of type {column.dtype} in the source, which cannot hold "
+            f"{listed(unfit, 3)}. Correct those cells, or say what they stand for with Recode or "
+            "Missing in `repairs=`."
+        )
+    return typed
+
+
 def _level_objects(values: Levels, column: ColumnType) -> NDArray[Any]:
-    typed = (level_value(name, column.dtype) for name in values.names)
+    typed = _typed_levels(values, column)
     missing = None if column.storage == "object_with_none" else np.nan
     objects = [*(missing if value is None else value for value in typed), missing]
     return np.fromiter(objects, dtype=object)[values.codes]
 
 
 def _dictionary(values: Levels, column: ColumnType, keep_new: bool) -> tuple[Any, list[Any]]:
-    """Codes into typed levels, the source's first. What the dtype cannot hold goes missing."""
+    """Codes into typed levels, the source's first."""
     if column.levels is not None:
         values = values.recoded(column.levels, keep_others=keep_new)
     if column.dtype == "text":
         return values.codes, list(values.names)
-    typed = [level_value(name, column.dtype) for name in values.names]
-    held = Levels.of(values.codes, typed)
+    held = Levels.of(values.codes, _typed_levels(values, column))
     return held.codes, [level_value(name, column.dtype) for name in held.names]
 
 

@@ -4,13 +4,11 @@ import os
 from typing import Any
 
 from sourceward._errors import InputError, InputTypeError, ModelError, SourcewardError
-from sourceward._models.callers import catboost, estimators, lightgbm, onnx, torch, xgboost
+from sourceward._models.callers import catboost, estimators, lightgbm, mlflow, onnx, torch, xgboost
 from sourceward._models.callers.caller import Call, Caller
-from sourceward._models.callers.decision_rules import decider
+from sourceward._models.callers.objectives import aim_of
 
 __all__ = ["Call", "Caller", "caller_of"]
-
-_BOOSTERS = "lightgbm", "xgboost", "catboost"
 
 
 def caller_of(model: Any, output_name: str | None = None) -> Caller:
@@ -19,6 +17,7 @@ def caller_of(model: Any, output_name: str | None = None) -> Caller:
         raise InputTypeError(f"model is the class {model.__name__}. Give a fitted instance of it.")
     try:
         caller = _by_library(model, output_name)
+        caller.aim = aim_of(model)
         # A subclass may do more than its booster does.
         library = {"lightgbm": lightgbm, "xgboost": xgboost}.get(
             type(model).__module__.split(".")[0]
@@ -46,12 +45,12 @@ def _by_library(model: Any, output_name: str | None) -> Caller:
         return catboost.any_model(model)
     if ("torch", "Module") in lineage:
         return torch.module(model)
+    if ("mlflow", "PyFuncModel") in lineage:
+        return mlflow.pyfunc(model)
     if hasattr(model, "predict") or hasattr(model, "predict_proba"):
         caller = estimators.estimator(model)
         for reader in estimators.readers(model):
             caller = _with_declared_columns(caller, reader, is_bare=reader is model)
-        if (last := decider(model)) is not model and type(last).__module__.startswith(_BOOSTERS):
-            caller.aim = _by_library(last, None).aim
         return caller
     if callable(model):
         return Caller(model)

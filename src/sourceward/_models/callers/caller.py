@@ -3,21 +3,20 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from sourceward._errors import ModelError
-from sourceward._models.callers.objectives import Aim
+from sourceward._models.callers.decision_rules import Rule
+from sourceward._models.callers.objectives import UNKNOWN, Aim
 from sourceward._models.links import Form
 from sourceward._tables import is_sparse
 from sourceward._tables.levels import level_name
 from sourceward._tables.schema import ColumnType, Dtype, Name
 
 Call = Callable[[Any], Any]
-# Whether a classifier is known to choose by its scores: exactly, all but at the boundary, or not.
-Rule = Literal["exact", "approximate", "unknown"]
 
 
 @dataclass
@@ -37,7 +36,7 @@ class Inputs:
     markers: dict[Name | None, float] = field(default_factory=dict)
     settle: Callable[[ColumnType, Sequence[str]], ColumnType] | None = None
     objects: list[Name] = field(default_factory=list)
-    keeps_new_levels: bool = False
+    refuses_new_levels: bool = False
     mangles_names: bool = False
 
     def declare(self, types: dict[Name, ColumnType], by_dtype: bool = True) -> "Inputs":
@@ -61,8 +60,9 @@ class Caller:
 
     `scores` gives its richest output. `labels` gives classes, if it has a method for that.
     `task`, `form` and `threshold` are set only where the model states them. It chooses its last
-    class where the score is above `threshold`. `aim` is set if it does not estimate the mean.
+    class where the score is above `threshold`. `aim` is what a regression estimates.
     `on_matrix` may give the same as `scores`, from a matrix of numbers and the levels' codes.
+    `refusals` names the errors with which it turned down rows that a fit only tried.
     """
 
     scores: Call
@@ -74,16 +74,17 @@ class Caller:
     rule: Rule = "unknown"
     threshold: float | None = None
     own_scale: OwnScale | None = None
-    aim: Aim = None
+    aim: Aim = UNKNOWN
     sorts_classes: bool = False
     score_column: str | None = None
     on_matrix: Call | None = None
     inputs: Inputs = field(default_factory=Inputs)
     notes: list[str] = field(default_factory=list)
+    refusals: set[str] = field(default_factory=set)
 
     @property
-    def quantile(self) -> float | None:
-        return self.aim if isinstance(self.aim, float) else None
+    def quantiles(self) -> tuple[float, ...]:
+        return self.aim if isinstance(self.aim, tuple) else ()
 
     def taking_gaps_in_flags(self) -> "Caller":
         """pandas holds booleans with a missing cell as objects, which boosters refuse."""

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from sourceward._errors import ModelError
-from sourceward._models.callers import objectives
 from sourceward._models.callers.caller import Caller, number_type, real_names
 from sourceward._models.callers.decision_rules import rule_of
 from sourceward._tables.levels import ANY_LEVELS
@@ -45,7 +44,7 @@ def any_model(model: Any) -> Caller:
 
 
 def with_columns(caller: Caller, model: Any) -> Caller:
-    inputs, caller.aim = caller.inputs, objectives.of_catboost(model)
+    inputs = caller.inputs
     inputs.columns = real_names(model.feature_names_) or inputs.columns
     inputs.codes = model.get_cat_feature_indices()
     texts, vectors = model.get_text_feature_indices(), model.get_embedding_feature_indices()
@@ -55,7 +54,6 @@ def with_columns(caller: Caller, model: Any) -> Caller:
             inputs.levels[name] = ANY_LEVELS
         elif at not in vectors:
             inputs.types[name] = number_type(name)
-    inputs.keeps_new_levels = True
     return caller
 
 

@@ -1,12 +1,12 @@
 """How a scikit-learn classifier chooses a class, read from the estimator that does the choosing."""
 
 import re
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
-from sourceward._models.callers.caller import Rule
-
+# Whether a classifier is known to choose by its scores: exactly, all but at the boundary, or not.
+Rule = Literal["exact", "approximate", "unknown"]
 # The modules whose `predict` takes the class with the highest score.
 _PLAIN = re.compile(
     r"(lightgbm|xgboost)\.sklearn|sourceward\..*absence|sklearn\.(calibration|discriminant_analysis"
@@ -37,7 +37,7 @@ def rule_of(model: Any, method: str) -> tuple[Rule, float | None]:
     """Also the threshold that the last class's score, from `method`, must exceed, if it has one."""
     model = decider(model)
     home = _home_of_predict(model)
-    if home.endswith("._classification_threshold") and hasattr(model, "estimator_"):
+    if home.endswith("._classification_threshold"):
         return _stated_threshold(model, method)
     if home == "catboost.core" and hasattr(model, "predict_proba"):
         cut = model.get_probability_threshold() if len(model.classes_) <= 2 else 0.5
@@ -62,7 +62,7 @@ def _stated_threshold(model: Any, method: str) -> tuple[Rule, float | None]:
         cut, positive = model.threshold, model.pos_label
     cut = 0.5 * is_chance if isinstance(cut, str) else float(cut)
     # The positive class is chosen at the threshold itself too.
-    if positive is None or positive == model.classes_[-1]:
+    if positive is None or positive == getattr(model, "estimator_", model.estimator).classes_[-1]:
         return "approximate", float(np.nextafter(cut, -np.inf))
     return "approximate", 1 - cut if is_chance else -cut
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import ModelError
-from sourceward._models.callers import objectives
 from sourceward._models.callers.caller import Call, Caller, Inputs, category_type
 from sourceward._models.callers.decision_rules import decider, rule_of
 from sourceward._tables.schema import ColumnType, Name
@@ -43,7 +42,6 @@ def estimator(model: Any) -> Caller:
         _declared_task(model, classes),
         rule=rule,
         threshold=threshold,
-        aim=objectives.of_estimator(last),
         inputs=_inputs(model),
     )
 
@@ -59,6 +57,8 @@ def readers(model: Any) -> list[Any]:
         members = parts["estimators_"][: None if kind.startswith(("Voting", "Stacking")) else 1]
         return [reader for member in members for reader in readers(member)]
     inner = _WRAPPED.get(kind, "best_estimator_")
+    if kind == "FixedThresholdClassifier" and inner not in parts:  # Around a fitted model.
+        inner = "estimator"
     return readers(parts[inner]) if inner in parts else [model]
 
 
@@ -99,7 +99,8 @@ def _estimator_type(model: Any) -> str | None:
 
 
 def _inputs(model: Any) -> Inputs:
-    names = getattr(model, "feature_names_in_", None)
+    named = (getattr(each, "feature_names_in_", None) for each in (model, *readers(model)[:1]))
+    names = next((own for own in named if own is not None), None)
     inputs = Inputs(None if names is None else [str(n) for n in names])
     steps = (
         found

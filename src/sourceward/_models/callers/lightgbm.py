@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._models.callers import objectives
 from sourceward._models.callers.caller import (
     Call,
     Caller,
@@ -49,7 +48,7 @@ def with_booster(caller: Caller, model: Any) -> Caller:
         caller.inputs,
     )
     if caller.classes is None and _objective(text) not in (*_CLASSIFYING, "custom"):
-        caller.task, caller.aim = "regression", objectives.of_lightgbm(text, _objective(text))
+        caller.task = "regression"
     inputs.columns, inputs.mangles_names = real_names(names, r"Column_\d+|\d+"), True
     if "[zero_as_missing: 1]" in text and "[use_missing: 1]" in text:
         inputs.markers = {None: 0.0}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from sourceward._models.callers import objectives, xgboost_levels
+from sourceward._models.callers import xgboost_levels
 from sourceward._models.callers.caller import (
     Call,
     Caller,
@@ -101,7 +101,7 @@ def _objective(model: Any) -> str:
 
 def _with_columns(caller: Caller, model: Any) -> Caller:
     inputs, names = caller.inputs, model.feature_names or ()
-    caller.aim = objectives.of_xgboost(model)
+    inputs.refuses_new_levels = True
     inputs.codes = [at for at, kind in enumerate(model.feature_types or ()) if kind == "c"]
     stored = xgboost_levels.stored_levels(model) if inputs.codes else {}
     if names and model.feature_types:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._errors import ModelError, warn
+from sourceward._errors import ModelError
 from sourceward._tables.schema import ColumnType, Name
 
 _GIVE_THE_DTYPE = (
@@ -46,13 +46,12 @@ def settled(
         return replace(column, levels=_restored(column, seen, *_parts(stored[column.name])))
     if column.levels:
         return column
-    if column.dtype in ("text", "bool"):
-        _warn_of_sorting(column.name)
-        return replace(column, levels=tuple(sorted(seen)))
-    if not _were_renumbered(booster, column.name, seen):
-        return replace(column, levels=None)
-    _warn_of_sorting(column.name)
-    return replace(column, dtype="int64", levels=tuple(sorted(seen, key=float)))
+    if column.dtype in ("text", "bool") or _were_renumbered(booster, column.name, seen):
+        raise ModelError(
+            f"The model does not record the order of the levels of {column.name!r}, and a wrong "
+            f"one would change its scores. {_GIVE_THE_DTYPE}"
+        )
+    return replace(column, levels=None)
 
 
 def _parts(stored: Any) -> tuple[list[int], bytes]:
@@ -74,23 +73,19 @@ def _restored(
     by_bytes = tuple(data[start:stop].decode(errors="replace") for start, stop in spans)
     if any(not level.isascii() and level in unused for level in by_bytes):
         return by_bytes
-    in_sorted_order, whole = stores_alike(unused), data.decode(errors="ignore")
+    whole = data.decode(errors="ignore")
     found = [whole[start:stop] for start, stop in spans if stop <= len(whole)]
     unused = [level for level in unused if level not in set(found)]
-    is_guess = False
     for start, stop in spans[len(found) :]:
         rest = data[len("".join(found).encode()) :]
         fitting = [n for n in unused if len(n) == stop - start and n.encode().startswith(rest)]
-        if not fitting or (len(fitting) > 1 and not in_sorted_order):
+        if len(fitting) != 1:
             raise ModelError(
                 f"XGBoost did not store the levels of {column.name!r} whole, because some are not "
                 f"ASCII, and the source does not show their order. {_GIVE_THE_DTYPE}"
             )
-        is_guess |= len(fitting) > 1
         found.append(fitting[0])
         unused.remove(fitting[0])
-    if is_guess:
-        _warn_of_sorting(column.name)
     return tuple(found)
 
 
@@ -104,10 +99,3 @@ def _were_renumbered(booster: Any, name: Name, seen: Sequence[str]) -> bool:
             if tree["split_indices"][node] == place:
                 used.update(tree["categories"][start : start + size])
     return not set(map(str, used)) <= set(seen) and max(used) < len(seen)
-
-
-def _warn_of_sorting(name: Name) -> None:
-    warn(
-        f"The model does not record the order of the levels of {name!r}. They are taken to be the "
-        f"source's, sorted, as pandas makes them. If they were not: {_GIVE_THE_DTYPE}"
-    )

@@ -1,0 +1,55 @@
+"""Labels that run against the model, as they do when they are coded the other way round.
+
+A correction would learn to turn the scores over, and count that as a gain.
+"""
+
+import numpy as np
+
+from sourceward._evaluation.labelled import Index, Outcomes
+from sourceward._models.outputs import Output
+from sourceward._value import Floats
+
+CHANCE_DEVIATIONS = 3
+# The least rank correlation with the labels that shows a direction. It is 2 AUC - 1 for a class.
+CLEAR_CORRELATION = 0.2
+# Another order of the classes must get this much more of the rows right.
+CLEARLY_BETTER = 0.25
+
+
+def contradicts(outcomes: Outcomes, scores: Floats, output: Output) -> bool:
+    if output.width > 1 and output.classes:
+        return _fits_another_order(outcomes.y, output.class_probabilities(scores))
+    return direction(outcomes, scores, output) < 0
+
+
+def direction(outcomes: Outcomes, scores: Floats, output: Output) -> int:
+    """1 if the outcomes clearly rise with their scores, -1 if they clearly fall, and else 0."""
+    from scipy.stats import rankdata
+
+    y = outcomes.y.reshape(len(outcomes), -1)
+    y = np.eye(output.width)[y[:, 0]] if output.width > 1 and output.classes else y
+    ours, theirs = (rankdata(each, axis=0) / len(y) for each in (scores, y))
+    ours, theirs = ours - ours.mean(axis=0), theirs - theirs.mean(axis=0)
+    shared = (ours * theirs).sum()
+    # Somers' D of the scores, for classes; and Spearman's correlation, for amounts.
+    strength = shared / max(np.square(theirs).sum(), 1e-12)
+    noise = np.sqrt(np.square(ours).sum(axis=0) @ np.square(theirs).sum(axis=0) / outcomes.n_groups)
+    is_clear = abs(strength) > CLEAR_CORRELATION and abs(shared) > CHANCE_DEVIATIONS * noise
+    return int(np.sign(shared)) if is_clear else 0
+
+
+def _fits_another_order(y: Index, chances: Floats) -> bool:
+    """Whether the model is useless with its classes in this order, and good in another."""
+    from scipy.optimize import linear_sum_assignment
+
+    # Against its own mean, a rare class is chosen as readily as a common one.
+    chosen = (chances / np.maximum(chances.mean(axis=0), 1e-12)).argmax(axis=1)
+    counts = np.zeros((chances.shape[1],) * 2)
+    np.add.at(counts, (y, chosen), 1)
+    met = np.flatnonzero(counts.sum(axis=1))
+    recalls = counts[met] / counts[met].sum(axis=1, keepdims=True)
+    assumed, best = recalls[range(len(met)), met], recalls[linear_sum_assignment(-recalls)]
+    is_useless = assumed.mean() <= 1 / len(met) + 0.05
+    noise = np.sqrt((1 / counts[met].sum(axis=1)).sum()) / len(met)
+    least = max(CLEARLY_BETTER, CHANCE_DEVIATIONS * noise)
+    return bool(len(met) > 1 and is_useless and best.mean() - assumed.mean() > least)

@@ -1,0 +1,222 @@
+"""Tell which form a batch's cells are in: the broken one that was fitted, or the source's.
+
+One Celsius cell looks like a Fahrenheit one, but many need not. The danger is a broken batch from
+another season, which may lie just where the source does. So position alone proves nothing: the
+cells must be impossible in the broken form, or be written as the source's are, or have its shape.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sourceward._profiles.distances import distance
+from sourceward._profiles.levels import LevelProfile
+from sourceward._profiles.numbers import NumberProfile
+from sourceward._results.sparing import fitting_range
+from sourceward._steps.spare import Ranges, within
+from sourceward._tables.levels import Levels
+from sourceward._value import Floats
+
+FEWEST_CELLS = 10
+# A shape needs more cells; and more again if neighbours are alike, as the days of one month are.
+FEWEST_INDEPENDENT, FEWEST_IN_A_RUN, MOST_AUTOCORRELATION = 30, 150, 0.35
+# Of a distance that chance alone could give.
+RISK = 1e-3
+# So many cells that cannot be broken are no strays.
+IMPOSSIBLE_SHARE, IMPOSSIBLE_CELLS = 0.1, 5
+# Distances between distributions, from 0 to 1: at which two are alike, and clearly are not.
+ALIKE, APART = 0.1, 0.2
+# A log Bayes factor that is decisive, and the least that an average value must add to it.
+DECISIVE, EACH = 7.0, 0.4
+# Last digits are told from the hundreds to this many decimals.
+MOST_DECIMALS = 5
+
+
+def _chance(n_cells: int) -> float:
+    """The Dvoretzky-Kiefer-Wolfowitz bound on the distance of a sample from its distribution."""
+    return math.sqrt(math.log(2 / RISK) / 2 / n_cells)
+
+
+def _has_impossible(is_impossible: Any) -> bool:
+    count = np.count_nonzero(is_impossible)
+    return bool(count >= max(IMPOSSIBLE_SHARE * len(is_impossible), IMPOSSIBLE_CELLS))
+
+
+def _can_show_a_shape(cells: Any) -> bool:
+    """`cells` are in the batch's order."""
+    if not FEWEST_INDEPENDENT <= len(cells) < FEWEST_IN_A_RUN:
+        return len(cells) >= FEWEST_IN_A_RUN
+    ranks = np.searchsorted(np.sort(cells), cells)
+    ranks = ranks - ranks.mean()
+    return bool(ranks[1:] @ ranks[:-1] < MOST_AUTOCORRELATION * (ranks @ ranks))
+
+
+def _has_the_sources_shape(
+    distances: tuple[float, float, float], drift: float, n_cells: int
+) -> bool:
+    """`distances` are to the sound form, as the cells stand and once repaired, and to the broken.
+
+    `drift` is that between the source and the repaired target. A column that has drifted once may
+    drift onto the source by chance, so it must match more closely and be hurt more.
+    """
+    (as_is, repaired, moved), chance = distances, _chance(n_cells)
+    is_near = as_is <= max(ALIKE - drift / 2, 0) + chance / 2
+    is_hurt = repaired >= max(APART + chance / 2, 2 * as_is + ALIKE + drift)
+    return is_near and is_hurt and moved > chance + ALIKE
+
+
+@dataclass(frozen=True)
+class NumberForms:
+    """`sound` summarises the source and the repaired target. No broken cell is `impossible`."""
+
+    broken: NumberProfile
+    sound: tuple[NumberProfile, ...]
+    impossible: Ranges
+
+    def may_be_mended(self, cells: Floats) -> bool:
+        """A quick test, which most honest batches fail."""
+        known = np.sort(cells[np.isfinite(cells)])
+        if len(known) < FEWEST_CELLS:
+            return False
+        if self.impossible and _has_impossible(within(known, self.impossible)):
+            return True
+        low, high = self._fitting
+        return (
+            bool(low <= known[len(known) // 2] <= high) and _distance(self._steps[0], known) > ALIKE
+        )
+
+    def are_mended(self, cells: Floats, repaired: Floats) -> bool:
+        is_known = np.isfinite(cells)
+        x, y = np.sort(cells[is_known]), np.sort(repaired[is_known & np.isfinite(repaired)])
+        if self.impossible and _has_impossible(within(x, self.impossible)):
+            return True
+        writing = self._writing(x)
+        if writing < -DECISIVE / 2 or not len(y):
+            return False
+        moved, *distances = (_distance(steps, x) for steps in self._steps)
+        as_is, after = min(distances), min(_distance(steps, y) for steps in self._steps[1:])
+        if writing > DECISIVE and moved > _chance(len(x)) / 2 + ALIKE:
+            return True
+        is_thrown_out = np.mean(self._beyond(y) > 0) >= 0.5
+        drift = 0.0 if is_thrown_out else self._drift
+        has_shape = _has_the_sources_shape((as_is, after, moved), drift, len(x))
+        if has_shape and _can_show_a_shape(cells[is_known]):
+            return True
+        is_inside = np.mean(self._beyond(x) > 0) <= 0.05
+        return bool(is_thrown_out and is_inside and moved > APART and self._spreads_as_sound(x, y))
+
+    def spoiled(self, cells: Floats, served: Floats) -> Any:
+        """The cells of a mended batch that would be changed, and are not plainly still broken."""
+        with np.errstate(invalid="ignore"):
+            is_changed = np.isfinite(cells) & ~(np.abs(served - cells) <= 1e-6 * np.abs(cells))
+        if all(summary.whole for summary in self.sound):
+            is_changed &= served != np.floor(cells + 0.5)
+        is_broken = within(cells, (fitting_range(self.broken),)) & (self._beyond(cells) > 0)
+        return is_changed & ~is_broken
+
+    @cached_property
+    def _steps(self) -> list[tuple[Floats, Floats, Floats]]:
+        """For the broken form and then the sound ones: each kept value v, F(v-) and F(v)."""
+        return [(s.values, *s.rank_intervals()) for s in (self.broken, *self.sound)]
+
+    @cached_property
+    def _drift(self) -> float:
+        return distance(self.sound[0], self.sound[-1])
+
+    @cached_property
+    def _ends(self) -> tuple[float, float]:
+        return min(s.values[0] for s in self.sound), max(s.values[-1] for s in self.sound)
+
+    @cached_property
+    def _fitting(self) -> tuple[float, float]:
+        lows, highs = zip(*map(fitting_range, self.sound), strict=True)
+        return min(lows), max(highs)
+
+    def _beyond(self, cells: Floats) -> Floats:
+        """How far each cell is outside all sound values, allowing for float32."""
+        low, high = self._ends
+        return np.maximum(np.maximum(low - cells, cells - high) - 1e-6 * np.abs(cells), 0)
+
+    def _spreads_as_sound(self, x: Floats, y: Floats) -> bool:
+        """Another season moves a column, but leaves its spread about as it was."""
+        ranks = np.array([0.1, 0.9])
+        widths = np.array([np.ptp(s.quantiles(ranks)) for s in self.sound])
+        own = [np.ptp(np.quantile(cells, ranks)) for cells in (x, y)]
+        if not (widths.all() and all(own)):
+            return False
+        as_is, after = (np.abs(np.log(width / widths)).min() for width in own)
+        return bool(after - as_is > APART + 2 / math.sqrt(len(x)))
+
+    def _writing(self, cells: Floats) -> float:
+        """The log Bayes factor, sound against broken, of where the distinct values' digits end."""
+        factors = self._factors[_last_digits(np.unique(cells[cells != 0]))]
+        return float(factors.sum()) if len(factors) and abs(factors.mean()) >= EACH else 0.0
+
+    @cached_property
+    def _factors(self) -> Floats:
+        def shares(summary: NumberProfile) -> Floats:
+            places = _last_digits(summary.values[summary.values != 0])
+            counts = np.bincount(places, minlength=MOST_DECIMALS + 4)
+            # A few values say little of how later ones will be written.
+            return (counts + 1) / (counts.sum() + len(counts))
+
+        factors = np.log(np.max([shares(s) for s in self.sound], axis=0) / shares(self.broken))
+        return np.where(np.abs(factors) < 1, 0, factors)  # Less is the summaries' noise.
+
+
+def _last_digits(values: Floats) -> Any:
+    """0 for a multiple of 100, 1 for one of 10, and so on, up to one past `MOST_DECIMALS`."""
+    scaled = np.clip(values, -1e100, 1e100)[:, None] * 10.0 ** np.arange(-2, MOST_DECIMALS + 1)
+    is_whole = np.abs(scaled - np.rint(scaled)) <= np.minimum(2e-7 * np.abs(scaled), 1e-3)
+    return np.c_[is_whole, np.ones(len(values), bool)].argmax(axis=1)
+
+
+def _distance(steps: tuple[Floats, Floats, Floats], ordered: Floats) -> float:
+    """The Kolmogorov-Smirnov distance, at the values where a small summary is exact."""
+    values, below, at_most = steps
+    slack = 2.0**-23 * np.abs(values)
+    gaps = (
+        ordered.searchsorted(values - slack) / len(ordered) - below,
+        ordered.searchsorted(values + slack, "right") / len(ordered) - at_most,
+    )
+    return float(np.abs(gaps).max())
+
+
+@dataclass(frozen=True)
+class LevelForms:
+    """The same for levels."""
+
+    broken: LevelProfile
+    sound: tuple[LevelProfile, ...]
+    impossible: frozenset[str]
+
+    def may_be_mended(self, cells: Levels) -> bool:
+        return int(np.count_nonzero(cells.codes >= 0)) >= FEWEST_CELLS
+
+    def are_mended(self, cells: Levels, repaired: Levels) -> bool:
+        known = cells[cells.codes >= 0]
+        if _has_impossible(known.places(dict.fromkeys(self.impossible, 1), 0, 0)):
+            return True
+        drift = distance(*self.sound)
+        # Shares come round, as seasons do, and a day or a site may hold a single level.
+        if drift > APART or np.ptp(known.codes) == 0 or not _can_show_a_shape(known.codes):
+            return False
+        as_is, after = (min(_variation(s, own) for s in self.sound) for own in (known, repaired))
+        distances = as_is, after, _variation(self.broken, known)
+        return _has_the_sources_shape(distances, drift, len(known.codes))
+
+    def spoiled(self, cells: Levels, served: Levels) -> Any:
+        is_sound = cells.places(dict.fromkeys(self.sound[0].names, 1), 0, 0) > 0
+        same = served.recoded(cells.names, keep_others=False).codes == cells.codes
+        return is_sound & ~same
+
+
+def _variation(summary: LevelProfile, cells: Levels) -> float:
+    """The total variation distance."""
+    counts = np.bincount(cells.codes[cells.codes >= 0], minlength=len(cells.names))
+    return float(
+        1 - np.minimum(counts / max(counts.sum(), 1), summary.shares_of(cells.names)).sum()
+    )
