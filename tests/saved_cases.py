@@ -23,7 +23,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import sourceward as sw
-from sourceward.repairs import Apply, Convert, Fill, From, Keep, Missing, Recode
+from sourceward.repairs import Apply, Convert, Fill, From, Keep, Missing, Recode, Transport
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PLANS = ["basic", "plus", "pro"]
@@ -254,6 +254,44 @@ def two_outputs():
     return onnxruntime.InferenceSession(proto.SerializeToString())
 
 
+def in_both_forms(broken):
+    return pd.concat([broken(SOURCE[:6]), SOURCE[6:12]])
+
+
+def with_spared_cells(model):
+    return sw.adapt(model, SOURCE, table(400, 5).eval("load = load * 1000"))
+
+
+def swapped(rows):
+    return rows.assign(temp=rows.load, load=rows.temp)
+
+
+def with_a_spared_swap(model):
+    spare = [("temp", 9.0, 40.0)]
+    repairs = {"temp": From("load", spare=spare), "load": From("temp", spare=spare)}
+    return sw.adapt(model, SOURCE, swapped(table(150, 5)), repairs=repairs)
+
+
+def with_declared_spares(model):
+    target = table(150, 5).eval("temp = temp ** 3").eval("load = exp(load + 5)")
+    repairs = {
+        "temp": Transport(spare=[(10, 20)]),
+        "load": [Apply("log", spare=[(0, 5)]), Convert(offset=-5, spare=[(0, 4)])],
+    }
+    return sw.adapt(model, SOURCE, target, repairs=repairs)
+
+
+def strict_amount(rows):
+    if ((rows.temp > 22) & (rows.load < 4.5)).any():
+        raise ValueError("A warm machine is never idle.")
+    return amount(rows)
+
+
+def for_a_strict_quantile(model):
+    source = SOURCE.query("temp <= 22 or load >= 4.5")
+    return sw.adapt(model, source, source, metric="neg_pinball_loss_0.9", task="regression")
+
+
 BLOCK = {"plan": [f"plan_{plan}" for plan in PLANS]}
 CASES = {
     "types": Case(
@@ -304,6 +342,12 @@ CASES = {
     "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
     "stamped": Case(with_a_suggestion, chance),
     "stamped_in_a_note": Case(mapping_all(), chance),
+    "spared": Case(
+        with_spared_cells, chance, in_both_forms(lambda r: r.eval("load = load * 1000"))
+    ),
+    "spared_swap": Case(with_a_spared_swap, chance, in_both_forms(swapped)),
+    "spared_declared": Case(with_declared_spares, chance, SOURCE[:12]),
+    "quantile": Case(for_a_strict_quantile, strict_amount, SOURCE[:12].eval("load = load + 3")),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }
 
@@ -311,9 +355,11 @@ CASES = {
 def answers(loaded, rows):
     """Everything that a saved adapter or classifier is used for, as lists."""
     methods = ("predict", "predict_proba", "decision_function")
-    found = {m: getattr(loaded, m)(rows).tolist() for m in methods if hasattr(loaded, m)}
+    # Some cases' rows lie where the source's do, to reach beyond the fitted range.
+    options = {"force": True} if isinstance(loaded, sw.Adapter) else {}
+    found = {m: getattr(loaded, m)(rows, **options).tolist() for m in methods if hasattr(loaded, m)}
     if isinstance(loaded, sw.Adapter):
-        for name, cells in pd.DataFrame(loaded.transform(rows)).items():
+        for name, cells in pd.DataFrame(loaded.transform(rows, **options)).items():
             is_number = cells.dtype.kind in "fiu"
             found[f"transform {name}"] = (cells if is_number else cells.map(repr)).tolist()
     return found

@@ -30,7 +30,7 @@ ADAPTED = sw.adapt(model, SOURCE, FRESH[REGION == "west"], repairs=REPAIRS)
 
 
 def test_its_figures_are_scikit_learns_overall_and_for_each_group():
-    result = ADAPTED.evaluate(FRESH, "y", by="region", metric="neg_brier_score")
+    result = ADAPTED.evaluate(FRESH, "y", by="region", metric="neg_brier_score", force=True)
     for found, rows in [
         (result.overall, FRESH),
         *((result.groups[n], r) for n, r in FRESH.groupby("region")),
@@ -38,7 +38,7 @@ def test_its_figures_are_scikit_learns_overall_and_for_each_group():
         frozen = model(rows.rename(columns={"TEMP_F": "temp"}))
         assert found.before == pytest.approx(-metrics.brier_score_loss(rows.y, frozen))
         assert found.after == pytest.approx(
-            -metrics.brier_score_loss(rows.y, ADAPTED.predict(rows))
+            -metrics.brier_score_loss(rows.y, ADAPTED.predict(rows, force=True))
         )
         assert found.n_labels == len(rows)
     assert (result.status, result.harmed) == ("better", ["east"])
@@ -47,8 +47,10 @@ def test_its_figures_are_scikit_learns_overall_and_for_each_group():
 
 def test_its_interval_is_the_normal_one_of_a_mean():
     saved = (model(FRESH.rename(columns={"TEMP_F": "temp"})) - FRESH.y) ** 2
-    saved -= (ADAPTED.predict(FRESH) - FRESH.y) ** 2
-    low, high = ADAPTED.evaluate(FRESH, FRESH.y, metric="neg_brier_score").overall.interval
+    saved -= (ADAPTED.predict(FRESH, force=True) - FRESH.y) ** 2
+    low, high = ADAPTED.evaluate(
+        FRESH, FRESH.y, metric="neg_brier_score", force=True
+    ).overall.interval
     assert (high - low) / 2 == pytest.approx(1.645 * saved.sem(), rel=0.15)
 
 
@@ -98,11 +100,11 @@ def test_the_command_gives_the_same_figures_and_an_exit_code(rows, code, tmp_pat
     rows.to_csv(tmp_path / "fresh.csv", index=False, sep=";")
     ADAPTED.save(tmp_path / "a.json")
     files = [str(tmp_path / name) for name in ("a.json", "fresh.csv")]
-    flags = (
-        "--model tests.test_evaluate:model --label y --by region --metric neg_brier_score --json"
-    )
-    run = CliRunner().invoke(app, ["evaluate", *files, *flags.split()])
+    flags = "--model tests.test_evaluate:model --label y --by region --metric neg_brier_score"
+    run = CliRunner().invoke(app, ["evaluate", *files, *flags.split(), "--json", "--force"])
     assert run.exit_code == code
-    expected = ADAPTED.evaluate(rows, "y", by="region", metric="neg_brier_score").to_dict()
+    expected = ADAPTED.evaluate(
+        rows, "y", by="region", metric="neg_brier_score", force=True
+    ).to_dict()
     found = json.loads(run.stdout)
     assert [g["statement"] for g in found["groups"]] == [g["statement"] for g in expected["groups"]]

@@ -37,8 +37,8 @@ def test_float32_rows_and_their_csv_draw_alike(decimals, fitted_on, tmp_path):
     assert shares.tolist() == pytest.approx([0.4, 0.3, 0.2, 0.1], abs=0.05)
 
 
-def test_a_zone_that_the_source_lacks_is_warned_of():
+def test_a_zone_that_the_source_lacks_is_refused():
     times = pd.DataFrame({"at": pd.date_range("2024", periods=60, freq="h")})
     adapted = sw.adapt(lambda rows: rows["at"].dt.hour + 0.5, times, times)
-    with pytest.warns(sw.SourcewardWarning, match="Asia/Tokyo, and is turned into UTC"):
+    with pytest.raises(sw.SourcewardError, match=r"is in Asia/Tokyo. Remove the zone"):
         adapted.predict(times.assign(at=times["at"].dt.tz_localize("Asia/Tokyo")))

@@ -170,8 +170,8 @@ def test_a_saved_profile_holds_no_identifiers(tmp_path):
     assert np.abs(saved["number"].ranks(np.sort(numbers)) - np.linspace(0, 1, 400)).max() < 0.015
     assert saved["age"].values.tolist() == sorted(set(rows.age))
     assert "identifier" in sw.adapt(None, path, rows).reasons["text"]
-    sw.profile(rows, categorical=["text"]).save(path)
-    assert content(sw.load(path))["text"].n_distinct == 400
+    sw.profile(rows, categorical=["text", "number"]).save(path)
+    assert [content(sw.load(path))[name].n_distinct for name in ("text", "number")] == [0, 0]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ Y_SOURCE, Y_TARGET = (
     outcomes(true_logits(TARGET.assign(site=""))),
 )
 ROWS = loans(40, 2).assign(
-    job=lambda rows: rows.job.mask(rows.index % 7 == 0).mask(rows.index == 1, "new"),
+    job=lambda rows: rows.job.mask(rows.index % 7 == 0),
     age=lambda rows: rows.age.mask(rows.index % 5 == 0).mask(rows.index == 2, 1e9),
 )
 SETTINGS = {"n_estimators": 15, "n_jobs": 1}
@@ -39,7 +39,7 @@ def test_a_booster_called_on_a_matrix_answers_as_on_a_frame(library, classes, tm
     sw.adapt(model, SOURCE, SOURCE).save(tmp_path / "a.json")
     adapted = sw.load(tmp_path / "a.json", model)
     assert adapted._box.shortcut is not None
-    known = ROWS.assign(job=ROWS.job.mask(ROWS.job == "new")).astype(SOURCE.dtypes)
+    known = ROWS.astype(SOURCE.dtypes)
     assert_array_equal(adapted.predict_proba(ROWS), model.predict_proba(known))
 
 

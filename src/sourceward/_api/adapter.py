@@ -72,7 +72,16 @@ class Adapter:
     [20, 30]
     """
 
-    def __init__(self, fitted: Fitted, model: Any, box: BlackBox | None) -> None:
+    def __init__(
+        self,
+        fitted: Fitted,
+        model: Any,
+        box: BlackBox | None,
+        inputs: Sequence[FilePath] = (),
+        obstacle: str | None = None,
+    ) -> None:
+        """`inputs` are the files that it was fitted on. `obstacle` says why it cannot be saved."""
+        self._inputs, self._obstacle = inputs, obstacle
         self._fitted, self._model, self._box = fitted, model, box
         self._watch = Watch(fitted)
 
@@ -230,7 +239,7 @@ class Adapter:
         """
         from sourceward._io.writing import TEXT_SUFFIXES, write_batches
 
-        refuse_overwriting(output, as_file(rows).path)
+        refuse_overwriting(output, as_file(rows).path, *self._inputs)
         as_text = format_suffix(locate(output)) in TEXT_SUFFIXES
         return write_batches(output, batches.mapped_file(self._fitted, as_file(rows), as_text))
 
@@ -257,7 +266,7 @@ class Adapter:
         """
         from sourceward._io.writing import write_batches
 
-        refuse_overwriting(output, as_file(rows).path)
+        refuse_overwriting(output, as_file(rows).path, *self._inputs)
         request = batches.serving_request(self._fitted)
         return write_batches(
             output, batches.predicted_file(self._predictor(force), as_file(rows), request)
@@ -266,14 +275,15 @@ class Adapter:
     def save(self, path: FilePath) -> None:
         """Save the adapter as JSON, which `load` opens.
 
-        The file holds column values and level names, but neither the model nor whole rows.
+        The file holds column values and common levels, but no model, row or identifier.
 
         Parameters
         ----------
         path : path or URL
-            The file to write. One that is there is replaced once the new one is whole.
+            The file to write. An adapter that is there is replaced once the new one is whole.
         """
-        _format.save(path, "adapter", self._fitted)
+        refuse_overwriting(path, *self._inputs)
+        _format.save(path, "adapter", self._to_share())
 
     def summary(self) -> dict[str, Any]:
         """Give the report's content as plain data.
@@ -303,6 +313,8 @@ class Adapter:
         as_json = path is not None and report_suffix(path) == ".json"
         text = json.dumps(self.summary(), indent=1) if as_json else as_page(self.summary())
         if path is not None:
+            refuse_overwriting(path, *self._inputs)
+            _format.refuse_replacing(path, "report")
             write_text(path, text)
         return text
 
@@ -428,7 +440,7 @@ class Adapter:
         import_extra("sqlglot", "sql")
         from sourceward._export.sql import to_sql
 
-        return to_sql(self._fitted, table, dialect, names_in("keep", keep), score)
+        return to_sql(self._to_share(), table, dialect, names_in("keep", keep), score)
 
     def to_onnx(self, model: Any = None) -> Any:
         """An ONNX graph that equals `transform`; or with the model, the whole adapter.
@@ -446,7 +458,7 @@ class Adapter:
         import_extra("onnx", "onnx")
         from sourceward._export.onnx_graph import to_onnx
 
-        return to_onnx(self._fitted, model)
+        return to_onnx(self._to_share(), model)
 
     def __repr__(self) -> str:
         return as_text(self._fitted)
@@ -455,6 +467,11 @@ class Adapter:
         from sourceward._report.page import as_card
 
         return as_card(self.summary())
+
+    def _to_share(self) -> Fitted:
+        if self._obstacle:
+            raise InputError(self._obstacle)
+        return self._fitted
 
     def _predictor(self, force: bool = False) -> Predictor:
         if self._box is None:
@@ -538,8 +555,9 @@ class Adapter:
         return alike().__sklearn_tags__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._fitted, self._model)
+        return _unpickled, (self._fitted, self._model, self._obstacle)
 
 
-def _unpickled(fitted: Fitted, model: Any) -> Adapter:
-    return Adapter(fitted, model, None if model is None else bind(fitted, model, other_model=True))
+def _unpickled(fitted: Fitted, model: Any, obstacle: str | None) -> Adapter:
+    box = None if model is None else bind(fitted, model, other_model=True)
+    return Adapter(fitted, model, box, obstacle=obstacle)

@@ -3,28 +3,29 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any, get_args
 
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward import __version__
 from sourceward._api import score_columns
 from sourceward._api.adapter import Adapter
-from sourceward._api.domains import labelled_request, read_domains
+from sourceward._api.domains import labelled_request, paths_among, read_domains
 from sourceward._api.idle import idle_notes
 from sourceward._api.labels import (
     LabelArguments,
     source_label_argument,
     with_encoded_labels,
 )
+from sourceward._api.sealing import sealed
 from sourceward._errors import InputError, check_choice, names_in
 from sourceward._evaluation.aims import aim_of_metric, aim_on_the_source
 from sourceward._evaluation.metrics import check_metric, resolve_metric
 from sourceward._fitting.pipeline import fit
 from sourceward._fitting.sites import fit_sites
+from sourceward._format import is_saved
 from sourceward._io.carried import Carried
+from sourceward._io.profile import Profile
 from sourceward._io.repairs_file import read_repairs
 from sourceward._io.times import check_times, read_times
 from sourceward._models.black_box import BlackBox, open_black_box, refuse_unless_faithful
@@ -36,9 +37,8 @@ from sourceward._models.score_column import ScoreColumn
 from sourceward._problem.candidates import check_not_empty
 from sourceward._problem.settings import BlockOutput, Columns, Cost, Settings, seed_of
 from sourceward._profiles.domain import Domain, rows_of
-from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted, Stamp
-from sourceward._results.sparing import with_sound_cells_spared
-from sourceward._serving.binding import request_for, with_fingerprint
+from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
+from sourceward._serving.binding import request_for
 from sourceward._tables.schema import Name
 from sourceward._transport.levels import Unseen
 from sourceward._transport.numbers import Tails
@@ -183,7 +183,7 @@ def adapt(
     settings = Settings(
         strategy, max_calls, inputs_only, align_scores, positive_share,
         columns, p, tails, costs or {}, unseen, block_output, seed, time, by,
-        scored, source is not None, force,
+        scored, source is not None, force, is_saved=True,
     )  # fmt: skip
     times = None if time is None else Carried("time", time, read_times)
     labels = LabelArguments.of(labeled, groups, sample_weight, times)
@@ -192,6 +192,7 @@ def adapt(
         raise InputError("`strategy='greedy'` needs labels. Give them with `labeled=(rows, y)`.")
     if (labels or old_labels) and model is None:
         raise InputError("Labels can only be used with a model. Give one, or leave the labels out.")
+    inputs = paths_among(source, target, repairs, labels and labels.rows)
     repairs = read_repairs(repairs) if isinstance(repairs, str | os.PathLike) else repairs
     if scored is not None:
         score_columns.check_options(settings, repairs, names_in("ignore", ignore))
@@ -207,6 +208,7 @@ def adapt(
     request = request_for(caller, "source").but(
         categorical=names_in("categorical", categorical),
         ignored=[*names_in("ignore", ignore), *outcome],
+        must_hold=_must_hold(ignore, source, target, labels),
         blocks=blocks or {},
         sample_seed=seed,
         carried=old_labels,
@@ -220,9 +222,14 @@ def adapt(
     if given and time is not None:
         check_times(time, given.carried, new.carried)
     fitting = fit if by is None else fit_sites
+
+    def adapter(fitted: Fitted, box: BlackBox | None) -> Adapter:
+        fitted, obstacle = sealed(fitted, old, new, box, idle_notes(changed, fitted))
+        return Adapter(fitted, model, box, inputs, obstacle)
+
     if model is None:
         settings.check_fits(None)
-        return Adapter(_finished(fitting(old, new, settings, declared), changed), None, None)
+        return adapter(fitting(old, new, settings, declared), None)
 
     check_not_empty(old.profile, "source")
     hints = Hints(task, classes, given and given.y)
@@ -241,8 +248,7 @@ def adapt(
     box = _with_its_aim(box, metric, old)
     resolved = resolve_metric(metric, box.output)
     fitted = fitting(old, new, settings, declared, box, labelled, resolved, classes is not None)
-    fitted = fitted if scored else with_fingerprint(fitted, box)
-    return Adapter(_finished(fitted, changed), model, box)
+    return adapter(fitted, box)
 
 
 def _changed_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -251,6 +257,16 @@ def _changed_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
     defaults = (adapt.__kwdefaults__ or {}).items()
     return {name: arguments[name] for name, old in defaults if not is_default(arguments[name], old)}
+
+
+def _must_hold(ignore: Any, source: Any, target: Any, labels: LabelArguments | None) -> list[Name]:
+    """A misspelt id would be learned from. One that only other rows hold is no slip."""
+    if isinstance(source, Profile) or any(map(is_saved, paths_among(source))):
+        return []  # It may have been made without them.
+    others = (getattr(rows, "columns", ()) for rows in (target, labels and labels.rows))
+    elsewhere = {name for own in others for name in own if isinstance(name, str)}
+    elsewhere.update(labels.column_names if labels else ())
+    return [name for name in names_in("ignore", ignore) if source is None or name not in elsewhere]
 
 
 def _with_its_aim(box: BlackBox, metric: Any, source: Domain) -> BlackBox:
@@ -268,10 +284,3 @@ def _with_its_aim(box: BlackBox, metric: Any, source: Domain) -> BlackBox:
         aim = aim_on_the_source(source.carried[rows], box.scores(source.sample.take(rows)))
     box.caller.aim = aim
     return dataclasses.replace(box, output=replace(output, quantiles=box.caller.quantiles))
-
-
-def _finished(fitted: Fitted, changed: Mapping[str, Any]) -> Fitted:
-    notes = (*fitted.findings.notes, *idle_notes(changed, fitted))
-    stamp = Stamp(datetime.now(UTC).date().isoformat(), __version__)
-    fitted = replace(fitted, findings=replace(fitted.findings, notes=notes), stamp=stamp)
-    return with_sound_cells_spared(fitted)

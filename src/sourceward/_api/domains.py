@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from msgspec import structs
@@ -13,9 +14,10 @@ from sourceward._errors import AbsentColumnError, InputError, SourcewardError
 from sourceward._fitting.declared import Declared
 from sourceward._io.carried import Carried
 from sourceward._io.domains import read_domain
-from sourceward._io.inputs import is_stream
+from sourceward._io.inputs import as_file, is_path, is_stream
 from sourceward._io.request import Request, request_like
 from sourceward._io.times import read_times
+from sourceward._locations import FilePath
 from sourceward._models.callers import Caller
 from sourceward._problem.candidates import asked_for
 from sourceward._problem.settings import Settings
@@ -145,3 +147,9 @@ def _other_names(data: Any, source: TableProfile, declared: Declared) -> dict[Na
     taken = set(map(header_key, wanted))
     spare = [name for name in whole.schema.features if header_key(name) not in taken]
     return other_names(source, whole, absent, spare)
+
+
+def paths_among(*given: Any) -> list[FilePath]:
+    """The files among these arguments, by names that outlast a change of directory."""
+    paths = (as_file(each).path for each in given if is_path(each))
+    return [path if "://" in str(path) else Path(path).resolve() for path in paths]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sourceward import _format
+from sourceward._api.domains import paths_among
 from sourceward._errors import names_in
 from sourceward._io.domains import read_domain
 from sourceward._io.profile import Profile
@@ -28,8 +30,7 @@ def profile(
     columns : list, optional
         The columns to summarise. The default is all.
     categorical : list, optional
-        Number columns that hold codes, and columns whose levels must be saved even if they are
-        so many that they look like identifiers.
+        Number columns that hold codes.
     ignore : list, optional
         Columns to leave out, such as ids and the label.
     blocks : dict, optional
@@ -64,4 +65,7 @@ def profile(
         blocks=blocks or {},
         weights=paired(table, sample_weight, "weights"),
     )
-    return Profile(read_domain(table, request).profile, {*request.categorical, *request.blocks})
+    return Profile(
+        read_domain(table, request).profile,
+        [path for path in paths_among(table) if not _format.is_saved(path)],
+    )

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from msgspec.structs import replace
 
 from sourceward._errors import AbsentColumnError, InputError, listed, warn
 from sourceward._profiles.levels import LevelProfile, profile_levels
+from sourceward._profiles.privacy import Privacy
 from sourceward._profiles.table_profile import TableProfile, conform
 from sourceward._tables.levels import by_key, level_key, positions
 from sourceward._tables.matrices import MatrixTable
@@ -83,10 +85,10 @@ class Encoding(Value, frozen=True):
             summary = profile[name]
             if levels is None:
                 shares.append([summary.total - summary.weights[summary.values == 0].sum()])
-            elif levels and summary.unlisted:
+            elif levels and summary.is_mostly_unlisted:
                 raise InputError(
                     f"The target's profile left out the levels of {name!r}, which look like "
-                    "identifiers. Profile it again with that column in `categorical=`."
+                    "identifiers. Give the target as rows."
                 )
             elif levels:
                 shares.append(_weights_of(levels, summary))
@@ -110,7 +112,8 @@ def fit_encoding(table: Table, categorical: list[Name]) -> Encoding:
         raise InputError("No column holds numbers or categories, so nothing can be learned.")
     if unused:
         warn(f"Column {listed(unused)} is not used: it is empty, or holds times, ids or lists.")
-    return Encoding(schema, tuple(levels))
+    columns = tuple(replace(column, levels=None) for column in schema.columns)
+    return Encoding(replace(schema, columns=columns), tuple(levels))
 
 
 def _encoded_levels(table: Table, column: ColumnType) -> tuple[str, ...] | None:
@@ -119,7 +122,9 @@ def _encoded_levels(table: Table, column: ColumnType) -> tuple[str, ...] | None:
     summary = profile_levels(table.levels(column.name))
     if summary.looks_like_identifiers(table.n_rows):
         return ()
-    return summary.compressed(MAX_ENCODED_LEVELS).names
+    # The names are saved with the weights, so a level that could name a person is no feature.
+    profile = TableProfile(Schema("pandas", (column,)), (summary,), *[table.n_rows] * 3)
+    return Privacy([profile]).summary(profile, column.name).compressed(MAX_ENCODED_LEVELS).names
 
 
 def magnitudes(matrix: Any, power: int) -> Any:

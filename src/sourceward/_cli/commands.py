@@ -257,7 +257,7 @@ def fit(
             columns=chosen[0] if chosen and by_kind else chosen,
             categorical=options.names(categorical),
             blocks=options.blocks_of(block),
-            ignore=[*(options.names(ignore) or ()), *filter(None, [label])],
+            ignore=[*(options.names(ignore) or ()), *([label] if label and not labeled else [])],
             metric=metric,
             task=task,
             classes=options.classes_of(classes),

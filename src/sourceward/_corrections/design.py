@@ -16,6 +16,7 @@ from sourceward._problem.trials import Trials
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import LARGEST, NumberProfile
+from sourceward._profiles.privacy import is_counted_out
 from sourceward._profiles.table_profile import is_identifier
 from sourceward._steps.correction import Correction, Term, View
 from sourceward._steps.plan import Plan
@@ -229,13 +230,14 @@ class Design:
 
 def usable_columns(problem: Problem) -> list[Name]:
     """Those that vary in the target, most shifted first. Later rows have other times."""
-    source, target = problem.source.profile, problem.target.profile
+    source, target = problem.shown
     usable = [
         name
         for name, kind in source.schema.features.items()
         if name in problem.asked and kind in ("number", "category")
         and target[name].n_distinct + bool(target[name].missing) > 1
-        and not is_identifier(name, source, target) and name != problem.settings.time
+        and not is_identifier(name, source, target) and not is_counted_out(target[name])
+        and name != problem.settings.time
     ]  # fmt: skip
     return sorted(usable, key=lambda name: -problem.shifts[name])[:MAX_USABLE_COLUMNS]
 
@@ -243,7 +245,7 @@ def usable_columns(problem: Problem) -> list[Name]:
 def _empty_terms(
     problem: Problem, usable: Collection[Name], effects: dict[Name, float]
 ) -> list[Term]:
-    target, terms = problem.target.profile, []
+    target, terms = problem.shown[1], []
     for name in sorted(usable, key=lambda n: (-effects.get(n, 0), -problem.shifts[n]))[:MAX_TERMS]:
         summary = target[name]
         if isinstance(summary, LevelProfile):

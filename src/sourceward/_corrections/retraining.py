@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from sourceward._corrections.losses import Loss
 from sourceward._evaluation.labelled import Index
+from sourceward._profiles.privacy import Privacy
 from sourceward._steps.correction import Forest, Term
 from sourceward._steps.trees import Tree
 from sourceward._tables.schema import Name, Schema
@@ -43,10 +44,11 @@ class Retraining:
         schema: Schema,
         names: Sequence[Name],
         seed: int,
+        privacy: Privacy,
     ) -> None:
         self._source_y, self._loss, self._seed = y, loss, seed
         self._labelled, self._schema = labelled, schema
-        self._inputs = [_Inputs(source, truth, labelled, schema, names) for truth in y.T]
+        self._inputs = [_Inputs(source, truth, labelled, schema, names, privacy) for truth in y.T]
 
     def forests(self, rows: Index, recency: Floats | float = 1.0) -> list[Forest]:
         """One for each score, from the source and these labelled rows."""
@@ -88,10 +90,18 @@ class _Inputs:
     """Each column as a number, and its bin for the source's rows and then the labelled ones."""
 
     def __init__(
-        self, source: Table, y: Floats, labelled: Table, schema: Schema, names: Sequence[Name]
+        self,
+        source: Table,
+        y: Floats,
+        labelled: Table,
+        schema: Schema,
+        names: Sequence[Name],
+        privacy: Privacy,
     ) -> None:
         columns = [
-            name if schema.features[name] == "number" else _mean_outcomes(source, y, schema, name)
+            name
+            if schema.features[name] == "number"
+            else _mean_outcomes(source, y, schema, name, privacy)
             for name in names
         ]
         cells = [
@@ -112,10 +122,11 @@ class _Inputs:
         self.edges, self.bins = [edges[at] for at in kept], bins[:, kept]
 
 
-def _mean_outcomes(source: Table, y: Floats, schema: Schema, name: Name) -> Term:
+def _mean_outcomes(source: Table, y: Floats, schema: Schema, name: Name, privacy: Privacy) -> Term:
     """In this order, one split parts the levels as well as any set of them would."""
     levels = source.feature_levels(name, schema)
-    counts = np.bincount(levels.codes.astype(np.intp) + 1)[1:]
+    counts = np.bincount(levels.codes.astype(np.intp) + 1, minlength=len(levels.names) + 1)[1:]
+    counts *= [name in schema.block_columns or privacy.allows(level) for level in levels.names]
     commonest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_LEVELS)]
     term = Term(name, None, tuple(str.__str__(levels.names[at]) for at in commonest), np.zeros(0))
     places = term.look_up(source, schema, np.arange(term.n_entries, dtype=float)).astype(np.intp)

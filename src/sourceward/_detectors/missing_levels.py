@@ -22,7 +22,7 @@ class MissingLevels(Detector):
         problem = inspection.problem
         for name in inspection.of_kind("category"):
             source, target = problem.source.profile[name], problem.target.profile[name]
-            if source.missing_share < TRACE or source.unlisted:
+            if source.missing_share < TRACE or source.is_mostly_unlisted:
                 continue
             new = (level for level in target.names if level not in source.position)
             words = [level for level in new if spelling_key(level) in _WORDS]

@@ -11,13 +11,14 @@ from sourceward._evaluation.gain import CONFIDENCE, in_words, measure_gain, verd
 from sourceward._evaluation.labelled import Index, Outcomes
 from sourceward._evaluation.metrics import Metric
 from sourceward._models.outputs import Output
+from sourceward._profiles.privacy import FEW_ROWS
 from sourceward._results.findings import Evidence
 from sourceward._tables.levels import Levels, level_number, names_a_number
 from sourceward._value import Floats
 
 EVALUATION_VERSION = 1
 MAX_GROUPS = 500
-MISSING_GROUP = "(missing)"
+MISSING_GROUP, RARE_GROUP = "(missing)", "(rare)"
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,10 @@ def _by_group(by: Levels, evidence: Callable[[Index], Evidence]) -> dict[str, Ev
     order: Any = level_number if all(map(names_a_number, by.names)) else str
     codes = {str.__str__(name): by.names.index(name) for name in sorted(by.names, key=order)}
     members = {name: np.flatnonzero(by.codes == code) for name, code in codes.items()}
+    # A result is passed on as a report is, and a group of a few rows may be one person.
+    rare = [name for name, rows in members.items() if len(rows) <= FEW_ROWS]
+    pooled = [members.pop(name) for name in rare]
+    members.setdefault(RARE_GROUP, np.sort(np.concatenate([np.zeros(0, np.intp), *pooled])))
     members.setdefault(MISSING_GROUP, np.flatnonzero(by.codes < 0))
     return {name: evidence(rows) for name, rows in members.items() if len(rows)}
 

@@ -140,7 +140,9 @@ def _retraining(
     rows, y = problem.source.sample, problem.source.carried
     if rows is None or y is None or _no_trees_because(loss, usable):
         return None
-    return Retraining(rows, y, labelled, loss, problem.plan.schema, usable, problem.seed)
+    return Retraining(
+        rows, y, labelled, loss, problem.plan.schema, usable, problem.seed, problem.privacy
+    )
 
 
 def _with_adopted_maps(choice: Choice, problem: Problem, form: Form) -> Choice:

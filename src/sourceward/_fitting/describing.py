@@ -13,7 +13,7 @@ from sourceward._profiles.distances import distance, wasserstein
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._profiles.table_profile import effective_rows, is_identifier
+from sourceward._profiles.table_profile import effective_rows
 from sourceward._results.findings import ColumnFinding, Findings
 from sourceward._running import progress
 from sourceward._steps.plan import Plan
@@ -42,13 +42,11 @@ def describe(
     notes, columns = list(choice.notes), []
     adapted, declared = set(plan.adapted), set(plan.declared)
     for name in source.schema.features:
-        private = is_identifier(name, source, target)
-        kept = [
-            _small(p[name], private and is_identifier(name, p)) if is_kept else None
-            for p, is_kept in ((source, not is_a_site), (target, True))
-        ]
+        old, new = (profile[name] for profile in problem.shown)
+        kept = [None if is_a_site else _small(old), _small(new)]
         measurable = all(isinstance(summary, NumberProfile) and summary.total for summary in kept)
-        arriving = _as_it_came(problem, name)
+        origin = _prepared_from(problem, name)
+        arriving = None if origin is None else problem.arriving.profile[origin]
         if name == score_column:
             reasons[name] = "it holds the model's scores"
         elif name in declared:
@@ -77,7 +75,9 @@ def describe(
                 kept[0],
                 kept[1],
                 wasserstein(source[name], target[name]) if measurable else None,
-                _small(arriving, private),
+                None
+                if origin is None
+                else _small(problem.privacy.summary(problem.arriving.profile, origin)),
                 choice.suggestions.get(name),
             )
         )
@@ -88,13 +88,12 @@ def describe(
     )
 
 
-def _as_it_came(problem: Problem, name: Name) -> Any:
-    """A column's summary before it was prepared, if anything prepared it."""
+def _prepared_from(problem: Problem, name: Name) -> Name | None:
+    """The column as it arrives, if anything prepared it."""
     steps = problem.plan.by_column.get(name, [])
     if name not in problem.plan.declared:
         steps = [step for step in steps if not isinstance(step, Respell)]
-    origin = problem.plan.origins[name] if any(s.stage == Stage.PREPARE for s in steps) else None
-    return None if origin is None else problem.arriving.profile[origin]
+    return problem.plan.origins[name] if any(s.stage == Stage.PREPARE for s in steps) else None
 
 
 def _declared_reason(plan: Plan, name: Name, arriving: Any, prepared: Any) -> str:
@@ -131,9 +130,9 @@ def _missing_remark(source: Any, target: Any) -> str:
     )
 
 
-def _small(summary: Any, private: bool) -> Any:
+def _small(summary: Any) -> Any:
     if isinstance(summary, LevelProfile):
-        return summary.compressed(0 if private else KEPT_LEVELS)
+        return summary.compressed(KEPT_LEVELS)
     return summary and summary.compressed(KEPT_KNOTS, refinements=0)
 
 

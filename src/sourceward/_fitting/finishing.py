@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._errors import InputError
+from sourceward._errors import InputError, ModelError
 from sourceward._evaluation.evidence import estimate_gain
 from sourceward._evaluation.supervision import Supervision
 from sourceward._fitting import score_maps
@@ -16,6 +17,7 @@ from sourceward._fitting.charts import score_charts
 from sourceward._fitting.choice import Choice
 from sourceward._fitting.class_share import ClassShare
 from sourceward._fitting.describing import describe
+from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import HIDDEN_THRESHOLD, Output
 from sourceward._problem.problem import Problem
 from sourceward._problem.scorer import Scorer
@@ -27,6 +29,7 @@ from sourceward._serving.predictor import Predictor
 from sourceward._steps.plan import Plan
 from sourceward._steps.score_map import MapScores
 from sourceward._steps.step import RowStep
+from sourceward._tables.table import Table
 from sourceward._transport.row_hash import RowHash
 from sourceward._value import Floats
 
@@ -67,10 +70,7 @@ def finish(
     frozen = adapted = None
     if problem.arriving.sample is not None:
         rows = rows_of(problem.arriving, most)
-        frozen, _ = unadapted_scores(plan, model, rows)
-        adapted = (
-            Predictor(plan, model).scores(rows) if plan.adapted or plan.score_steps else frozen
-        )
+        frozen, adapted = _target_scores(plan, model, rows, choice)
 
     notes = [*model.caller.notes, *choice.notes]
     held_out, evidence = choice.held_out, choice.evidence
@@ -101,6 +101,24 @@ def finish(
     findings = describe(problem, scorer, final, plan.routes[0])
     notes = [*findings.notes, *refusal_notes(model)]
     return Fitted(plan, replace(findings, charts=charts, notes=tuple(notes)), output)
+
+
+def _target_scores(
+    plan: Plan, model: BlackBox, rows: Table, choice: Choice
+) -> tuple[Floats, Floats]:
+    """Frozen and adapted. A model that refuses even the repaired rows could not be served."""
+    try:
+        frozen, _ = unadapted_scores(plan, model, rows)
+        is_changed = plan.adapted or plan.score_steps
+        return frozen, Predictor(plan, model).scores(rows) if is_changed else frozen
+    except (ModelError, InputError) as error:
+        if not choice.suggestions:
+            raise
+        suggested = {name: own.repairs for name, own in islice(choice.suggestions.items(), 5)}
+        raise type(error)(
+            f"{error}\nThe target may need these in `repairs=`, which were not sure enough to be "
+            f"applied: {suggested}"
+        ) from error
 
 
 def _has_source_scores(problem: Problem) -> bool:

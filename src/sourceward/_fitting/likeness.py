@@ -135,4 +135,4 @@ def _share_outside(summary: Summary, other: Summary) -> float:
         below, reached = summary.rank_interval_of(other.values[[0, -1]])
         return float(below[0] + 1 - reached[1])
     assert not isinstance(summary, NumberProfile) and not isinstance(other, NumberProfile)
-    return 0.0 if other.unlisted else float(1 - summary.shares_of(other.names).sum())
+    return float(1 - summary.shares_of(other.names).sum() - other.unlisted / other.total)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from sourceward._errors import listed, warn
 from sourceward._evaluation.evidence import estimate_gain
@@ -111,17 +112,22 @@ def _kept_by_their_sites(labelled: Labelled, sites: Mapping[str, Decision]) -> L
 def _like_the_labels(plan: Plan, sites: Mapping[str, Decision], labelled: Labelled) -> Domain:
     """Repaired target rows, of which each site has the share that it has of the labels."""
     outcomes: Outcomes = labelled.outcomes
-    tables, times = [], []
+    tables, times, repeats = [], [], 1
     for site, rows in zip(sites.values(), _rows_by_site(labelled), strict=True):
         domain, share = site.own_rows, outcomes.weights[rows].sum() / outcomes.weights.sum()
         assert domain.sample is not None
         count = int(np.ceil(share * ROWS_TO_DESCRIBE))
         at = np.linspace(0, domain.sample.n_rows - 1, count).round().astype(np.intp)
+        repeats = max(repeats, -(-count // domain.sample.n_rows))
         tables.append(domain.sample.take(at))
         times += [] if domain.carried is None else [domain.carried[at]]
     repaired = plan.apply(concatenate(tables, plan.arriving)).compact(plan.schema)
     carried = np.concatenate(times) if times else None
-    return Domain(profile_table(repaired, plan.schema), repaired, carried=carried)
+    # A row that is drawn many times is still one row, and its levels may be too rare to save.
+    profile = replace(
+        profile_table(repaired, plan.schema), n_rows=max(repaired.n_rows // repeats, 2)
+    )
+    return Domain(profile, repaired, carried=carried)
 
 
 def _held_out(scores: np.ndarray, labelled: Labelled, sites: Mapping[str, Decision]) -> np.ndarray:

@@ -6,6 +6,7 @@ one that is written. Files of earlier versions are migrated as they are read.
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._atomic import write_text
+from sourceward._atomic import check_destination, write_text
 from sourceward._errors import InputError
 from sourceward._format import migrations
 from sourceward._locations import FilePath, locate, size_of
@@ -24,6 +25,7 @@ MAX_BYTES = 256 * 2**20
 
 
 def save(path: FilePath, kind: str, value: Value) -> None:
+    refuse_replacing(path, kind)
     body = _canonical(msgspec.to_builtins(value, enc_hook=plain))
     if len(body) > MAX_BYTES:
         raise InputError(
@@ -38,11 +40,29 @@ def save(path: FilePath, kind: str, value: Value) -> None:
 
 
 def is_saved(path: FilePath) -> bool:
-    """Whether a file is one of ours, judged by its opening alone."""
+    return _saved_kind(path) is not None
+
+
+def refuse_replacing(path: FilePath, kind: str) -> None:
+    """A file of another kind is data, a model or another result, and was named by mistake."""
+    file, saved = check_destination(path), _saved_kind(path)
+    is_foreign = saved is None and file.suffix.lower() not in ("", ".json", ".html", ".htm")
+    if saved not in (None, kind) or (is_foreign and file.is_file() and size_of(file)):
+        holds = f"a saved {saved}" if saved else "other data"
+        raise InputError(
+            f"{path} holds {holds}, which this {kind} would replace. Choose another path, or "
+            "delete that file first."
+        )
+
+
+def _saved_kind(path: FilePath) -> str | None:
+    """If the file is one of ours, judged by its opening alone."""
     if not (location := locate(path)).is_file():
-        return False
+        return None
     with location.open("rb") as file:
-        return b'"format":"sourceward"' in b"".join(file.read(200).split())
+        opening = b"".join(file.read(200).split())
+    kind = re.search(rb'"kind":"(\w+)"', opening)
+    return (kind[1].decode() if kind else "file") if b'"format":"sourceward"' in opening else None
 
 
 def load(path: FilePath, kinds: Mapping[str, type[Value]]) -> Any:

@@ -1,11 +1,12 @@
 """The profile that users hold."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from sourceward import _format
+from sourceward._atomic import refuse_overwriting
 from sourceward._errors import InputTypeError
 from sourceward._locations import FilePath
-from sourceward._profiles.identifiers import without_identifiers
+from sourceward._profiles.privacy import without_private_values
 from sourceward._profiles.table_profile import TableProfile, merge_tables
 from sourceward._tables.schema import Name
 
@@ -14,12 +15,12 @@ class Profile:
     """A summary of each column of a table, which stands in for a source or a target.
 
     Made by `profile` and `load`, not directly. It holds column values and level names, but no
-    whole rows, and it is saved without the values of columns that look like identifiers.
+    whole rows, and it is saved without identifiers and without levels that few rows hold.
     """
 
-    def __init__(self, content: TableProfile, declared: Collection[Name] = ()) -> None:
-        """`declared` columns hold levels by the user's word, however many."""
-        self._content, self._declared = content, declared
+    def __init__(self, content: TableProfile, inputs: Sequence[FilePath] = ()) -> None:
+        """`inputs` are the files that it was made from."""
+        self._content, self._inputs = content, inputs
 
     @property
     def n_rows(self) -> int:
@@ -46,8 +47,8 @@ class Profile:
         if not all(isinstance(other, Profile) for other in others):
             raise InputTypeError("merge takes profiles; make them with sourceward.profile.")
         parts = self, *others
-        declared = {name for part in parts for name in part._declared}
-        return Profile(merge_tables([part._content for part in parts]), declared)
+        inputs = [path for part in parts for path in part._inputs]
+        return Profile(merge_tables([part._content for part in parts]), inputs)
 
     def save(self, path: FilePath) -> None:
         """Save the profile as JSON, which `load` opens.
@@ -55,9 +56,10 @@ class Profile:
         Parameters
         ----------
         path : path or URL
-            The file to write. One that is there is replaced once the new one is whole.
+            The file to write. A profile that is there is replaced once the new one is whole.
         """
-        _format.save(path, "profile", without_identifiers(self._content, self._declared))
+        refuse_overwriting(path, *self._inputs)
+        _format.save(path, "profile", without_private_values(self._content))
 
     def __repr__(self) -> str:
         return f"Profile({self.n_rows:,} rows, {len(self.columns):,} columns)"

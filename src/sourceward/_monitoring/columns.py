@@ -1,6 +1,7 @@
 """Watch one column. A change is judged against what that column had to lose."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from sourceward._monitoring.result import Alert, AlertKind
 from sourceward._profiles.distances import Summary, chance_distance
 from sourceward._profiles.levels import MAX_LEVELS, LevelProfile
 from sourceward._profiles.numbers import NumberProfile
+from sourceward._profiles.privacy import FEW_ROWS, Privacy
 from sourceward._profiles.table_profile import TableProfile, effective_rows
 from sourceward._results.findings import ColumnFinding
 from sourceward._results.fitted import Fitted
@@ -41,6 +43,7 @@ class ColumnCheck:
         self, fitted: Fitted, column: ColumnFinding, rows: TableProfile, risk: float
     ) -> None:
         self.name, self._fitted, self._n_rows = column.name, fitted, rows.n_rows
+        self._rows = rows
         self._then = cast(Any, column.target)
         self._now: Any = rows[column.name]
         self._of_rows = Chance(fitted.findings.target_rows, effective_rows(rows), risk)
@@ -80,6 +83,16 @@ class ColumnCheck:
         yield from changes or [*self._moves_of_the_rest(), *self._shares()][:1]
         yield from self._new_levels() if isinstance(self._now, LevelProfile) else self._range()
 
+    @cached_property
+    def _privacy(self) -> Privacy:
+        """A result is passed on as a report is."""
+        return Privacy([self._rows])
+
+    def _shown(self, value: Any) -> str:
+        if isinstance(value, str):
+            return repr(value) if self._privacy.allows(value) else "one level"
+        return f"{value:.6g}"
+
     def _alert(self, kind: AlertKind, size: float, message: str) -> Alert:
         return Alert(self.name, kind, float(size), message)
 
@@ -101,7 +114,7 @@ class ColumnCheck:
             return
         others = 1 - float(_shares_of(self._then, _values(self._now))[0][0])
         if self._of_cells.fell(others, 0.0):
-            only = _shown(_values(self._now)[0])
+            only = self._shown(_values(self._now)[0])
             message = f"holds only {only}, where {others:.1%} of cells used to differ"
             yield self._alert("constant", others, message)
         elif others > 1e-9:
@@ -109,7 +122,9 @@ class ColumnCheck:
 
     def _lost_variety(self) -> Iterator[Alert]:
         rows = min(self._of_cells.rows_then, self._of_cells.rows_now, MAX_LEVELS)
-        if 0 < (count := self._now.n_distinct) < LEAST_VARIETY * rows:
+        count = self._now.n_distinct
+        # Levels that would be withheld again, such as a few addresses, may be as they were.
+        if 0 < count < LEAST_VARIETY * rows and any(map(self._privacy.allows, self._now.names)):
             message = f"holds only {count} values, where it held identifiers or free text"
             yield self._alert("constant", 1, message)
 
@@ -163,9 +178,8 @@ class ColumnCheck:
         if (changed := (fell | rose) & matters).any():
             at = int(np.argmax(change * changed))
             before = f"{'at most ' if most[at] > least[at] else ''}{most[at]:.1%}"
-            message = (
-                f"{_shown(values[at])} is in {now[0][at]:.1%} of cells, against {before} before"
-            )
+            shown = self._shown(values[at])
+            message = f"{shown} is in {now[0][at]:.1%} of cells, against {before} before"
             yield self._alert("share", change[at], message)
 
     def _range(self) -> Iterator[Alert]:
@@ -191,10 +205,9 @@ class ColumnCheck:
         once = np.count_nonzero(self._then.shares * fitted < 1.5) + 1
         expected = once / max(fitted, 1) + self._then.unlisted / self._then.total
         if _rose(min(expected, 1), share, self._of_cells):
-            message = (
-                f"{share:.1%} of rows hold levels that fitting never saw: "
-                f"{listed((names[at] for at in new), 3)}"
-            )
+            named = listed((names[at] for at in new if self._privacy.allows(names[at])), 3)
+            message = f"{share:.1%} of rows hold levels that fitting never saw"
+            message += f": {named}" if named else f", each in {FEW_ROWS} rows or fewer"
             yield self._alert("new_levels", share, message)
 
 
@@ -204,10 +217,6 @@ def _rose(then: float, now: float, chance: Chance) -> bool:
 
 def _values(summary: Summary) -> Any:
     return summary.values if isinstance(summary, NumberProfile) else summary.names
-
-
-def _shown(value: Any) -> str:
-    return repr(value) if isinstance(value, str) else f"{value:.6g}"
 
 
 def _slack(values: Any) -> Any:

@@ -29,8 +29,10 @@ def check_scores(
     try:
         scores = predictor.scores(rows)
     except SourcewardError as error:
-        cause = str(error).partition("\n")[0]
-        return None, [Alert(None, "scores", 1.0, f"these rows cannot be scored. {cause}")]
+        # The error itself may quote a row, and a result is passed on as a report is.
+        cause = type(error.__cause__ or error).__name__
+        message = f"these rows cannot be scored: the model raised {cause}. Predict them to see why"
+        return None, [Alert(None, "scores", 1.0, message)]
     now = profile_numbers(box.output.headline(scores))
     scored = min(fitted.findings.target_rows, ROWS_TO_DESCRIBE, sample_size(fitted.schema))
     chance = Chance(fitted.findings.n_scored or scored, rows.n_rows, risk)

@@ -10,6 +10,7 @@ from sourceward._monitoring.result import Alert, CheckResult
 from sourceward._monitoring.rows import RISK, check_rows, mended_columns
 from sourceward._problem.candidates import FEWEST_ROWS
 from sourceward._profiles.domain import Domain
+from sourceward._profiles.privacy import FEW_ROWS
 from sourceward._results.fitted import Fitted
 from sourceward._serving.mended import Watch
 from sourceward._serving.other_sites import fallback_of
@@ -44,7 +45,7 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
     missing = n_rows - sum(site.profile.n_rows for site in rows.sites.values())
     column, fallback = fitted.plan.sites.column.name, fallback_of(fitted.plan)
     if count := sum(new.values()):
-        message = f"{count:,} rows are of the new site {listed(new)}, and get {fallback}"
+        message = f"{count:,} rows are of {_new_sites(new)}, and get {fallback}"
         alerts.append(Alert(column, "new_sites", count / n_rows, message))
     if missing:
         message = f"{missing:,} rows have no site, and get {fallback}"
@@ -54,10 +55,18 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
     remarks = tuple(
         f"at {name!r}, {note}" for name, own in results.items() for note in own._remarks
     )
-    if unseen := [name for name in new if name not in compared]:
-        remarks += (f"the cells of the new site {listed(unseen)} were not examined",)
+    if unseen := {name: size for name, size in new.items() if name not in compared}:
+        remarks += (f"the cells of {_new_sites(unseen)} were not examined",)
     alerts.sort(key=lambda alert: alert.kind != "fixed_upstream")
     return CheckResult(n_rows, tuple(alerts), {}, None, doubts, remarks, results)
+
+
+def _new_sites(sizes: dict[str, int]) -> str:
+    """A site of a few rows may be a stray cell that names a person."""
+    named = [name for name, size in sizes.items() if size > FEW_ROWS]
+    others = f"{len(sizes) - len(named):,} new sites of {FEW_ROWS} rows or fewer"
+    parts = [f"the new site {listed(named)}"] * bool(named) + [others] * (len(named) < len(sizes))
+    return " and ".join(parts)
 
 
 def _against_source(fitted: Fitted, sites: dict[str, Domain], risk: float) -> list[Alert]:

@@ -1,13 +1,15 @@
 """From two profiles to a map for each column that can have one."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from sourceward._errors import InputError, listed, require_columns, warn
 from sourceward._problem.settings import Columns, Cost, Settings
+from sourceward._profiles.privacy import FEW_ROWS, is_counted_out
 from sourceward._profiles.table_profile import TableProfile, effective_rows, is_identifier
 from sourceward._steps.plan import Plan
 from sourceward._steps.step import RowStep
@@ -32,19 +34,20 @@ class Candidates(Mapping[Name, RowStep]):
 
     def __init__(
         self,
-        source: TableProfile,
-        target: TableProfile,
+        profiles: tuple[TableProfile, TableProfile],
+        shown: tuple[TableProfile, TableProfile],
         settings: Settings,
         asked: Collection[Name],
         declared: tuple[Name, ...],
     ) -> None:
-        schema = source.schema
+        """The maps are fitted to what is `shown` of the source's and the target's `profiles`."""
+        schema = profiles[0].schema
         require_columns(settings.costs, schema.features, "the source, for costs")
         if numbers := [name for name in settings.costs if schema.features[name] != "category"]:
             raise InputError(
                 f"A cost is given for {listed(numbers)}. Declare it categorical first."
             )
-        self._source, self._target, self._settings = source, target, settings
+        self._source, self._target, self._settings = *shown, settings
         self._declared = declared
         self._maps: dict[Name, RowStep | None] = {}
         self.obstacles: dict[Name, str] = {}
@@ -54,7 +57,7 @@ class Candidates(Mapping[Name, RowStep]):
                 self.obstacles[name] = (
                     "a date or duration" if is_time else "not among the columns asked for"
                 )
-            elif obstacle := _obstacle(name, source, target):
+            elif obstacle := _obstacle(name, *profiles) or _withheld(name, shown, settings):
                 self.obstacles[name] = obstacle
             else:
                 try:
@@ -95,7 +98,8 @@ class Candidates(Mapping[Name, RowStep]):
     def _of_levels(self, name: Name) -> RowStep:
         schema, settings = self._source.schema, self._settings
         cost = _cost_matrix(settings.costs[name], name, schema) if name in settings.costs else None
-        level_map = fit_level_map(self._source[name], self._target[name], cost, settings.unseen)
+        source, target = (replace(own[name], unlisted=0.0) for own in (self._source, self._target))
+        level_map = fit_level_map(source, target, cost, settings.unseen)
         averages = settings.block_output == "mean" and name in schema.block_columns
         return MapLevels(name, level_map, averages)
 
@@ -134,6 +138,14 @@ def _obstacle(name: Name, source: TableProfile, target: TableProfile) -> str | N
             return f"all but {round(filled)} cells are missing in the {role}"
         if profile[name].n_distinct < 2:
             return f"{'constant' if profile[name].n_distinct else 'empty'} in the {role}"
+    return None
+
+
+def _withheld(name: Name, shown: Sequence[TableProfile], settings: Settings) -> str | None:
+    if settings.is_saved and any(is_counted_out(profile[name]) for profile in shown):
+        return "looks like an identifier (long numbers, close together)"
+    if is_identifier(name, *shown):
+        return f"looks like an identifier or free text (most levels have {FEW_ROWS} rows or fewer)"
     return None
 
 

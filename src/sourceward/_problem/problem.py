@@ -12,8 +12,10 @@ from sourceward._problem.candidates import Candidates, asked_for
 from sourceward._problem.settings import Settings
 from sourceward._profiles.distances import chance_distance, distance
 from sourceward._profiles.domain import Domain, rows_of
-from sourceward._profiles.table_profile import effective_rows
+from sourceward._profiles.privacy import Privacy
+from sourceward._profiles.table_profile import TableProfile, effective_rows
 from sourceward._steps.plan import Plan
+from sourceward._steps.recode import declared_levels
 from sourceward._steps.step import RowStep
 from sourceward._steps.summaries import prepared_profile
 from sourceward._tables.schema import Name
@@ -73,9 +75,22 @@ class Problem:
         return asked - {self.settings.score_column}
 
     @cached_property
+    def privacy(self) -> Privacy:
+        steps = (s for s in self.plan.row_steps if s.column in self.plan.declared)
+        profiles = [self.source.profile, self.target.profile]
+        profiles += [] if self.target is self.arriving else [self.arriving.profile]
+        return Privacy(profiles, declared_levels(steps))
+
+    @cached_property
+    def shown(self) -> tuple[TableProfile, TableProfile]:
+        """What may be saved of the source and the target. All that is saved is fitted to these."""
+        return self.privacy.shown(self.source.profile), self.privacy.shown(self.target.profile)
+
+    @cached_property
     def candidates(self) -> Candidates:
         profiles = self.source.profile, self.target.profile
-        return Candidates(*profiles, self.settings, self.asked, self.plan.declared)
+        shown = self.shown if self.settings.is_saved else profiles
+        return Candidates(profiles, shown, self.settings, self.asked, self.plan.declared)
 
     @property
     def obstacles(self) -> dict[Name, str]:

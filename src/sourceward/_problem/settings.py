@@ -20,7 +20,10 @@ Cost = Callable[[Any, Any], float] | Any
 
 @dataclass(frozen=True)
 class Settings:
-    """`adapt` describes each. A `TransportMap` sets those from `columns` to `seed`."""
+    """`adapt` describes each. A `TransportMap` sets those from `columns` to `seed`.
+
+    A fit that `is_saved` must hold no value that could name a person.
+    """
 
     strategy: str = "all"
     max_calls: int = 1
@@ -39,6 +42,7 @@ class Settings:
     score_column: str | None = None
     has_source: bool = True
     force: bool = False
+    is_saved: bool = False
 
     def __post_init__(self) -> None:
         check_choice("strategy", self.strategy, ("auto", "all", "greedy"))

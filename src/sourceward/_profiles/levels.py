@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from sourceward._tables.levels import Levels, positions
 from sourceward._value import Floats, Value, require
@@ -17,7 +18,8 @@ IDENTIFIER_LEVELS_A_ROW, IDENTIFIER_FEWEST_LEVELS = 0.5, 50
 class LevelProfile(Value, frozen=True, tag="levels"):
     """Level names in sorted order, and the weight of each.
 
-    `unlisted` is the weight of levels that are not named: all of them, past `MAX_LEVELS`.
+    `unlisted` is the weight of levels that are not named: rare ones in a summary that was saved,
+    or all of them, past `MAX_LEVELS`.
     """
 
     names: tuple[str, ...]
@@ -54,11 +56,15 @@ class LevelProfile(Value, frozen=True, tag="levels"):
         at = np.array([self.position.get(name, -1) for name in names], dtype=np.intp)
         return np.append(self.shares, 0.0)[at]
 
+    @property
+    def is_mostly_unlisted(self) -> bool:
+        return self.unlisted > self.total / 2
+
     def looks_like_identifiers(self, n_rows: int) -> bool:
         """Whether there are too many levels for these rows, as with ids and free text."""
         filled = n_rows * (1 - self.missing_share)
         most = max(IDENTIFIER_FEWEST_LEVELS, IDENTIFIER_LEVELS_A_ROW * filled)
-        return bool(self.unlisted) or self.n_distinct > most
+        return self.is_mostly_unlisted or self.n_distinct > most
 
     def without(self, dropped: Any) -> "LevelProfile":
         """The distribution of the other cells, given a mask of `names`."""
@@ -86,13 +92,14 @@ def profile_levels(
 
 def merge_levels(parts: Sequence[LevelProfile]) -> LevelProfile:
     missing = sum(part.missing for part in parts)
-    if any(part.unlisted for part in parts):
+    if any(part.unlisted > MAX_LEVELS and not part.names for part in parts):
         return LevelProfile((), np.zeros(0), missing, sum(part.total for part in parts))
     position = positions(list(dict.fromkeys(name for part in parts for name in part.names)))
     weights = np.zeros(len(position))
     for part in parts:
         weights[[position[name] for name in part.names]] += part.weights
-    return _sorted_profile(list(position), weights, missing)
+    merged = _sorted_profile(list(position), weights, missing)
+    return replace(merged, unlisted=merged.unlisted + sum(part.unlisted for part in parts))
 
 
 def _sorted_profile(names: Sequence[str], weights: Floats, missing: float) -> LevelProfile:

@@ -109,7 +109,7 @@ def effective_rows(profile: TableProfile, feature: Name | None = None) -> float:
 def is_identifier(feature: Name, *domains: TableProfile) -> bool:
     if not isinstance(domains[0][feature], LevelProfile):
         return False
-    return any(domain[feature].unlisted for domain in domains) or all(
+    return any(domain[feature].is_mostly_unlisted for domain in domains) or all(
         domain[feature].looks_like_identifiers(domain.n_rows) for domain in domains
     )
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
+from sourceward._profiles.privacy import is_counted_out
 from sourceward._report.comparisons import CHARTED_RANKS, examples, histograms
 from sourceward._results.findings import ColumnFinding, Evidence
 from sourceward._results.fitted import Fitted
@@ -65,7 +66,7 @@ def troubled_columns(fitted: Fitted) -> list[Name]:
             return True
         if isinstance(source, LevelProfile):
             unknown = target.shares.sum() - target.shares_of(source.names).sum()
-            return bool(unknown > TROUBLED_SHARE and not source.unlisted)
+            return bool(unknown > TROUBLED_SHARE + source.unlisted / source.total)
         if not target.n_distinct:
             return False
         below, reached = target.rank_interval_of(source.values[[0, -1]])
@@ -86,7 +87,8 @@ def troubled_columns(fitted: Fitted) -> list[Name]:
 
 
 def can_be_charted(column: ColumnFinding) -> bool:
-    return all(summary and summary.n_distinct for summary in (column.source, column.target))
+    summaries = column.source, column.target
+    return all(s and s.n_distinct and not is_counted_out(s) for s in summaries)
 
 
 def column_entry(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def sound_ranges(step: RowStep | None, source: Any, arrived: Sequence[Any]) -> R
     """
     if not all(isinstance(s, NumberProfile) and s.n_distinct for s in (source, *arrived)):
         return ()
-    formula = _formula(step)
+    formula = as_formula(step)
     if formula is None:
         tests = [_within_reach(summary.values, summary, False) for summary in arrived]
         return _ranges(source, lambda cells: _any(tests, cells)) if tests else ()
@@ -135,7 +135,7 @@ def _exchanges(
     return found
 
 
-def _formula(step: RowStep | None) -> Linear | Function | None:
+def as_formula(step: RowStep | None) -> Linear | Function | None:
     if isinstance(step, Linear | Function):
         return replace(step, whole=False, spare=None)
     if isinstance(step, MapNumbers) and len(step.map.knots) == 1 and step.map.tail_slope:

@@ -18,7 +18,7 @@ from sourceward._models.score_column import ScoreColumn, column_caller
 from sourceward._profiles.levels import LevelProfile
 from sourceward._results.fitted import Fitted
 from sourceward._tables.levels import level_name
-from sourceward._tables.schema import Schema
+from sourceward._tables.schema import ColumnType, Schema
 from sourceward._tables.table import Table
 
 _HOW_TO_LOAD = {True: "Load it with no model.", False: "Give the model itself."}
@@ -65,6 +65,19 @@ def with_settled_levels(schema: Schema, caller: Caller, summaries: Any) -> Schem
     return replace(schema, columns=columns)
 
 
+def with_the_models_levels(schema: Schema, caller: Caller) -> Schema:
+    """A dtype is saved without its rare levels, which a model that names its own gives back."""
+
+    def whole(column: ColumnType) -> ColumnType:
+        declared = caller.inputs.types.get(column.name)
+        if column.levels is None or declared is None or not declared.levels:
+            return column
+        is_part = set(column.levels) < set(declared.levels)
+        return replace(column, levels=declared.levels) if is_part else column
+
+    return replace(schema, columns=tuple(map(whole, schema.columns)))
+
+
 def _levels_seen(summary: Any) -> Sequence[str]:
     if isinstance(summary, LevelProfile):
         return summary.names
@@ -97,8 +110,9 @@ def bind(fitted: Fitted, model: Any, other_model: bool = False) -> BlackBox:
         return BlackBox(column_caller(column, saved.to_logit), fitted.schema, saved)
     probe = fitted.probe_rows()
     caller = _caller_for(model, saved)
+    schema = with_the_models_levels(fitted.schema, caller)
     if saved is None:
-        schema = request_for(caller, "adapter").schema_for(fitted.schema, from_file=True)
+        schema = request_for(caller, "adapter").schema_for(schema, from_file=True)
         schema = with_settled_levels(schema, caller, fitted.source_summaries)
         return open_black_box(caller, schema, probe, Hints())
     output = saved
@@ -109,13 +123,13 @@ def bind(fitted: Fitted, model: Any, other_model: bool = False) -> BlackBox:
         hints = Hints(saved.task, y=saved.classes if caller.labels else None)
         # An error is reported below, as a model that answers differently.
         with suppress(ValueError):
-            found = open_black_box(caller, fitted.schema, probe, hints).output
+            found = open_black_box(caller, schema, probe, hints).output
             has_classes = caller.classes is not None or caller.labels is not None
             output = _shaped_like(saved, found, found.classes if has_classes else saved.classes)
         if caller.rule != "unknown" and not saved.threshold_is_given:
             decides = saved.scores_decide or caller.rule == "approximate"
             output = replace(output, threshold=caller.threshold, scores_decide=decides)
-    box = BlackBox(caller, fitted.schema, output).with_shortcut(probe)
+    box = BlackBox(caller, schema, output).with_shortcut(probe)
     if not other_model:
         _refuse_another_model(fitted, box, probe)
     return box

@@ -15,6 +15,7 @@ import numpy as np
 from sourceward._profiles.distances import distance
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
+from sourceward._profiles.privacy import real_values
 from sourceward._results.sparing import fitting_range
 from sourceward._steps.spare import Ranges, within
 from sourceward._tables.levels import Levels
@@ -22,7 +23,7 @@ from sourceward._value import Floats
 
 FEWEST_CELLS = 10
 # A shape needs more cells; and more again if neighbours are alike, as the days of one month are.
-FEWEST_INDEPENDENT, FEWEST_IN_A_RUN, MOST_AUTOCORRELATION = 30, 150, 0.35
+FEWEST_INDEPENDENT, FEWEST_IN_A_RUN, MOST_AUTOCORRELATION = 50, 150, 0.35
 # Of a distance that chance alone could give.
 RISK = 1e-3
 # So many cells that cannot be broken are no strays.
@@ -98,15 +99,19 @@ class NumberForms:
             return False
         moved, *distances = (_distance(steps, x) for steps in self._steps)
         as_is, after = min(distances), min(_distance(steps, y) for steps in self._steps[1:])
-        if writing > DECISIVE and moved > _chance(len(x)) / 2 + ALIKE:
+        is_nearer = as_is < max(after, moved)
+        if writing > DECISIVE and is_nearer and moved > _chance(len(x)) / 2 + ALIKE:
             return True
         is_thrown_out = np.mean(self._beyond(y) > 0) >= 0.5
         drift = 0.0 if is_thrown_out else self._drift
         has_shape = _has_the_sources_shape((as_is, after, moved), drift, len(x))
-        if has_shape and _can_show_a_shape(cells[is_known]):
+        spread = self._lead_in_spread(x, y)
+        if has_shape and spread > -0.01 and _can_show_a_shape(cells[is_known]):
             return True
         is_inside = np.mean(self._beyond(x) > 0) <= 0.05
-        return bool(is_thrown_out and is_inside and moved > APART and self._spreads_as_sound(x, y))
+        return bool(
+            is_thrown_out and is_inside and moved > APART and spread > APART + 2 / len(x) ** 0.5
+        )
 
     def spoiled(self, cells: Floats, served: Floats) -> Any:
         """The cells of a mended batch that would be changed, and are not plainly still broken."""
@@ -140,15 +145,18 @@ class NumberForms:
         low, high = self._ends
         return np.maximum(np.maximum(low - cells, cells - high) - 1e-6 * np.abs(cells), 0)
 
-    def _spreads_as_sound(self, x: Floats, y: Floats) -> bool:
-        """Another season moves a column, but leaves its spread about as it was."""
+    def _lead_in_spread(self, x: Floats, y: Floats) -> float:
+        """How much nearer, in logarithms, the spread of `x` is to a sound one than that of `y`.
+
+        Another season moves a column, but leaves its spread about as it was.
+        """
         ranks = np.array([0.1, 0.9])
         widths = np.array([np.ptp(s.quantiles(ranks)) for s in self.sound])
         own = [np.ptp(np.quantile(cells, ranks)) for cells in (x, y)]
         if not (widths.all() and all(own)):
-            return False
+            return 0.0
         as_is, after = (np.abs(np.log(width / widths)).min() for width in own)
-        return bool(after - as_is > APART + 2 / math.sqrt(len(x)))
+        return float(after - as_is)
 
     def _writing(self, cells: Floats) -> float:
         """The log Bayes factor, sound against broken, of where the distinct values' digits end."""
@@ -158,11 +166,14 @@ class NumberForms:
     @cached_property
     def _factors(self) -> Floats:
         def shares(summary: NumberProfile) -> Floats:
-            places = _last_digits(summary.values[summary.values != 0])
+            values = real_values(summary)
+            places = _last_digits(values[values != 0])
             counts = np.bincount(places, minlength=MOST_DECIMALS + 4)
             # A few values say little of how later ones will be written.
             return (counts + 1) / (counts.sum() + len(counts))
 
+        if any(len(real_values(s)) < s.n_distinct / 2 for s in (self.broken, self.sound[0])):
+            return np.zeros(MOST_DECIMALS + 4)  # Its values were rounded to be saved.
         factors = np.log(np.max([shares(s) for s in self.sound], axis=0) / shares(self.broken))
         return np.where(np.abs(factors) < 1, 0, factors)  # Less is the summaries' noise.
 

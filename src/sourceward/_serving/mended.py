@@ -14,7 +14,7 @@ from sourceward._profiles.distances import distance
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._results.fitted import Fitted
-from sourceward._results.sparing import sound_ranges
+from sourceward._results.sparing import as_formula, sound_ranges
 from sourceward._serving.forms import FEWEST_CELLS, LevelForms, NumberForms
 from sourceward._steps.plan import Plan
 from sourceward._steps.recode import Replace
@@ -215,7 +215,11 @@ def repaired_column(
     is_a_map = step is not None and step.as_repair(plan.schema) == Transport()
     if is_a_map and distance(source, broken) < LEAST_SHIFT_OF_A_MAP:
         return None
-    sound: Any = source, mapped_summary(step, prepared, plan) if step else prepared
+    if formula := as_formula(step):
+        prepared = summary_after([formula], prepared, plan)
+    elif step:
+        prepared = mapped_summary(step, prepared, plan)
+    sound: Any = source, prepared
     codes = _codes_of_the_source_alone(steps, broken, plan.schema.types[name])
     if isinstance(source, LevelProfile):
         return RepairedColumn(name, own, plan, LevelForms(broken, sound, codes))

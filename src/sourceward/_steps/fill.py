@@ -14,6 +14,7 @@ from sourceward._errors import InputError
 from sourceward._profiles.domain import rows_of
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import LARGEST
+from sourceward._profiles.privacy import is_counted_out
 from sourceward._profiles.table_profile import is_identifier
 from sourceward._steps.expressions import Constant, Expression, Scope, choose, constant_of, lookup
 from sourceward._steps.step import Fitting, Repair, RowStep, Run, Stage
@@ -166,9 +167,9 @@ class Fill(Repair):
     _may_be_absent = True
 
     def _step(self, column: Name, fitting: Fitting) -> RowStep:
-        profile = fitting.source.profile
+        profile = fitting.shown[0]
         summary, schema = profile[column], profile.schema
-        if not summary.n_distinct or is_identifier(column, profile):
+        if not summary.n_distinct or is_identifier(column, profile) or is_counted_out(summary):
             raise InputError(
                 f"Column {column!r} cannot be filled: the source holds no values of it, or only "
                 "identifiers."
@@ -250,7 +251,7 @@ def _fenced(y: Floats) -> Floats:
 
 def _predictors(column: Name, fitting: Fitting) -> list[Predictor]:
     """Only columns that vary in the target too: a dead one there would mislead the trees."""
-    source, target = fitting.source.profile, fitting.target.profile
+    source, target = fitting.shown
     found = []
     for name, kind in source.schema.features.items():
         is_usable = (
@@ -261,6 +262,7 @@ def _predictors(column: Name, fitting: Fitting) -> list[Predictor]:
             or min(source[name].n_distinct, target[name].n_distinct) < 2
             or target[name].missing_share > MOSTLY_MISSING > source[name].missing_share
             or is_identifier(name, source)
+            or is_counted_out(source[name])
         ):
             continue
         levels = source[name].compressed(LEVELS_A_PREDICTOR).names if kind == "category" else [None]

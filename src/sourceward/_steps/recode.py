@@ -1,7 +1,7 @@
 """Values that stand for other values, or for none."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -109,6 +109,12 @@ class Replace(RowStep, frozen=True, tag="recode"):
 
 class Respell(Replace, frozen=True, tag="respell"):
     """Levels that the fit found spelled otherwise. Files are forgiven these, and any like them."""
+
+
+def declared_levels(steps: Iterable[RowStep]) -> set[str]:
+    """The levels that the user wrote, given the steps of declared columns."""
+    pairs = (pair for step in steps if type(step) is Replace for pair in step.names.items())
+    return {level for pair in pairs for level in pair if level is not None}
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol, Self
 from sourceward._errors import InputError
 from sourceward._models.outputs import Output
 from sourceward._profiles.domain import Domain
+from sourceward._profiles.table_profile import TableProfile
 from sourceward._steps.expressions import Expression, Scope
 from sourceward._steps.score_expressions import Scores, ScoreScope
 from sourceward._tables.levels import Levels
@@ -167,6 +168,10 @@ class Fitting(Protocol):
     @property
     def repaired_rows(self) -> Table | None:
         """Some of the target's rows as the model will get them, if that is settled."""
+
+    @property
+    def shown(self) -> tuple[TableProfile, TableProfile]:
+        """What may be saved of the source's profile and the target's."""
 
     @property
     def seed(self) -> int: ...

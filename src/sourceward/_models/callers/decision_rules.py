@@ -25,7 +25,12 @@ _DELEGATES = {
 
 def decider(model: Any) -> Any:
     parts = getattr(model, "__dict__", {})
-    if _home_of_predict(model).partition(".")[0] not in ("sklearn", "imblearn", "sourceward"):
+    is_frozen = type(model).__name__ == "FrozenEstimator"  # It passes on any attribute.
+    if not is_frozen and _home_of_predict(model).partition(".")[0] not in (
+        "sklearn",
+        "imblearn",
+        "sourceward",
+    ):
         return model
     if steps := parts.get("steps"):
         return decider(steps[-1][1])

@@ -1,0 +1,165 @@
+"""No saved file, export or report names a person."""
+
+import json
+import re
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import sourceward as sw
+from sourceward.repairs import Fill, Recode
+
+N = 600
+
+
+def addresses(tag, n):
+    return [f"{tag}{at}@example.org" for at in range(n)]
+
+
+def among_words(random, secrets):
+    return random.permutation(
+        [*secrets, *random.choice(["web", "shop", "phone"], N - len(secrets))]
+    )
+
+
+def numbers(random, n=N, low=10**8):
+    return random.integers(low, 10 * low, n)
+
+
+# Each gives a column from a generator and a tag, and says what of it is secret.
+COLUMNS = {
+    "rare text": lambda r, tag: among_words(r, [f"Secret {tag}'s {at}" for at in range(40)] * 2),
+    "one rare level": lambda r, tag: among_words(r, [f"Secret {tag}"]),
+    "a categorical dtype": lambda r, tag: pd.Categorical(among_words(r, addresses(tag, 90))),
+    "common addresses": lambda r, tag: r.choice(addresses("both", 8), N),
+    "numbers": lambda r, tag: numbers(r),
+    "numbers as floats": lambda r, tag: np.where(r.random(N) < 0.1, np.nan, numbers(r)),
+    "numbers as text": lambda r, tag: numbers(r).astype(str),
+    "numbers of many rows": lambda r, tag: r.choice(numbers(r, 40), N),
+    "texts of many rows": lambda r, tag: r.choice(numbers(r, 40), N).astype(str),
+    "numbers as categories": lambda r, tag: pd.Categorical(numbers(r)),
+    "numbers among zeros": lambda r, tag: numbers(r) * (r.random(N) < 0.02),
+    "numbers in turn": lambda r, tag: 100_000_000 + N * len(tag) + np.arange(N),
+    "six digits": lambda r, tag: numbers(r, low=10**5),
+}
+FITS = {
+    "auto": {},
+    "all": {"strategy": "all", "max_calls": 1},
+    "labels": {"labeled": True, "max_calls": 1},
+    "filled": {"repairs": {"x": Fill()}},
+    "sites": {"by": "site", "labeled": True},
+}
+
+
+def domain(kind, tag):
+    random = np.random.default_rng(list(tag.encode()))
+    rows = pd.DataFrame({"who": COLUMNS[kind](random, tag), "x": random.normal(size=N).round(2)})
+    rank = rows.who.astype(str).rank(pct=True)
+    rows["x"] += rank.fillna(0).round(1)
+    return rows.assign(
+        site=random.choice(["north", "south"], N), y=rows.x + 4 * rank.fillna(0) > 2.5
+    )
+
+
+def model(rows):
+    return 1 / (1 + np.exp(-rows.x.fillna(0).to_numpy()))
+
+
+def leaks(text, *columns):
+    cells = {str(cell).removesuffix(".0") for column in columns for cell in column.dropna()}
+    tokens = set(re.findall(r"(?<![\d.])\d+", text.replace(",", " ")))
+    found = {cell for cell in cells if len(cell) > 5 and cell.isdecimal() and cell in tokens}
+    return found | set(re.findall(r"Secret|@example", text))
+
+
+@pytest.mark.parametrize("fit", FITS)
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_nothing_that_is_written_names_a_person(kind, fit, tmp_path):
+    source, target, later = (domain(kind, tag) for tag in ("old", "newer", "latest"))
+    options = dict(FITS[fit])
+    if options.pop("labeled", False):
+        options |= {"labeled": (target, "y"), "source_labels": "y"}
+    adapted = sw.adapt(model, source, target, ignore=["site", "y"], **options)
+    adapted.save(tmp_path / "adapter.json")
+    adapted.report(tmp_path / "report.json")
+    sw.profile(source).save(tmp_path / "profile.json")
+    query = adapted.to_sql(score="s" if adapted.changes_output else None)
+    texts = [path.read_text() for path in tmp_path.iterdir()]
+    texts += [str(adapted), query, json.dumps(adapted.check(later).to_dict())]
+    texts += [adapted.report()] if fit == "all" else []
+    # One in 500 numbers of six digits is someone's, so a quantile may be by chance.
+    by_chance = 2 * (kind == "six digits")
+    assert len(leaks("\n".join(texts), source.who, target.who, later.who)) <= by_chance
+    assert adapted.check(target).status == "ok"
+    loaded = sw.load(tmp_path / "adapter.json", model)
+    assert_array_equal(loaded.predict(later), adapted.predict(later))
+
+
+def test_a_classifier_and_an_evaluation_name_no_person(tmp_path):
+    rows = domain("a categorical dtype", "old")
+    trained = sw.FeatureAbsenceClassifier().fit(rows[["who", "x"]], rows.y)
+    trained.save(tmp_path / "c.json")
+    assert not leaks((tmp_path / "c.json").read_text())
+    assert trained.coef_.shape == (1, 4)
+    result = sw.adapt(model, rows, rows).evaluate(rows, "y", by="who")
+    assert list(result.groups) == ["phone", "shop", "web", "(rare)"]
+    assert result.groups["(rare)"].n_labels == 90
+
+
+def test_common_levels_beside_rare_ones_are_still_repaired_and_mapped(tmp_path):
+    source, clean = domain("rare text", "old"), domain("rare text", "old")
+    target = clean.assign(who=clean.who.str.upper())
+    sw.profile(source[:300]).save(first := tmp_path / "first.json")
+    for old in (source, sw.load(first).merge(sw.profile(source[300:]))):
+        adapted = sw.adapt(None, old, target)
+        is_common = ~clean.who.str.startswith("Secret")
+        assert adapted.transform(target).who[is_common].equals(clean.who[is_common])
+        assert "SECRET" not in str(adapted.repairs) + str(adapted)
+    assert "Some levels of 'who' are not repaired" in adapted.notes[-1]
+
+
+def test_a_level_that_the_user_declared_is_saved(tmp_path):
+    source, target = domain("one rare level", "old"), domain("one rare level", "newer")
+    sw.adapt(None, source, target, repairs={"who": Recode({"Secret newer": "web"})}).save(
+        tmp_path / "a.json"
+    )
+    assert set(sw.load(tmp_path / "a.json").transform(target).who) == {"web", "shop", "phone"}
+
+
+def test_long_amounts_are_still_repaired_and_mapped():
+    random = np.random.default_rng(0)
+    source, clean = (pd.DataFrame({"price": random.lognormal(12, 0.5, 3000).round()}) for _ in "ab")
+    assert_allclose(sw.adapt(None, source, clean * 100).transform(clean * 100), clean)
+    mapped = sw.adapt(None, source, clean * 3, strategy="all").transform(clean * 3).price
+    assert_allclose(np.sort(mapped)[30:-30], np.sort(source.price)[30:-30], rtol=0.02)
+
+
+def test_a_model_that_names_its_levels_gives_back_those_that_were_not_saved(tmp_path):
+    rows = domain("a categorical dtype", "old")
+    features = rows[["who", "x"]]
+    trees = lightgbm.LGBMClassifier(n_estimators=5, min_data_per_group=1, cat_smooth=0, verbose=-1)
+    sw.adapt(trees.fit(features, rows.y), rows, rows).save(tmp_path / "a.json")
+    assert not leaks((tmp_path / "a.json").read_text())
+    loaded = sw.load(tmp_path / "a.json", trees)
+    assert_array_equal(
+        loaded.predict_proba(rows.astype({"who": str})), trees.predict_proba(features)
+    )
+
+
+def test_a_model_that_needs_rare_levels_is_served_but_saved_only_on_the_users_word(tmp_path):
+    def by_code(rows):
+        return rows.who.cat.codes + 0.5
+
+    rows = domain("a categorical dtype", "old")[["who"]]
+    adapted = sw.adapt(by_code, rows, rows)
+    assert_array_equal(adapted.predict(rows.astype(str)), by_code(rows))
+    with pytest.raises(sw.SourcewardError, match=r"needs all the levels of 'who'.*Recode"):
+        adapted.save(tmp_path / "a.json")
+    repairs = {"who": Recode({level: level for level in rows.who.cat.categories})}
+    sw.adapt(by_code, rows, rows, repairs=repairs).save(tmp_path / "a.json")
+    assert_array_equal(
+        sw.load(tmp_path / "a.json", by_code).predict(rows.astype(str)), by_code(rows)
+    )
