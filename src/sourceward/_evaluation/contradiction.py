@@ -12,6 +12,7 @@ from sourceward._value import Floats
 CHANCE_DEVIATIONS = 3
 # The least rank correlation with the labels that shows a direction. It is 2 AUC - 1 for a class.
 CLEAR_CORRELATION = 0.2
+RARE = 1 / 3
 # Another order of the classes must get this much more of the rows right.
 CLEARLY_BETTER = 0.25
 
@@ -19,23 +20,41 @@ CLEARLY_BETTER = 0.25
 def contradicts(outcomes: Outcomes, scores: Floats, output: Output) -> bool:
     if output.width > 1 and output.classes:
         return _fits_another_order(outcomes.y, output.class_probabilities(scores))
-    return direction(outcomes, scores, output) < 0
+    if direction(outcomes, scores, output) < 0:
+        return True
+    is_mirrored = output.gives_one_chance and _mirrors(outcomes, float(scores.mean()))
+    return is_mirrored and _concordance(outcomes, scores, output)[1] < 0
 
 
 def direction(outcomes: Outcomes, scores: Floats, output: Output) -> int:
     """1 if the outcomes clearly rise with their scores, -1 if they clearly fall, and else 0."""
+    strength, deviations = _concordance(outcomes, scores, output)
+    is_clear = abs(strength) > CLEAR_CORRELATION and abs(deviations) > CHANCE_DEVIATIONS
+    return int(np.sign(strength)) if is_clear else 0
+
+
+def _concordance(outcomes: Outcomes, scores: Floats, output: Output) -> tuple[float, float]:
+    """Somers' D for classes, or Spearman's correlation for amounts; and that in standard errors."""
     from scipy.stats import rankdata
 
     y = outcomes.y.reshape(len(outcomes), -1)
     y = np.eye(output.width)[y[:, 0]] if output.width > 1 and output.classes else y
     ours, theirs = (rankdata(each, axis=0) / len(y) for each in (scores, y))
     ours, theirs = ours - ours.mean(axis=0), theirs - theirs.mean(axis=0)
-    shared = (ours * theirs).sum()
-    # Somers' D of the scores, for classes; and Spearman's correlation, for amounts.
-    strength = shared / max(np.square(theirs).sum(), 1e-12)
-    noise = np.sqrt(np.square(ours).sum(axis=0) @ np.square(theirs).sum(axis=0) / outcomes.n_groups)
-    is_clear = abs(strength) > CLEAR_CORRELATION and abs(shared) > CHANCE_DEVIATIONS * noise
-    return int(np.sign(shared)) if is_clear else 0
+    shared, sizes = (ours * theirs).sum(), np.square(theirs).sum(axis=0)
+    noise = np.sqrt(np.square(ours).sum(axis=0) @ sizes / outcomes.n_groups)
+    return shared / max(sizes.sum(), 1e-12), shared / max(noise, 1e-12)
+
+
+def _mirrors(outcomes: Outcomes, expected: float) -> bool:
+    """Whether the class that the model takes for rare is by far the commoner one.
+
+    A few labels of a rare class say little of the ranking, but they show this.
+    """
+    share = float(np.average(outcomes.y, weights=outcomes.weights))
+    expected, share = (expected, share) if expected < 0.5 else (1 - expected, 1 - share)
+    margin = CHANCE_DEVIATIONS * np.sqrt(0.25 / outcomes.n_groups)
+    return bool(expected < RARE and share > max(1 - RARE, 0.5 + margin))
 
 
 def _fits_another_order(y: Index, chances: Floats) -> bool:
