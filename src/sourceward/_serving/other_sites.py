@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from sourceward._errors import listed, warn
+from sourceward._errors import InputError, listed, warn
 from sourceward._steps.plan import Plan
 from sourceward._steps.site_correction import SiteCorrection
-from sourceward._tables.levels import Levels
+from sourceward._steps.sites import Sites
+from sourceward._tables.levels import Levels, by_key, level_key
 
 
 def fallback_of(plan: Plan) -> str:
@@ -23,9 +24,20 @@ def warn_of_other_sites(plan: Plan, sites: Levels) -> None:
     is_other = sites.lookup(plan.sites.position, -1, -1) < 0
     codes = np.unique(sites.codes[is_other[sites.codes]])
     if new := [sites.names[code] for code in codes if code >= 0]:
+        _refuse_other_spellings(plan.sites, new)
         warn(
             f"Site {listed(new)}, in column {plan.sites.column.name!r}, is new. Its rows get "
             f"{fallback_of(plan)}. Fit again with rows of it."
         )
     if len(new) < len(codes):
         warn(f"Some rows have no {plan.sites.column.name!r}. They get {fallback_of(plan)}.")
+
+
+def _refuse_other_spellings(sites: Sites, new: list[str]) -> None:
+    """Taken for a new site, a known one would lose its repairs."""
+    known = by_key(sites.names, level_key)
+    if slips := [name for name in new if level_key(name) in known]:
+        raise InputError(
+            f"Column {sites.column.name!r} holds {slips[0]!r}, which was spelled "
+            f"{known[level_key(slips[0])]!r} in fitting. Spell it so, or fit again."
+        )

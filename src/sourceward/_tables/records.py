@@ -19,6 +19,8 @@ def record_table(row: Mapping[Name, Any], schema: Schema) -> Table | None:
     columns: dict[Name, Any] = {}
     for column in schema.columns:
         cell = row[column.name]
+        if isinstance(cell, int) and abs(cell) > 2**53:  # A float would lose its last digits.
+            return None
         if column.kind == "number" and isinstance(cell, float | int | np.floating | None):
             columns[column.name] = np.array([cell_number(cell, column.name)])
         elif column.kind != "category":
