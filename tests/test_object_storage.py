@@ -1,7 +1,9 @@
 """URLs, against an S3 server that the tests start on loopback."""
 
 import logging
+import threading
 import uuid
+from urllib.parse import parse_qs
 
 import pandas as pd
 import pyarrow as pa
@@ -188,6 +190,43 @@ def test_mistakes_are_named_and_passwords_are_not(bucket, adapted):
             mistake()
         assert PASSWORD not in str(raised.value)
     assert PASSWORD not in repr(sw.TableFile(rows))
+
+
+@pytest.fixture
+def team(bucket):
+    """URLs through a second server, which grants only the objects and listings under team/."""
+    from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    store = DomainDispatcherApplication(create_backend_app)
+
+    def limited(request, respond):
+        key = request["PATH_INFO"].removeprefix(f"/{bucket.name}").removeprefix("/")
+        listed = parse_qs(request["QUERY_STRING"]).get("prefix", [""])[0]
+        if (key or listed).startswith("team/"):
+            return store(request, respond)
+        respond("403 Forbidden", [("Content-Length", "0")])
+        return [b""]
+
+    server = make_server("127.0.0.1", 0, limited, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield lambda key: bucket.url(key).replace(bucket.endpoint, f"127.0.0.1:{server.port}")
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_role_that_is_granted_one_prefix_can_work_there(bucket, team, adapted, cli):
+    bucket.put_rows("team/rows/0.parquet", TARGET)
+    assert sw.profile(team("team/")).n_rows == len(TARGET)
+    adapted.save(team("team/adapter.json"))
+    adapted.report(team("team/report.html"))
+    cli("apply", team("team/adapter.json"), team("team/rows"), "-o", team("team/out.parquet"))
+    assert_frame_equal(bucket.rows("team/out.parquet"), adapted.transform(TARGET))
+    with pytest.raises(sw.SourcewardError, match=r"Cannot write .*other/a\.json.*ACCESS_DENIED"):
+        adapted.save(team("other/a.json"))
+    with pytest.raises(sw.SourcewardError, match="Check the address and your credentials"):
+        sw.profile(team("other/rows.csv"))
+    assert len(bucket.files()) == 4
 
 
 @pytest.mark.parametrize(

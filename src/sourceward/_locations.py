@@ -13,6 +13,8 @@ from urllib.parse import quote
 from sourceward._errors import InputError, InputTypeError, without_secrets
 
 FilePath = str | os.PathLike[str]
+# Arrow raises the same class for any failure of a store.
+_DENIAL = re.compile(r"ACCESS_DENIED|PERMISSION_DENIED|\b403 Forbidden|HTTP status 403")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,13 +94,29 @@ class Url:
         try:
             return self.store.get_file_info(str(self.path))
         except (OSError, ValueError) as error:
-            raise UnreachableError(
+            is_denied = bool(_DENIAL.search(str(error)))
+            if is_denied and (folder := self._info_by_listing()):
+                return folder
+            raise (DeniedError if is_denied else UnreachableError)(
                 f"{self} cannot be reached ({error}). Check the address and your credentials."
             ) from error
+
+    def _info_by_listing(self) -> Any:
+        """A role that is granted team/* may list that folder, but not ask whether it exists."""
+        from pyarrow.fs import FileInfo, FileType
+
+        try:
+            return FileInfo(str(self.path), FileType.Directory) if self.glob("*") else None
+        except OSError:
+            return None
 
 
 class UnreachableError(InputError):
     """A store does not answer, or denies access."""
+
+
+class DeniedError(UnreachableError):
+    """A store denies one request, and may allow others."""
 
 
 Location = Path | Url
