@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sourceward as sw
+from sourceward.repairs import Convert
 from tests.support import NUMBERS, to_pandas
 
 
@@ -145,6 +146,38 @@ def test_sparse_rows_stay_sparse_and_equal_dense_ones(kind):
     assert_array_equal(
         mapped.toarray(), sw.TransportMap().fit(source, X_target=target).transform(target)
     )
+
+
+def stored_cells(matrix):
+    cells = matrix.tocoo()
+    return dict(zip(zip(cells.row, cells.col, strict=True), cells.data, strict=True))
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "bsr"])
+@pytest.mark.parametrize("repair", [Convert(0.5), sw.repairs.Transport()], ids=repr)
+def test_stored_zeros_stay_stored_and_absent_cells_absent(form, repair):
+    random = np.random.default_rng(0)
+    cells, known = random.integers(0, 4, (200, 2)) * 1.0, random.random((200, 2)) < 0.9
+    source, target = (
+        scipy.sparse.csr_array((rows[known], np.nonzero(known))) for rows in (cells, cells * [2, 1])
+    )
+    target = target.tobsr((1, 1)) if form == "bsr" else target.asformat(form)
+    seen = []
+
+    def model(rows):
+        seen.append(rows)
+        return rows @ np.array([0.5, 2.0])
+
+    adapted = sw.adapt(model, source, target, repairs={0: repair}, task="regression")
+    adapted.predict(target)
+    assert stored_cells(seen[-1]) == stored_cells(adapted.transform(target)) == stored_cells(source)
+    assert adapted.transform(target).format == form
+
+
+def test_a_cell_that_a_repair_makes_zero_is_still_stored():
+    source = scipy.sparse.dia_array(np.diag([1.0, 2.0] * 30))
+    adapted = sw.adapt(None, source, source, repairs={0: sw.repairs.Recode({1: 0})})
+    assert stored_cells(adapted.transform(source)) == stored_cells(source) | {(0, 0): 0}
 
 
 def test_filling_a_sparse_column_is_never_silent():

@@ -31,7 +31,7 @@ class Request:
         `optional` ones may be absent; `must_hold` ones are not read, but must be there.
     like
         The schema that the rows are to have, where that is settled.
-    codes, markers, mangled
+    codes, markers, mangled, absent_is_missing
         What a model says of its columns; see its `Inputs`.
     whole, gappy
         The columns that held only whole numbers, and those with missing cells, in earlier rows.
@@ -54,6 +54,7 @@ class Request:
     codes: Collection[int] = ()
     markers: Mapping[Name | None, float] = field(default_factory=dict)
     mangled: bool = False
+    absent_is_missing: bool = False
     whole: Collection[Name] = ()
     gappy: Collection[Name] = ()
     weights: Any = None
@@ -133,6 +134,8 @@ class Request:
             )
             for at, column in enumerate(found.columns)
         )
+        if self.absent_is_missing and found.container == "sparse":
+            columns = tuple(replace(column, storage="nullable") for column in columns)
         # Models are trained on pandas far more often than on the Arrow that files are read into.
         container = "pandas" if from_file and found.container == "arrow" else found.container
         found = replace(found, columns=columns, container=container)

@@ -64,7 +64,10 @@ class MatrixTable(Table):
         matrix = self.matrix.tocsr() if self.container == "sparse" else self.matrix
         if -1 in places:
             matrix = np.column_stack([matrix, np.full(self.n_rows, np.nan)])
-        return type(self)(matrix[:, places], list(layout))
+        return self._holding(matrix[:, places], list(layout))
+
+    def _holding(self, matrix: Any, names: list[Name]) -> Self:
+        return type(self)(matrix, names)
 
     def compact(self, schema: Schema) -> Table:
         return self
@@ -179,7 +182,24 @@ class _FreshTable(DenseTable):
 
 
 class SparseTable(MatrixTable):
+    """A stored cell stays stored even if it is zero, since XGBoost reads an absent one as missing.
+
+    The columns of such a model are "nullable" in the schema, and their absent cells stay absent.
+    """
+
     container = "sparse"
+    _nullable: frozenset[Name] = frozenset()
+
+    def matched(self, schema: Schema, where: str) -> Self:
+        table = super().matched(schema, where)
+        if schema.container == "sparse":
+            table._nullable = frozenset(c.name for c in schema.columns if c.storage == "nullable")
+        return table
+
+    def _holding(self, matrix: Any, names: list[Name]) -> Self:
+        table = super()._holding(matrix, names)
+        table._nullable = self._nullable
+        return table
 
     @cached_property
     def _by_column(self) -> Any:
@@ -200,11 +220,15 @@ class SparseTable(MatrixTable):
         return dense
 
     def take(self, rows: Rows) -> Table:
-        return SparseTable(self.matrix.tocsr()[rows], self.names)
+        return self._holding(self.matrix.tocsr()[rows], self.names)
 
     def with_columns(self, changes: Mapping[Name, Numbers | Levels]) -> Table:
-        plain = {name: self._plain(name, values) for name, values in changes.items()}
-        return self._with_stored({n: (np.flatnonzero(v), v[v != 0]) for n, v in plain.items()})
+        def stored(name: Name, values: Numbers) -> tuple[Numbers, Numbers]:
+            is_stored = np.zeros(self.n_rows, bool) if name in self._nullable else values != 0
+            is_stored[self.stored(name)[0]] = True
+            return np.flatnonzero(is_stored), values[is_stored]
+
+        return self._with_stored({n: stored(n, self._plain(n, v)) for n, v in changes.items()})
 
     def map_numbers(self, functions: Mapping[Name, NumberFunction], schema: Schema) -> Table:
         def image(name: Name, values: Numbers) -> Numbers:
@@ -212,7 +236,7 @@ class SparseTable(MatrixTable):
             functions[name](values.astype(np.float64), images)
             return images
 
-        filled = {name for name in functions if image(name, np.zeros(1))[0] != 0}
+        filled = {n for n in functions.keys() - self._nullable if image(n, np.zeros(1))[0] != 0}
         if filled:
             moved = f"Zero is mapped to another value in column {listed(sorted(filled, key=str))}"
             if len(filled) * self.n_rows > MAX_FILLED_CELLS:
@@ -237,8 +261,13 @@ class SparseTable(MatrixTable):
         starts = np.cumsum([0, *map(len, rows)])
         parts = (np.concatenate(values).astype(dtype), np.concatenate(rows), starts)
         changed = type(self._by_column)(parts, shape=self.matrix.shape)
-        changed.eliminate_zeros()
-        return SparseTable(changed.asformat(self.matrix.format), self.names)
+        if self.matrix.format == "bsr":  # Larger blocks would store zeros in absent cells.
+            size = self.matrix.blocksize
+            blocks = changed.tobsr(size)
+            changed = blocks if blocks.nnz == changed.nnz else changed.tobsr((1, 1))
+        elif self.matrix.format != "dia" or changed.data.all():  # Diagonals lose stored zeros.
+            changed = changed.asformat(self.matrix.format)
+        return self._holding(changed, self.names)
 
     def native(self, schema: Schema) -> Any:
         return self.matrix.copy()
