@@ -3,12 +3,15 @@
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.dataset
 
-from sourceward._errors import InputError, import_extra
+from sourceward._errors import InputError, import_extra, listed
 from sourceward._io.raw import RawFile, batch_rows, checked_names, rebatched
-from sourceward._locations import Location, UnreachableError, Url
+from sourceward._locations import Location, Url
 
-LOG = "_delta_log"
+# The features that leave each file's rows and names as they are stored.
+_PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "variantType"}
+_WAY_OUT = "Pass it as a Spark DataFrame, or export it as Parquet."
 
 
 def open_delta(path: Location) -> RawFile:
@@ -19,12 +22,13 @@ def open_delta(path: Location) -> RawFile:
             "Set them there, as with AWS_ENDPOINT_URL, and give the plain URL."
         )
     try:
-        dataset = deltalake.DeltaTable(str(path)).to_pyarrow_dataset()
+        table = deltalake.DeltaTable(str(path))
+        _refuse_features(table)
+        # Delta's times are in microseconds, and far ones overflow Arrow's nanoseconds.
+        options = pyarrow.dataset.ParquetReadOptions(coerce_int96_timestamp_unit="us")
+        dataset = table.to_pyarrow_dataset(parquet_read_options=options)
     except deltalake.exceptions.DeltaError as error:
-        raise InputError(
-            f"deltalake cannot read this Delta table ({error}). Pass it as a Spark DataFrame, or "
-            "export it as Parquet."
-        ) from error
+        raise InputError(f"deltalake cannot read this Delta table ({error}). {_WAY_OUT}") from error
     names = checked_names(dataset.schema.names)
     schema = pa.schema(zip(names, dataset.schema.types, strict=True))
 
@@ -40,26 +44,13 @@ def open_delta(path: Location) -> RawFile:
     return RawFile(schema, batches, (), is_typed=True)
 
 
-def refuse_part_of_a_table(folder: Location) -> None:
-    """Files under the log of a table format cannot be read without it."""
-    around = [parent for parent in folder.resolve().parents if _holds(parent, LOG)]
-    if tables := [*around, *(log.parent for log in folder.rglob(LOG))]:
+def _refuse_features(table: Any) -> None:
+    """Some releases of deltalake accept these, and then give missing cells or deleted rows."""
+    features = set(table.protocol().reader_features or ()) - _PLAIN_FEATURES - {"columnMapping"}
+    if table.metadata().configuration.get("delta.columnMapping.mode", "none").lower() != "none":
+        features.add("columnMapping")
+    if features:
         raise InputError(
-            f"it holds files of the Delta table {tables[0]}, among them any that were removed. "
-            "Give that table's own folder."
+            f"this Delta table uses {listed(sorted(features))}, which cannot be read here. "
+            + _WAY_OUT
         )
-    for root in (folder, folder.resolve().parent):
-        if _holds(root, ".hoodie") or (
-            _holds(root, "metadata") and any((root / "metadata").glob("*.metadata.json"))
-        ):
-            raise InputError(
-                "it is a Hudi or Iceberg table, whose folder also holds removed files. Pass it as "
-                "a Spark DataFrame, or export it as Parquet."
-            )
-
-
-def _holds(folder: Location, name: str) -> bool:
-    try:
-        return (folder / name).is_dir()
-    except UnreachableError:  # Access is often granted to one folder, and not to those above it.
-        return False

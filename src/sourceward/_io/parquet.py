@@ -1,6 +1,7 @@
 """Parquet files, and folders of them with or without `name=value` partitions."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -8,71 +9,112 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sourceward._errors import InputError, listed
-from sourceward._io import delta
+from sourceward._errors import InputError
+from sourceward._io import delta, table_logs
+from sourceward._io.int96 import int96_unit
 from sourceward._io.raw import RawFile, batch_rows, checked_names, is_unnamed, rebatched, seekable
 from sourceward._locations import Location, parts_below
+from sourceward._tables.names import header_key
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def open_parquet(path: Location) -> RawFile:
-    if path.is_dir():
-        if (path / delta.LOG).is_dir():
-            return delta.open_delta(path)
-        delta.refuse_part_of_a_table(path)
-    parts = {file: _partition(file, path) for file in _data_files(path)}
-    if not parts:
+    if path.is_dir() and (path / table_logs.DELTA_LOG).is_dir():
+        return delta.open_delta(path)
+    files = table_logs.current_files(path, _data_files(path)) if path.is_dir() else [path]
+    if not files:
         raise InputError("the folder holds no Parquet file.")
-    schemas = {file: _schema_of(file) for file in parts}
-    if len({tuple(filter(is_unnamed, schema.names)) for schema in schemas.values()}) > 1:
-        # pandas writes a part's index only if that is not a plain range.
-        schemas = {
-            file: pa.schema(field for field in schema if not is_unnamed(field.name))
-            for file, schema in schemas.items()
-        }
-    first = next(iter(schemas.values()))
-    for file, other in schemas.items():
-        if differing := set(first.names) ^ set(other.names):
-            raise InputError(
-                f"its files differ in column {listed(sorted(differing))}, first {file}."
-            )
-    stored = pa.unify_schemas(list(schemas.values()), promote_options="permissive")
-    keys = list(dict.fromkeys(k for part in parts.values() for k in part if k not in stored.names))
-    fields = [*stored, *(pa.field(key, pa.string()) for key in keys)]
-    names = checked_names([field.name for field in fields])
-    schema = pa.schema([_widened(f).with_name(n) for f, n in zip(fields, names, strict=True)])
+    units, schemas = {}, {}
+    for file in files:
+        units[file], schemas[file] = _unit_and_schema(file)
+    fields = _fields_by_name(schemas)
+    stored = dict.fromkeys(name for own in fields.values() for name in own)
+    parts = {file: _partition(file, path) for file in files}
+    keys = list(dict.fromkeys(k for part in parts.values() for k in part if k not in stored))
+    columns = [_united(n, [own[n] for own in fields.values() if n in own]) for n in stored]
+    columns += [pa.field(key, pa.string()) for key in keys]
+    checked_names(names := [*stored, *keys])
+    schema = pa.schema(columns, schemas[files[0]].metadata)
 
     def pieces() -> Iterator[Any]:
-        for file, partition in parts.items():
-            with pq.ParquetFile(seekable(file), buffer_size=2**20, pre_buffer=False) as reader:
+        for file, own in fields.items():
+            with pq.ParquetFile(
+                seekable(file),
+                buffer_size=2**20,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit=units[file],
+            ) as reader:
                 for batch in reader.iter_batches(batch_rows(len(names))):
-                    constants = [pa.scalar(partition.get(key), pa.string()) for key in keys]
-                    columns = [batch[name] for name in stored.names]
-                    columns += [pa.repeat(constant, len(batch)) for constant in constants]
-                    yield pa.table(columns, names=names).cast(schema)
+                    cells = [
+                        batch[own[name].name]
+                        if name in own
+                        else _constant(parts[file].get(name), kind, len(batch))
+                        for name, kind in zip(names, schema.types, strict=True)
+                    ]
+                    yield pa.table(cells, names=names).cast(schema)
 
-    return RawFile(schema, lambda: rebatched(pieces()), keys, is_typed=True)
+    lacking = {n: f for f, own in fields.items() for n in stored.keys() - own - parts[f].keys()}
+    return RawFile(schema, lambda: rebatched(pieces()), keys, is_typed=True, lacking=lacking)
 
 
-def _schema_of(file: Location) -> Any:
+def _unit_and_schema(file: Location) -> tuple[str, Any]:
     try:
-        return pq.read_schema(seekable(file)).remove_metadata()
+        with pq.ParquetFile(seekable(file), coerce_int96_timestamp_unit="us") as reader:
+            if (unit := int96_unit(file, reader)) == "us":
+                return unit, reader.schema_arrow
+        return unit, pq.read_schema(seekable(file))
     except pa.ArrowInvalid as error:
         raise InputError(f"{file.name} is damaged, or is not Parquet ({error})") from error
 
 
-def _widened(field: Any) -> Any:
+def _fields_by_name(schemas: dict[Location, Any]) -> dict[Location, dict[str, Any]]:
+    """Each file's fields, under the first spelling of their names in any file."""
+    # pandas writes a part's index only if that is not a plain range.
+    has_one_index = len({tuple(filter(is_unnamed, s.names)) for s in schemas.values()}) == 1
+    spellings: dict[str, list[str]] = {}
+    fields: dict[Location, dict[str, Any]] = {file: {} for file in schemas}
+    for file, schema in schemas.items():
+        own = dict(zip(checked_names(schema.names), schema, strict=True))
+        for name, field in own.items():
+            met = spellings.setdefault(header_key(name), [])
+            if len(met) == 1 and met[0] not in own and met[0] not in fields[file]:
+                name = met[0]
+            elif name not in met:
+                met.append(name)
+            if has_one_index or not is_unnamed(name):
+                fields[file][name] = field
+    return fields
+
+
+def _united(name: str, fields: list[Any]) -> Any:
+    """One field that holds the cells of all. Text does, where no other type can."""
+    kinds = list(dict.fromkeys(map(_widened, (field.type for field in fields))))
+    rounds = any(map(pa.types.is_decimal, kinds)) and any(map(pa.types.is_floating, kinds))
+    with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+        each = [pa.schema([(name, kind)]) for kind in kinds]
+        kind = pa.unify_schemas(each, promote_options="permissive").field(0).type
+        return pa.field(name, pa.string() if rounds else kind, metadata=fields[0].metadata)
+    if any(map(pa.types.is_nested, kinds)):
+        raise InputError(
+            f"column {name!r} is {kinds[0]} in one of its files, and {kinds[1]} in another. "
+            "Write them with one type, or read them one at a time."
+        )
+    return pa.field(name, pa.string())
+
+
+def _widened(kind: Any) -> Any:
     """Files of one folder may need more levels together than each one's index type holds."""
-    kind = field.type
     if pa.types.is_dictionary(kind):
-        kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
-    return pa.field(field.name, kind)
+        return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+    return kind
+
+
+def _constant(text: str | None, kind: Any, n_rows: int) -> Any:
+    return pa.nulls(n_rows, kind) if text is None else pa.repeat(text, n_rows)
 
 
 def _data_files(path: Location) -> list[Location]:
-    if path.is_file():
-        return [path]
     shown = (
         file
         for file in path.rglob("*")

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -23,7 +23,8 @@ class RawFile:
 
     `untyped` names the text columns whose format does not say that they are text. A format
     `is_typed` if it fixes each column's type, and `marks_missing` if it tells a missing cell from
-    an empty text.
+    an empty text. `lacking` gives, for a column that only some of a folder's files have, one that
+    does not.
     """
 
     schema: Any
@@ -32,6 +33,7 @@ class RawFile:
     separator: str | None = None
     is_typed: bool = False
     marks_missing: bool = True
+    lacking: Mapping[str, Location] = field(default_factory=dict)
 
 
 def seekable(path: Location) -> Any:

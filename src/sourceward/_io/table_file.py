@@ -96,7 +96,11 @@ class OpenFile:
         if self._by_name:
             needed = (name for name in request.columns or () if name not in request.optional)
             require_columns(map(str, needed), self.names, str(file.path))
+        self._wanted = {*map(str, request.columns or ())} if self._by_name else {*self.names}
+        self._wanted -= set() if self._by_name else set(request.ignored)
+        self._wanted |= set(map(str, request.also))
         with self._naming_the_file():
+            self._refuse_partial_columns()
             self.text_columns = self._type_text_columns()
 
     def batches(self) -> Iterator[tuple[Any, Any]]:
@@ -149,6 +153,16 @@ class OpenFile:
         elif not self._raw.is_typed:
             refuse_footer(last, levels)
 
+    def _refuse_partial_columns(self) -> None:
+        for name, stored in zip(self.names, self._raw.schema.names, strict=True):
+            file = self._raw.lacking.get(stored)
+            if file and name in self._wanted and name not in self._request.optional:
+                way = "" if self._by_name else " If it is no feature, name it in `ignore=`."
+                raise InputError(
+                    f"column {name!r} is in some of its files, but not in {file}. Add it there, or "
+                    f"leave that file out.{way}"
+                )
+
     def _type_text_columns(self) -> "dict[str, TextColumn]":
         from sourceward._io.typing import inferred_type
 
@@ -170,11 +184,7 @@ class OpenFile:
 
     def _columns_to_read(self, types: Mapping[str, ColumnType]) -> list[str]:
         """The wanted columns that are not yet what they are known to be."""
-        request, untyped = self._request, set(self._raw.untyped)
-        wanted = set(self.names) - set(request.ignored)
-        if self._by_name:
-            wanted = set(map(str, request.columns or ()))
-        wanted |= set(map(str, request.also))
+        wanted, untyped = self._wanted, set(self._raw.untyped)
 
         def needs_reading(name: str, stored: Any) -> bool:
             known = types[name].dtype if name in types else None
