@@ -55,7 +55,7 @@ VARIANTS = {
     "windows.csv": text(CLEAN, "cp1252"),
     "utf16.csv": text(CLEAN, "utf-16"),
     "big endian.csv": text("\ufeff" + CLEAN, "utf-16-be"),
-    "blank rows.csv": text(CLEAN.replace("\n", "\n\n,,,\n  \n", 5)),
+    "blank rows.csv": text(",,,\n" + CLEAN.replace("\n", "\n\n  \n", 5) + ",,,\n\n,,,\n"),
     "title.csv": text("Monthly export\nMade on,2024-01-31,,\n\n" + CLEAN),
     "header case.csv": text(CLEAN.replace("Net amount,country", " NET_AMOUNT , Country", 1)),
     "level case.csv": text(CLEAN.replace(",DE,", ", de ,")),

@@ -62,9 +62,14 @@ def test_an_unbalanced_quote_is_refused_by_its_line(notes, separator):
         read("t.csv", with_notes(notes, separator))
 
 
-def test_two_stray_quotes_that_balance_are_warned_of():
-    with pytest.warns(sw.SourcewardWarning, match="Lines 21 to 41 are read as one row"):
+def test_two_stray_quotes_that_balance_are_refused():
+    with pytest.raises(sw.SourcewardError, match="a quote joins lines 21 to 41"):
         read("t.csv", with_notes({20: '"', 40: '"'}))
+
+
+def test_a_cell_of_two_lines_with_a_rows_separators_is_one_cell():
+    rows = ROWS[["temp"]].assign(address="12 Main St\nSpringfield, IL")
+    assert_clean(read("t.csv", rows.to_csv(index=False), like=ROWS[["temp"]]), rows)
 
 
 def test_proper_quotes_and_inch_marks_are_read():
@@ -83,6 +88,10 @@ def test_proper_quotes_and_inch_marks_are_read():
         (f",,{ROWS.amount.sum()},", "'amount' is the sum of the others"),
         ("Source: national statistics,,,", "looks like a note"),
         ("Total,1,2,\nRome,1,2,ok\nTotal,1,2,", "row of totals"),
+        ("Total,1,2,\n" + "Rome,1,2,ok\n" * 9, "row of totals"),
+        ("Max,30.1,8900,", "looks like a summary"),
+        (",,,\nMean,20.1,5000,ok\n,,,\n,,,", "looks like a summary"),
+        ("END,,,", "looks like a note"),
         (CLEAN, "header appears again"),
         ("\ufeff" + CLEAN, "header appears again"),
     ],
@@ -97,12 +106,59 @@ def test_a_last_row_that_is_data_is_kept():
     assert len(read("t.csv", CLEAN + "SUM0059,20,5000,ok\nTotal 24,1,2,ok\nRome,,,\n")) == 63
 
 
-@pytest.mark.parametrize(
-    "rows", ["Max,30.1,8900,\n", "END,,,\n", "Total,1,2,\n" + "Rome,1,2,ok\n" * 9]
-)
-def test_a_row_that_may_not_be_data_is_warned_of(rows):
-    with pytest.warns(sw.SourcewardWarning, match="read as data"):
-        read("t.csv", CLEAN + rows)
+def test_max_is_a_name_unless_his_numbers_are_the_largest():
+    numbers = ROWS[["temp", "amount"]]
+    text = numbers.set_axis(
+        [f"Ann{chr(192 + at % 20) * (1 + at // 20)}" for at in range(60)]
+    ).to_csv(index_label="name")
+    assert read("t.csv", text + "Max,20,5000\n", like=numbers).name.iloc[-1] == "Max"
+    assert read("t.csv", text + "Zoe,,\n", like=numbers).name.iloc[-1] == "Zoe"
+    for pick in ("max", "min"):
+        footer = "{},{},{}\n".format(pick.title(), *numbers.agg(pick))
+        with pytest.raises(sw.SourcewardError, match="holds the extremes of the others"):
+            read("t.csv", text + footer, like=numbers)
+
+
+def test_a_last_row_that_holds_only_its_time_is_data():
+    hours = pd.date_range("2024", periods=61, freq="h").strftime("%Y-%m-%dT%H:%M")
+    text = ROWS.reindex(range(61)).set_axis(hours).to_csv(index_label="at")
+    assert read("t.csv", text)["at"].tolist() == hours.tolist()
+
+
+def test_a_late_cell_under_no_name_is_not_dropped():
+    text = (CLEAN + CLEAN.partition("\n")[2] * 4).replace("\n", ",\n") + "Rome,1,2,ok,lost\n"
+    with pytest.raises(sw.SourcewardError, match="column 5 has no name, but holds 'lost'"):
+        read("t.csv", text)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize(("row", "cause"), [(2, "is blank"), (99, "is not there"), (0, "is not")])
+def test_a_header_row_that_holds_no_names_is_refused(row, cause, suffix):
+    Path("t.csv").write_text("Title\n\n" + CLEAN)
+    ROWS.to_excel("t.xlsx", startrow=2, index=False)
+    with pytest.raises(sw.SourcewardError, match=f"`header_row=` names row {row}, which {cause}"):
+        sw.profile(sw.TableFile(f"t.{suffix}", header_row=row))
+    assert sw.profile(sw.TableFile(f"t.{suffix}", header_row=3)).n_rows == 60
+
+
+def test_a_header_far_down_can_be_named():
+    Path("t.csv").write_text("# a remark\n" * 500 + CLEAN)
+    assert sw.profile(sw.TableFile("t.csv", header_row=501)).n_rows == 60
+
+
+@pytest.mark.parametrize("gap", ["", ",,,"])
+@pytest.mark.parametrize("width", [2, 4, 6])
+def test_a_block_of_facts_above_the_header_is_skipped(width, gap):
+    names, facts = ",".join("abcdef"[:width]), ",".join("123456"[:width])
+    Path("t.csv").write_text(f"{names}\n{facts}\n{gap}\n{CLEAN}")
+    profile = sw.profile("t.csv")
+    assert (list(profile.columns), profile.n_rows) == (list(ROWS), 60)
+
+
+def test_two_tables_in_one_file_need_the_headers_row():
+    Path("t.csv").write_text("a,b,c,d\n" + "1,2,3,4\n" * 5 + "\n" + CLEAN)
+    with pytest.raises(sw.SourcewardError, match=r"another from row 8.*header_row"):
+        sw.profile("t.csv")
 
 
 @pytest.mark.parametrize("levels", [("A→B", "B→A"), ("✓", "✗"), ("€5 off", ' "quoted"')])

@@ -3,9 +3,8 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -15,8 +14,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sourceward._errors import InputError
+from sourceward._io.empty_rows import without_padding
 from sourceward._io.quotes import check_quotes, unquoted
-from sourceward._io.raw import HEADER_SEARCH_ROWS, RawFile, checked_names, find_header, opened
+from sourceward._io.raw import (
+    NAME_THE_HEADER,
+    RawFile,
+    checked_names,
+    find_header,
+    header_search_rows,
+    opened,
+)
+from sourceward._io.request import Request
 from sourceward._locations import Location
 
 SEPARATORS = ",;\t|"
@@ -26,15 +34,16 @@ BLOCKS_A_BATCH = 6
 
 
 def open_delimited(
-    path: Location, known: Collection[object], encoding: str | None, header_row: int | None
+    path: Location, request: Request, encoding: str | None, header_row: int | None
 ) -> RawFile:
     encoding = encoding or _encoding(path)
     with _utf8(path, encoding) as stream:
         opening = stream.read(OPENING_BYTES).decode(errors="surrogateescape")
     lines = io.StringIO(opening, newline="").readlines()
-    separator = max(SEPARATORS, key=lambda mark: _regularity(_records(lines, mark)))
-    records = _records(lines, separator)
-    at = find_header([cells for cells, _ in records], known, header_row)
+    most = header_search_rows(header_row)
+    separator = max(SEPARATORS, key=lambda mark: _regularity(_records(lines, mark, most)))
+    records = _records(lines, separator, most)
+    at = find_header([cells for cells, _ in records], request.expected_names, header_row)
     header, n_lines = records[at]
     names = checked_names(header)
     named = [name for name, cell in zip(names, header, strict=True) if cell.strip()]
@@ -53,12 +62,21 @@ def open_delimited(
 
     is_padded = check_quotes(below_header, separator, len(names), n_lines)
 
-    def batches() -> Iterator[Any]:
+    # With one column, a blank line is a missing cell, unless each line ends twice, in \r\r\n.
+    are_lines = len(names) == 1 and not opening.startswith(
+        "\r\r\n", len("".join(lines[:n_lines])) - 1
+    )
+
+    def tables() -> Iterator[Any]:
         with below_header() as stream:
-            for table in (
-                _rows(stream, names, kept, separator, n_lines) if len(lines) > n_lines else ()
-            ):
-                yield pa.table([unquoted(c) for c in table.columns], kept) if is_padded else table
+            for table in _rows(stream, names, separator, n_lines, are_lines):
+                table = pa.table(list(map(unquoted, table.columns)), names) if is_padded else table
+                _refuse_unnamed_cells(table, kept)
+                yield table.select(kept)
+
+    def batches() -> Iterator[Any]:
+        for table in without_padding(tables() if len(lines) > n_lines else (), request, are_lines):
+            yield pa.table(list(map(_without_empty_text, table.columns)), kept)
 
     schema = pa.schema([(name, pa.string()) for name in kept])
     return RawFile(schema, batches, kept, separator, marks_missing=False)
@@ -85,13 +103,13 @@ def _utf8(path: Location, encoding: str) -> Any:
     return pa.transcoding_input_stream(opened(path), encoding, "utf-8")
 
 
-def _records(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
+def _records(lines: list[str], separator: str, most: int) -> list[tuple[list[str], int]]:
     """The first records, each with the number of lines read up to its end."""
     unmarked = (line.removeprefix("\ufeff") for line in lines)
     reader = csv.reader(unmarked, delimiter=separator, skipinitialspace=separator != "\t")
     records = []
     with suppress(csv.Error):  # A very long cell, or an open quote, which is refused later.
-        for cells in islice(reader, HEADER_SEARCH_ROWS):
+        for cells in islice(reader, most):
             records.append((cells, reader.line_num))
     return records
 
@@ -105,7 +123,7 @@ def _regularity(records: list[tuple[list[str], int]]) -> tuple[int, int]:
 
 
 def _rows(
-    stream: Any, names: list[str], kept: list[str], separator: str, above: int
+    stream: Any, names: list[str], separator: str, above: int, are_lines: bool
 ) -> Iterator[Any]:
     ragged = []
 
@@ -120,28 +138,27 @@ def _rows(
             stream,
             pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES, use_threads=False),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=not are_lines,
+                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
-                # In a file of one column, only its quotes tell a missing cell from a blank line.
-                quoted_strings_can_be_null=len(names) > 1,
-                include_columns=kept,
+                quoted_strings_can_be_null=False,
             ),
         )
         while blocks := list(islice(reader, BLOCKS_A_BATCH)):
-            table = _without_blank_rows(pa.Table.from_batches(blocks).combine_chunks())
-            if len(names) == 1:
-                table = pa.table([pc.if_else(pc.equal(table[0], ""), None, table[0])], names)
-            yield table
+            yield pa.Table.from_batches(blocks).combine_chunks()
     except pa.ArrowInvalid as error:
         if ragged:
             row = ragged[0]
             raise InputError(
                 f"row {row.number + above} has {row.actual_columns} cells, but the header has "
-                f"{row.expected_columns}: {row.text[:80]!r}. Correct or remove that row."
+                f"{row.expected_columns}: {row.text[:80]!r}. Correct or remove that row. If the "
+                f"header is not in line {above}, {NAME_THE_HEADER}"
             ) from error
         if "UTF8" in str(error):
             raise InputError(
@@ -152,10 +169,16 @@ def _rows(
             raise
 
 
-def _without_blank_rows(table: Any) -> Any:
-    def blank(column: Any) -> Any:
-        return pc.fill_null(pc.utf8_is_space(column), True)
+def _refuse_unnamed_cells(table: Any, kept: list[str]) -> None:
+    for name in set(table.column_names).difference(kept):
+        cells = pc.utf8_trim_whitespace(table[name])
+        if len(found := cells.filter(pc.not_equal(cells, ""))):
+            raise InputError(
+                f"its column {table.column_names.index(name) + 1} has no name, but holds "
+                f"{found[0].as_py()[:80]!r}. Name the column, or correct that row."
+            )
 
-    if not pc.any(blank(table.column(0))).as_py():
-        return table
-    return table.filter(pc.invert(reduce(pc.and_, map(blank, table.columns))))
+
+def _without_empty_text(cells: Any) -> Any:
+    is_empty = pc.equal(cells, "")
+    return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells

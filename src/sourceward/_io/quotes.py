@@ -9,9 +9,11 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from sourceward._errors import InputError, warn
+from sourceward._errors import InputError
+from sourceward._io.raw import MISSING_WORDS
 
 BLOCK_BYTES = 2**22
+_NUMBER = re.compile(r"[a-z]{0,3}[-+.]?\d[\d.,:/e+-]*")
 
 
 def check_quotes(open_rows: Callable[[], Any], separator: str, width: int, above: int) -> bool:
@@ -36,7 +38,7 @@ def unquoted(cells: Any) -> Any:
     if not pc.any(is_padded).as_py():
         return cells
     inner = pc.replace_substring(pc.replace_substring_regex(cells, padded, r"\1"), '""', '"')
-    return pc.if_else(is_padded, pc.if_else(pc.equal(inner, ""), None, inner), cells)
+    return pc.if_else(is_padded, inner, cells)
 
 
 def _read_strictly(lines: Iterable[str], separator: str, width: int, above: int) -> None:
@@ -50,16 +52,15 @@ def _read_strictly(lines: Iterable[str], separator: str, width: int, above: int)
 
     reader = csv.reader(trimmed(), delimiter=separator, skipinitialspace=True, strict=True)
     # The limit is the whole process's. A cell may be as long as one of Arrow's blocks.
-    limit, is_told = csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES)), width == 1
+    limit = csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
     try:
         for _ in reader:
-            spans_rows = len(record) > 1 and all(n.count(separator) == width - 1 for n in record)
-            if spans_rows and not is_told:
-                is_told = True
-                warn(
-                    f"Lines {above + reader.line_num - len(record) + 1:,} to "
-                    f"{above + reader.line_num:,} are read as one row, because a quote joins them, "
-                    "but each looks like a row of its own. If it is, double or remove the quotes."
+            if len(record) > 1 < width and _are_rows(record, separator, width):
+                raise InputError(
+                    f"a quote joins lines {above + reader.line_num - len(record) + 1:,} to "
+                    f"{above + reader.line_num:,} into one row, but each looks like a row of its "
+                    "own. If it is, double or remove the quotes. If they are one row, give the "
+                    "table as Parquet or as a frame."
                 )
             record.clear()
     except csv.Error as error:
@@ -70,3 +71,16 @@ def _read_strictly(lines: Iterable[str], separator: str, width: int, above: int)
         ) from error
     finally:
         csv.field_size_limit(limit)
+
+
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """A cell of several lines can have a row's separators by chance, but seldom its numbers."""
+    rows = [line.split(separator) for line in lines if line.strip()]
+    if len(rows) < 2 or any(len(cells) != width for cells in rows):
+        return False
+    kinds = [
+        {bool(_NUMBER.fullmatch(cell)) for cell in cells if cell not in MISSING_WORDS}
+        for column in zip(*rows, strict=True)
+        for cells in [[cell.strip().strip('"').lower() for cell in column]]
+    ]
+    return {True} in kinds or {True, False} not in kinds

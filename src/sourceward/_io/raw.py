@@ -15,6 +15,12 @@ from sourceward._tables.schema import MAX_COLUMNS
 BATCH_CELLS = 4_000_000
 HEADER_SEARCH_ROWS = 200
 YEARS = range(1800, 2201)
+MISSING_WORDS = (
+    "", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nat", "<na>",
+    "\\n", "?", "-", "--", ".",
+)  # fmt: skip
+NAME_THE_HEADER = "give the header's row with `TableFile(path, header_row=...)`."
+_FIGURE = re.compile(r"[-+]?\.?\d[\d.,:/ TZe+-]*$")
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,10 @@ def rebatched(tables: Iterable[Any]) -> Iterator[Any]:
         yield pa.concat_tables(held)
 
 
+def header_search_rows(header_row: int | None) -> int:
+    return HEADER_SEARCH_ROWS + max(header_row or 0, 0)
+
+
 def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: int | None) -> int:
     """The index of the header, past any titles and notes above it."""
     # An array's columns are known by their places, which any row of small numbers would match.
@@ -75,13 +85,17 @@ def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: i
     matches = [len(keys & {header_key(cell) for cell in cells}) for cells in rows]
     if 2 * max(matches, default=0) > len(keys) > 1:
         return matches.index(max(matches))
-    if row is not None:
-        if not 0 < row <= len(rows):
-            raise InputError(f"`header_row=` must be from 1 to {len(rows)}; got {row}.")
-        return row - 1
     filled = [{at for at, cell in enumerate(cells) if cell.strip()} for cells in rows]
     if not any(filled):
         raise InputError("it is empty. It needs a header and some rows.")
+    if row is not None:
+        if not 0 < row <= len(rows) or not filled[row - 1]:
+            what = "is blank" if 0 < row <= len(rows) else "is not there"
+            raise InputError(
+                f"`header_row=` names row {row}, which {what}. Give the row of the columns' "
+                "names, counting from 1 with blank lines included."
+            )
+        return row - 1
     uses = Counter(at for columns in filled for at in columns)
     in_use = {at for at, count in uses.items() if 2 * count > sum(map(bool, filled))}
     # pandas leaves the header of its index column blank.
@@ -91,11 +105,35 @@ def find_header(rows: Sequence[Sequence[str]], known: Collection[object], row: i
     numbers = [name for name in names if re.fullmatch(r"-?[\d.,]+", name)]
     counting = names == [str(number) for number in range(len(names))]
     if at is None or (2 * len(numbers) > len(names) and not (counting or _are_years(numbers))):
-        raise InputError(
-            "no row names all its columns. Add the names, "
-            "or give the header's row with `TableFile(path, header_row=...)`."
-        )
-    return at
+        raise InputError(f"no row names all its columns. Add the names, or {NAME_THE_HEADER}")
+    below = next((n for n in range(at + 2, len(rows)) if _starts_a_table(rows, filled, n)), None)
+    if below is None or list(rows[below]) == list(rows[at]):
+        return at
+    # One row of facts, as about a place or a query, is no table to work on.
+    if sum(map(bool, filled[at:below])) <= 2 < sum(map(bool, filled[below:])):
+        return below + find_header(rows[below:], known, None)
+    raise InputError(
+        f"it has one table from row {at + 1} and another from row {below + 1}. Keep one or, if "
+        f"the last holds the data, {NAME_THE_HEADER}"
+    )
+
+
+def _starts_a_table(rows: Sequence[Sequence[str]], filled: Sequence[set[int]], at: int) -> bool:
+    """Whether a row after a blank one holds distinct words, some of them above numbers."""
+    names = {column: rows[at][column].strip() for column in filled[at]}
+    under = [n for n in range(at + 1, min(at + 6, len(rows))) if filled[n]]
+    if filled[at - 1] or len(under) < 2 or len(set(names.values())) < max(len(names), 2):
+        return False
+    if not all(re.search(r"[^\W\d]", name) and not _FIGURE.match(name) for name in names.values()):
+        return False
+    above_figures = [
+        name
+        for column, name in names.items()
+        if any(_FIGURE.match(rows[n][column].strip()) for n in under if column in filled[n])
+    ]
+    return any(name.lower() not in MISSING_WORDS for name in above_figures) and all(
+        filled[n] - {0} <= filled[at] for n in under
+    )
 
 
 def _are_years(cells: Sequence[str]) -> bool:

@@ -75,6 +75,11 @@ class Request:
     def known_names(self) -> list[Name]:
         return [*(self.columns or ()), *self.types, *self.categorical, *self.ignored, *self.also]
 
+    @property
+    def expected_names(self) -> set[Name]:
+        """Those that a file's header is found by."""
+        return set(self.columns or self.types)
+
     def headers_for(self, present: Sequence[Name]) -> list[Name]:
         """The names whose case and spacing a frame is forgiven. An ignored y is not a column Y."""
         return self.for_columns(present).but(ignored=()).known_names

@@ -6,10 +6,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING_NUMBERS = pa.array(
-    ["", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nat", "<na>",
-     "\\n", "?", "-", "--", "."]
-)  # fmt: skip
+from sourceward._io.raw import MISSING_WORDS
+
+MISSING_NUMBERS = pa.array(MISSING_WORDS)
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 
 PLAIN_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"

@@ -10,15 +10,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sourceward._errors import InputError, warn
+from sourceward._errors import InputError
+from sourceward._tables.levels import level_key
 
 FOOTER_ROWS = 5
 SUMMED_COLUMNS = 20
 # With fewer terms, a cell is too easily their sum by chance.
 FEWEST_TERMS = 8
 _TOTAL = r"\s*((grand |sub ?)?totals?|summe|gesamt|totale|totaal)\s*(:.*|\(.*\))?\s*"
-# These may also be a name or a level, so they are only warned of.
-_STATISTIC = re.compile(r"(all|sum|average|avg|mean|median|count|min|max)\s*(:.*|\(.*\))?", re.I)
+_STATISTIC = (
+    r"(all|overall|sum|count|average|avg\.?|mean|median|std\.?|st\.? ?dev\.?|standard deviation"
+    r"|variance|minimum|maximum|mittelwert|durchschnitt|moyenne|promedio|gemiddelde)"
+    r"\s*(:.*|\(.*\))?|(min|max)(\.|\s*:.*|\s*\(.*\))"
+)
+# These are also people's names, so the row's numbers decide.
+_EXTREMES = ("min", "max")
+_END = r"\W*(end|eof|end of \w+)\W*"
 _FIX = "Remove it or, if it is data, move it up."
 
 
@@ -32,51 +39,81 @@ def refuse_repeated_header(batch: Any) -> None:
         raise InputError("its header appears again among the rows. Remove the repeats.")
 
 
-def warn_of_subtotals(batch: Any, known_levels: Collection[str]) -> None:
-    first = batch.column(0)
-    if known_levels and first.type == pa.string():
-        levels = pc.unique(first)
-        totals = levels.filter(pc.match_substring_regex(levels, f"^{_TOTAL}$", ignore_case=True))
-        if new := [label for label in totals.to_pylist() if label not in known_levels]:
-            warn(f"Rows labelled {new[0]!r} look like totals, but are read as data. Remove them.")
-
-
-def refuse_footer(last_batch: Any, known_levels: Mapping[str, Collection[str]]) -> None:
-    """A closing row with a label such as Total, or with a note and nothing else."""
-    doubtful = None
-    for row in reversed(last_batch.slice(max(len(last_batch) - FOOTER_ROWS, 1)).to_pylist()):
-        filled = [(name, cell) for name, cell in row.items() if cell is not None]
-        name, label = filled[0] if filled else ("", None)
-        if not isinstance(label, str) or label in (known := known_levels.get(name, ())):
-            continue
-        is_unique = pc.sum(pc.equal(last_batch[name], label)).as_py() == 1
-        if re.fullmatch(_TOTAL, label, re.IGNORECASE) and (is_unique or known):
-            raise InputError(f"a last row, {label!r}, looks like a row of totals. {_FIX}")
-        is_words = len(filled) == 1 < len(row) - 1 and re.search(r"[^\W\d]", label)
-        is_note = is_words and _ends_in_notes(last_batch)
-        if is_note and is_unique and re.search(r":|\S+\s+\S+\s+\S", label):
-            raise InputError(f"a last row, {label[:80]!r}, looks like a note. {_FIX}")
-        if is_unique and (is_note or _STATISTIC.fullmatch(label.strip())):
-            doubtful = label
-    if doubtful:
-        warn(
-            f"A last row, {doubtful!r}, may be a footer, but is read as data. If it is one, remove "
-            "it."
+def refuse_subtotals(batch: Any, known_levels: Collection[str]) -> None:
+    """Where no level is known, a plain Total may be one."""
+    if (first := batch.column(0)).type != pa.string():
+        return
+    pattern = f"^{_TOTAL}$" if known_levels else r"^\s*(grand |sub[ -]?)totals?\s*:?\s*$"
+    totals = pc.unique(first.filter(pc.match_substring_regex(first, pattern, ignore_case=True)))
+    if new := [label for label in totals.to_pylist() if not _is_known(label, known_levels)]:
+        raise InputError(
+            f"a row labelled {new[0]!r} looks like a row of totals. Remove such rows or, if they "
+            "are data, give the table as Parquet or as a frame."
         )
 
 
-def _ends_in_notes(batch: Any) -> bool:
+def refuse_footer(last_rows: Any, known_levels: Mapping[str, Collection[str]]) -> bool:
+    """A closing row with a label such as Total or Mean, or with a note and nothing else.
+
+    Returns whether the last row is labelled Max or Min, and so must be judged by its numbers.
+    """
+    counts = np.sum([pc.is_valid(column).to_numpy() for column in last_rows.columns], axis=0)
+    rows, counts = last_rows.filter(counts > 0), counts[counts > 0]
+    start, is_extreme = max(len(rows) - FOOTER_ROWS, 1), False
+    full = {name for name in rows.column_names if not rows[name][:start].null_count}
+    is_closing = True  # No row of data has followed.
+    for at in reversed(range(start, len(rows))):
+        row = rows[at : at + 1].to_pylist()[0]
+        filled = [name for name, cell in row.items() if cell is not None]
+        label, is_complete = row[filled[0]], full.issubset(filled)
+        known = known_levels.get(filled[0], ())
+        if isinstance(label, str) and not _is_known(label, known):
+            word, above = label.strip().lower(), rows[filled[0]][:at]
+            is_unique = pc.sum(pc.equal(rows[filled[0]], label)).as_py() == 1
+            if re.fullmatch(_TOTAL, word) and (is_unique or known):
+                raise InputError(f"a last row, {label!r}, looks like a row of totals. {_FIX}")
+            if is_unique and is_closing:
+                is_named = word in _EXTREMES and is_complete and _is_like(label, above)
+                if re.fullmatch(_STATISTIC, word) or (word in _EXTREMES and not is_named):
+                    raise InputError(f"a last row, {label!r}, looks like a summary. {_FIX}")
+                is_extreme |= is_named and at == len(rows) - 1
+            is_words = len(filled) == 1 < len(row) - 1 and re.search(r"[^\W\d]", label)
+            is_note = is_words and is_unique and _ends_in_notes(counts)
+            if is_note and (re.fullmatch(_END, word) or not _is_like(label, above)):
+                raise InputError(f"a last row, {label[:80]!r}, looks like a note. {_FIX}")
+        is_closing &= not is_complete
+    return is_extreme
+
+
+def _is_known(label: str, levels: Collection[str]) -> bool:
+    return label in levels or level_key(label) in map(level_key, levels)
+
+
+def _is_like(label: str, above: Any) -> bool:
+    """Whether a cell is one more of the ids or names above it."""
+
+    def form(text: str) -> set[str]:
+        return set(re.sub(r"\d", "0", re.sub(r"[^\W\d]", "a", text.strip())))
+
+    cells = above.drop_null()[-200:].to_pylist()
+    words = max((len(cell.split()) for cell in cells), default=0)
+    are_ids = 2 * len(set(cells)) > len(cells) or bool(re.search(r"\d", label))
+    return are_ids and len(label.split()) <= words and form(label) in map(form, cells)
+
+
+def _ends_in_notes(filled_cells: Any) -> bool:
     """Whether the rows with only one cell are the last ones, and no others."""
-    is_lone = np.sum([pc.is_valid(column).to_numpy() for column in batch.columns], axis=0) <= 1
+    is_lone = filled_cells == 1
     return bool(is_lone[-is_lone.sum() :].all() and not is_lone.all())
 
 
 class RunningTotals:
-    """Finds a last row that is the sum of those above, whatever it is labelled."""
+    """Finds a last row that holds the sums or the extremes of those above."""
 
     def __init__(self) -> None:
-        self._sums: dict[str, tuple[float, int, float]] = {}
+        self._sums: dict[str, tuple[float, int]] = {}
         self._last: dict[str, float | None] = {}
+        self._ranges: dict[str, tuple[float, float]] = {}
 
     def add(self, batch: Any) -> None:
         numbers = (
@@ -86,26 +123,38 @@ class RunningTotals:
         )
         for name in islice(numbers, SUMMED_COLUMNS if len(batch) else 0):
             cells = batch[name].cast(pa.float64(), safe=False)
-            total, terms, largest = self._sums.get(name, (0.0, 0, 0.0))
+            total, terms = self._sums.get(name, (0.0, 0))
             self._sums[name] = (
                 total + pc.sum(cells, min_count=0).as_py(),
                 terms + pc.sum(pc.not_equal(cells, 0), min_count=0).as_py(),
-                max(
-                    largest, abs(self._last.get(name) or 0), pc.max(pc.abs(cells[:-1])).as_py() or 0
-                ),
             )
+            ends = [*pc.min_max(cells[:-1]).as_py().values(), self._last.get(name)]
+            ends += self._ranges.get(name, ())
+            if finite := [end for end in ends if end is not None and not math.isnan(end)]:
+                self._ranges[name] = min(finite), max(finite)
             self._last[name] = cells[-1].as_py()
+
+    def refuse_extremes(self) -> None:
+        reached = [
+            not low < last < high
+            for name, (low, high) in self._ranges.items()
+            if (last := self._last[name]) is not None and low < high
+        ]
+        if 2 * sum(reached) > len(reached):
+            raise InputError(
+                f"its last row looks like a summary: it holds the extremes of the others. {_FIX}"
+            )
 
     def refuse_total(self) -> None:
         filled = {name: last for name, last in self._last.items() if last and math.isfinite(last)}
         sums = [
             name
             for name, last in filled.items()
-            for total, terms, _ in [self._sums[name]]
+            for total, terms in [self._sums[name]]
             if terms > FEWEST_TERMS and math.isclose(total - last, last, rel_tol=1e-5)
         ]
         # Amounts of both signs can add up to one of their own size by chance.
-        stands_out = any(abs(filled[name]) > self._sums[name][2] for name in sums)
+        stands_out = any(abs(filled[name]) > max(map(abs, self._ranges[name])) for name in sums)
         if stands_out and 2 * len(sums) >= len(filled):
             raise InputError(
                 f"its last row looks like a row of totals: its {sums[0]!r} is the sum of the "

@@ -1,6 +1,6 @@
 """A table in a file, whatever its format."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
@@ -87,10 +87,11 @@ class OpenFile:
     def __init__(self, file: TableFile, request: Request) -> None:
         self.file, self._path = file, locate(file.path)
         with self._naming_the_file():
-            self._raw = _open_raw(self._path, file, set(request.columns or request.types))
+            self._raw = _open_raw(self._path, file, request)
             headers = self._raw.schema.names
             self._request = request = request.for_columns(headers)
             self.names = _matched_names(headers, request.known_names)
+        self._ends_in_max_or_min = False
         self._position = {name: at for at, name in enumerate(self.names)}
         self._by_name = request.columns is not None and not _is_positional(request, self.names)
         if self._by_name:
@@ -121,6 +122,8 @@ class OpenFile:
                 progress(f"{self._path.name}: {rows:,} rows")
                 yield stored, typed
             totals.refuse_total()
+            if self._ends_in_max_or_min:
+                totals.refuse_extremes()
 
     @property
     def percentages(self) -> dict[Name, Percent]:
@@ -134,24 +137,23 @@ class OpenFile:
         return {column.type.name: column.spellings for column in columns if column.spellings}
 
     def _stored(self) -> Iterator[Any]:
-        from sourceward._io.stray_rows import (
-            FOOTER_ROWS,
-            refuse_footer,
-            refuse_repeated_header,
-            warn_of_subtotals,
-        )
+        import pyarrow as pa
 
-        last, levels = None, {str(name): known for name, known in self._request.levels.items()}
+        from sourceward._io import stray_rows
+
+        last: list[Any] = []
+        levels = {str(name): known for name, known in self._request.levels.items()}
         for batch in self._raw.batches():
             if not self._raw.is_typed:
-                refuse_repeated_header(batch)
-                warn_of_subtotals(batch[:-FOOTER_ROWS], levels.get(self.names[0], ()))
-            last = batch.rename_columns(self.names)
-            yield last
-        if last is None:
+                stray_rows.refuse_repeated_header(batch)
+                stray_rows.refuse_subtotals(batch, levels.get(self.names[0], ()))
+            # A footer may be all that the last batch holds.
+            last = [*(rows[-1_000:] for rows in last[-1:]), batch.rename_columns(self.names)]
+            yield last[-1]
+        if not last:
             yield self._raw.schema.empty_table().rename_columns(self.names)
         elif not self._raw.is_typed:
-            refuse_footer(last, levels)
+            self._ends_in_max_or_min = stray_rows.refuse_footer(pa.concat_tables(last), levels)
 
     def _refuse_partial_columns(self) -> None:
         for name, stored in zip(self.names, self._raw.schema.names, strict=True):
@@ -250,7 +252,7 @@ class OpenFile:
             raise InputError(f"Cannot read {self.file.path}: {error}") from error
 
 
-def _open_raw(path: Location, file: TableFile, known: Collection[object]) -> RawFile:
+def _open_raw(path: Location, file: TableFile, request: Request) -> RawFile:
     from sourceward._io import delimited, parquet, records, workbook
 
     suffix = format_suffix(path)
@@ -259,11 +261,11 @@ def _open_raw(path: Location, file: TableFile, known: Collection[object]) -> Raw
     if path.is_dir() or suffix in (".parquet", ".pq"):
         return parquet.open_parquet(path)
     if suffix in (".xlsx", ".xlsm"):
-        return workbook.open_workbook(path, known, file.sheet, file.header_row)
+        return workbook.open_workbook(path, request, file.sheet, file.header_row)
     if suffix in (".jsonl", ".ndjson"):
         return records.open_json_lines(path)
     if suffix in (".csv", ".tsv", ".txt", ".tab", ".dat", ""):
-        return delimited.open_delimited(path, known, file.encoding, file.header_row)
+        return delimited.open_delimited(path, request, file.encoding, file.header_row)
     raise InputError(f"{suffix} is not a known format. Use CSV, TSV, Parquet, xlsx or JSON Lines.")
 
 

@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from sourceward._errors import InputError, SourcewardError, import_extra, listed
+from sourceward._io.empty_rows import is_padding, unread
 from sourceward._io.raw import (
     HEADER_SEARCH_ROWS,
     RawFile,
     checked_names,
     find_header,
+    header_search_rows,
 )
 from sourceward._io.records import from_records
+from sourceward._io.request import Request
 from sourceward._locations import Location, local_copy
 from sourceward._tables.names import header_key
 
@@ -28,12 +31,14 @@ _FORMULA = re.compile(
 )
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
-Row = dict[int, Any]
+# A row's filled cells by column, or None where the sheet stores no cell, not even an empty one.
+Row = dict[int, Any] | None
 
 
 def open_workbook(
-    path: Location, known: Collection[object], sheet: str | None, header_row: int | None
+    path: Location, request: Request, sheet: str | None, header_row: int | None
 ) -> RawFile:
+    known = request.expected_names
     try:
         with local_copy(path) as file:
             rows, merged = _read_sheet(file, known, sheet)
@@ -41,30 +46,45 @@ def open_workbook(
         raise
     except Exception as error:  # A damaged archive fails in whichever parser meets it first.
         raise InputError(f"it is damaged, or not a workbook ({error}). Save it again.") from error
-    width = max((max(row, default=0) for row in rows), default=0) + 1
-    opening = [[str(row.get(at, "")) for at in range(width)] for row in rows[:HEADER_SEARCH_ROWS]]
+    width = max((max(row) for row in rows if row), default=0) + 1
+    opening = [
+        [str((row or {}).get(at, "")) for at in range(width)]
+        for row in rows[: header_search_rows(header_row)]
+    ]
     at = find_header(opening, known, header_row)
     names = checked_names(opening[at])
+    continued = set[int]()
     for column, top, _, bottom in merged:
-        if (
-            top > at + 1
-            and top <= len(rows)
-            and (cell := rows[top - 1].get(column - 1)) is not None
-        ):
+        if at + 1 < top <= len(rows) and column - 1 in (first := rows[top - 1] or {}):
+            continued.update(range(top, min(bottom, len(rows))))
             for row in filter(None, rows[top:bottom]):
-                row[column - 1] = cell
-    used = [names[column] for column in sorted(set().union(*rows[at:]))]
+                row[column - 1] = first[column - 1]
+    used = {n: names[n] for n in sorted(set[int]().union(*filter(None, rows[at:])))}
+    below = [row for n, row in enumerate(rows) if n > at and (row or n not in continued)]
+    data = _data_rows(below, used, request)
     return from_records(
-        lambda: ({names[c]: cell for c, cell in row.items()} for row in rows[at + 1 :] if row),
-        used,
+        lambda: ({names[column]: cell for column, cell in (row or {}).items()} for row in data),
+        list(used.values()),
         marks_missing=False,
     )
+
+
+def _data_rows(rows: list[Row], names: dict[int, str], request: Request) -> list[Row]:
+    """Without the padding below them, or the blank lines among rows that have ids."""
+    filled = [row for row in rows if row]
+    full = {name: at for at, name in names.items() if all(at in row for row in filled)}
+    if any(len({row[full[n]] for row in filled}) == len(filled) for n in unread(full, request)):
+        rows = [row for row in rows if row is not None]
+    end = max((at + 1 for at, row in enumerate(rows) if row), default=0)
+    last = max((at + 1 for at, row in enumerate(rows) if row is not None), default=0)
+    gapless = full if all(rows[:end]) else ()
+    return rows[: end if is_padding(last - end, gapless, request) else last]
 
 
 def _read_sheet(
     path: Path, known: Collection[object], name: str | None
 ) -> tuple[list[Row], list[Any]]:
-    """Each row's filled cells by column, and the bounds of the merged ranges."""
+    """The rows, and the bounds of the merged ranges."""
     openpyxl = import_extra("openpyxl", "xlsx")
     with zipfile.ZipFile(path) as archive, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # About styles and extensions.
@@ -87,9 +107,11 @@ def _read_sheet(
 
 
 def _filled_cells(sheet: Any) -> list[Row]:
-    rows, cells = [], 0
+    rows: list[Row] = []
+    cells = 0
     for row in sheet.iter_rows(values_only=True):
-        rows.append({at: cell for at, cell in enumerate(row) if cell not in (None, "")})
+        filled = {at: cell for at, cell in enumerate(row) if cell not in (None, "")}
+        rows.append(filled if row else None)
         if (cells := cells + len(row) + 1) > MAX_CELLS:
             raise InputError(f"it has over {MAX_CELLS:,} cells. Save it as CSV or Parquet.")
     return rows
