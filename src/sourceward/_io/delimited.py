@@ -18,6 +18,7 @@ from sourceward._io.empty_rows import without_padding
 from sourceward._io.quotes import check_quotes, unquoted
 from sourceward._io.raw import (
     NAME_THE_HEADER,
+    Batch,
     RawFile,
     checked_names,
     find_header,
@@ -74,9 +75,9 @@ def open_delimited(
                 _refuse_unnamed_cells(table, kept)
                 yield table.select(kept)
 
-    def batches() -> Iterator[Any]:
+    def batches() -> Iterator[Batch]:
         for table in without_padding(tables() if len(lines) > n_lines else (), request, are_lines):
-            yield pa.table(list(map(_without_empty_text, table.columns)), kept)
+            yield Batch(pa.table(list(map(_without_empty_text, table.columns)), kept))
 
     schema = pa.schema([(name, pa.string()) for name in kept])
     return RawFile(schema, batches, kept, separator, marks_missing=False)

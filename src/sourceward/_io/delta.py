@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from sourceward._errors import InputError, import_extra, listed
-from sourceward._io.raw import RawFile, batch_rows, checked_names, rebatched
+from sourceward._io.raw import Batch, RawFile, batch_rows, checked_names, rebatched
 from sourceward._locations import Location, Url
 
 # The features that leave each file's rows and names as they are stored.
@@ -39,7 +39,7 @@ def open_delta(path: Location) -> RawFile:
             fragment_readahead=1,
             use_threads=False,
         )
-        return rebatched(pa.table(batch.columns, names=names) for batch in found)
+        return map(Batch, rebatched(pa.table(batch.columns, names=names) for batch in found))
 
     return RawFile(schema, batches, (), is_typed=True)
 

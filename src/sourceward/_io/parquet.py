@@ -12,7 +12,15 @@ import pyarrow.parquet as pq
 from sourceward._errors import InputError
 from sourceward._io import delta, table_logs
 from sourceward._io.int96 import int96_unit
-from sourceward._io.raw import RawFile, batch_rows, checked_names, is_unnamed, rebatched, seekable
+from sourceward._io.raw import (
+    Batch,
+    RawFile,
+    batch_rows,
+    checked_names,
+    is_unnamed,
+    rebatched,
+    seekable,
+)
 from sourceward._locations import Location, parts_below
 from sourceward._tables.names import header_key
 
@@ -55,7 +63,9 @@ def open_parquet(path: Location) -> RawFile:
                     yield pa.table(cells, names=names).cast(schema)
 
     lacking = {n: f for f, own in fields.items() for n in stored.keys() - own - parts[f].keys()}
-    return RawFile(schema, lambda: rebatched(pieces()), keys, is_typed=True, lacking=lacking)
+    return RawFile(
+        schema, lambda: map(Batch, rebatched(pieces())), keys, is_typed=True, lacking=lacking
+    )
 
 
 def _unit_and_schema(file: Location) -> tuple[str, Any]:

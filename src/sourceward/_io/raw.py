@@ -23,9 +23,25 @@ NAME_THE_HEADER = "give the header's row with `TableFile(path, header_row=...)`.
 _FIGURE = re.compile(r"[-+]?\.?\d[\d.,:/ TZe+-]*$")
 
 
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """An Arrow table. Where each cell has its own type, `records` holds the rows exactly.
+
+    `nested` then gives the type that Parquet is to store a column of objects, lists or mixed cells
+    in: text stands for JSON.
+    """
+
+    table: Any
+    records: Iterable[Record] | None = None
+    nested: Mapping[str, Any] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class RawFile:
-    """Arrow tables of a file's cells as they are stored.
+    """Batches of a file's cells as they are stored.
 
     `untyped` names the text columns whose format does not say that they are text. A format
     `is_typed` if it fixes each column's type, and `marks_missing` if it tells a missing cell from
@@ -34,7 +50,7 @@ class RawFile:
     """
 
     schema: Any
-    batches: Callable[[], Iterator[Any]]
+    batches: Callable[[], Iterator[Batch]]
     untyped: Collection[str]
     separator: str | None = None
     is_typed: bool = False

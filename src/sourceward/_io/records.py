@@ -1,17 +1,20 @@
 """Rows in which each cell has its own type, and JSON Lines, which holds such rows."""
 
-import datetime
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from sourceward._errors import InputError
+from sourceward._io.cells import Shape, as_text, json_number
 from sourceward._io.raw import (
+    Batch,
     RawFile,
+    Record,
     batch_rows,
     checked_names,
     opened,
@@ -20,19 +23,10 @@ from sourceward._locations import Location
 from sourceward._tables.names import header_key
 from sourceward._tables.schema import check_width
 
-Record = dict[str, Any]
 
-_ARROW_TYPES = {
-    frozenset({bool}): pa.bool_(),
-    frozenset({int}): pa.int64(),
-    frozenset({float}): pa.float64(),
-    frozenset({int, float}): pa.float64(),
-    frozenset({datetime.datetime}): pa.timestamp("us"),
-    frozenset({datetime.timedelta}): pa.duration("us"),
-}
-
-
-def open_json_lines(path: Location) -> RawFile:
+def open_json_lines(path: Location, known: Collection[object]) -> RawFile:
+    """With `known` names, the keys of other columns stay as each line spells them."""
+    forgiven = set(map(header_key, known))
     # The first spelling of each key stands for those that differ from it in case or spacing.
     spellings: dict[str, str] = {}
     names: dict[str, str] = {}
@@ -47,7 +41,8 @@ def open_json_lines(path: Location) -> RawFile:
     def named(record: Record, number: int) -> Record:
         for key in [key for key in record if key not in names]:
             first = spellings.setdefault(header_key(key), key)
-            names[key] = (key if first in record else first).strip()
+            is_own = first in record or (forgiven and header_key(key) not in forgiven)
+            names[key] = (key if is_own else first).strip()
             check_width(len(names))
         renamed = {names[key]: cell for key, cell in record.items()}
         if len(renamed) < len(record):
@@ -75,38 +70,39 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Record:
     return record
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_without_repeats, parse_float=json_number, parse_constant=json_number
+)
 
 
 def from_records(
     records: Callable[[], Iterator[Record]], names: list[str], marks_missing: bool = True
 ) -> RawFile:
     """Columns of one type keep it. Mixed ones become text, to be typed like a CSV column."""
-    kinds: dict[str, set[type]] = {name: set() for name in names}
+    shapes = defaultdict(Shape, {name: Shape() for name in names})
     for record in records():
         for name, cell in record.items():
-            seen = kinds.setdefault(name, set())
-            if cell is not None:
-                seen.add(str if type(cell) is int and abs(cell) >= 2**63 else type(cell))
-    if not checked_names(list(kinds)):
+            shapes[name].add(cell)
+    if not checked_names(list(shapes)):
         raise InputError("it is empty. It needs some rows.")
-    schema = pa.schema([(n, _ARROW_TYPES.get(frozenset(k), pa.string())) for n, k in kinds.items()])
-
-    def batches() -> Iterator[Any]:
-        remaining = records()
-        while batch := list(islice(remaining, batch_rows(4 * len(kinds)))):
-            yield pa.table([_column(batch, field) for field in schema], schema=schema)
-
+    schema = pa.schema([(name, shape.flat_type) for name, shape in shapes.items()])
     texts = [field.name for field in schema if field.type == pa.string()]
+    # A sheet's cells are no JSON, and are written as it shows them.
+    mixed = [name for name in texts if marks_missing and shapes[name].kinds - {str}]
+    types = {name: shapes[name].exact_type for name in mixed}
+    nested = {name: pa.string() if kind is None else kind for name, kind in types.items()}
+
+    def batches() -> Iterator[Batch]:
+        remaining = records()
+        while rows := list(islice(remaining, batch_rows(4 * len(shapes)))):
+            table = pa.table([_column(rows, field) for field in schema], schema=schema)
+            yield Batch(table, rows, nested)
+
     return RawFile(schema, batches, texts, marks_missing=marks_missing)
 
 
 def _column(records: list[Record], field: Any) -> Any:
     cells = [record.get(field.name) for record in records]
     if field.type == pa.string():
-        cells = [cell if cell is None else _text(cell) for cell in cells]
+        cells = [cell if cell is None or type(cell) is str else as_text(cell) for cell in cells]
     return pa.array(cells, field.type)
-
-
-def _text(cell: Any) -> str:
-    return json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else str(cell)

@@ -1,5 +1,6 @@
 """A table in a file, whatever its format."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
@@ -17,7 +18,7 @@ from sourceward._errors import (
     require_columns,
     without_secrets,
 )
-from sourceward._io.raw import RawFile
+from sourceward._io.raw import Batch, RawFile
 from sourceward._io.request import Request
 from sourceward._locations import FilePath, Location, check_path, locate
 from sourceward._running import progress
@@ -88,7 +89,7 @@ class OpenFile:
         self.file, self._path = file, locate(file.path)
         with self._naming_the_file():
             self._raw = _open_raw(self._path, file, request)
-            headers = self._raw.schema.names
+            self.headers = headers = self._raw.schema.names
             self._request = request = request.for_columns(headers)
             self.names = _matched_names(headers, request.known_names)
         self._ends_in_max_or_min = False
@@ -104,21 +105,21 @@ class OpenFile:
             self._refuse_partial_columns()
             self.text_columns = self._type_text_columns()
 
-    def batches(self) -> Iterator[tuple[Any, Any]]:
+    def batches(self) -> Iterator[tuple[Batch, Any]]:
         """Each batch as it is stored, and with the expected columns typed. Never no batch."""
         from sourceward._io.stray_rows import RunningTotals
 
         rows, totals = 0, RunningTotals()
         with self._naming_the_file():
             for stored in self._stored():
-                typed = stored
+                typed = stored.table
                 for name, column in self.text_columns.items():
                     typed = typed.set_column(
-                        self._position[name], name, column.read(stored[name], rows)
+                        self._position[name], name, column.read(typed[name], rows)
                     )
                 if not self._raw.is_typed:
                     totals.add(typed)
-                rows += len(stored)
+                rows += len(typed)
                 progress(f"{self._path.name}: {rows:,} rows")
                 yield stored, typed
             totals.refuse_total()
@@ -136,7 +137,7 @@ class OpenFile:
         columns = self.text_columns.values()
         return {column.type.name: column.spellings for column in columns if column.spellings}
 
-    def _stored(self) -> Iterator[Any]:
+    def _stored(self) -> Iterator[Batch]:
         import pyarrow as pa
 
         from sourceward._io import stray_rows
@@ -145,18 +146,21 @@ class OpenFile:
         levels = {str(name): known for name, known in self._request.levels.items()}
         for batch in self._raw.batches():
             if not self._raw.is_typed:
-                stray_rows.refuse_repeated_header(batch)
-                stray_rows.refuse_subtotals(batch, levels.get(self.names[0], ()))
+                stray_rows.refuse_repeated_header(batch.table)
+                stray_rows.refuse_subtotals(batch.table, levels.get(self.names[0], ()))
             # A footer may be all that the last batch holds.
-            last = [*(rows[-1_000:] for rows in last[-1:]), batch.rename_columns(self.names)]
-            yield last[-1]
+            last = [*(rows[-1_000:] for rows in last[-1:]), self._renamed(batch.table)]
+            yield dataclasses.replace(batch, table=last[-1])
         if not last:
-            yield self._raw.schema.empty_table().rename_columns(self.names)
+            yield Batch(self._renamed(self._raw.schema.empty_table()))
         elif not self._raw.is_typed:
             self._ends_in_max_or_min = stray_rows.refuse_footer(pa.concat_tables(last), levels)
 
+    def _renamed(self, table: Any) -> Any:
+        return table.rename_columns(self.names).replace_schema_metadata(table.schema.metadata)
+
     def _refuse_partial_columns(self) -> None:
-        for name, stored in zip(self.names, self._raw.schema.names, strict=True):
+        for name, stored in zip(self.names, self.headers, strict=True):
             file = self._raw.lacking.get(stored)
             if file and name in self._wanted and name not in self._request.optional:
                 way = "" if self._by_name else " If it is no feature, name it in `ignore=`."
@@ -206,8 +210,8 @@ class OpenFile:
         rows = 0
         for batch in self._stored() if looks else ():
             for name, look in looks.items():
-                look.observe(batch[name])
-            rows += len(batch)
+                look.observe(batch.table[name])
+            rows += len(batch.table)
             progress(f"{self._path.name}: scanned {rows:,} rows")
         return looks
 
@@ -263,7 +267,7 @@ def _open_raw(path: Location, file: TableFile, request: Request) -> RawFile:
     if suffix in (".xlsx", ".xlsm"):
         return workbook.open_workbook(path, request, file.sheet, file.header_row)
     if suffix in (".jsonl", ".ndjson"):
-        return records.open_json_lines(path)
+        return records.open_json_lines(path, request.known_names if request.columns else ())
     if suffix in (".csv", ".tsv", ".txt", ".tab", ".dat", ""):
         return delimited.open_delimited(path, request, file.encoding, file.header_row)
     raise InputError(f"{suffix} is not a known format. Use CSV, TSV, Parquet, xlsx or JSON Lines.")

@@ -70,10 +70,14 @@ class TextColumn:
 
     def as_written(self, cells: Any, values: Any) -> Any:
         """For writing back an unchanged column: its own text, wherever that is plain."""
+        cells = cells.cast(pa.string())
         if self.type.kind == "time" or self.type.dtype == "bool":
             return cells
         if self.as_levels:
-            return values if self.known_levels else cells
+            if not self.known_levels:
+                return cells
+            is_level = pc.is_in(values, pa.array(self._known, pa.string()))
+            return pc.if_else(pc.or_(is_level, pc.is_null(values)), values, cells)
         plain = pc.match_substring_regex(cells, PLAIN_NUMBER, ignore_case=True)
         return pc.if_else(pc.and_(plain, self.style == "."), cells, values.cast(cells.type))
 

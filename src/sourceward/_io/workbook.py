@@ -30,6 +30,7 @@ _FORMULA = re.compile(
     rb"<(?:\w+:)?c\b([^>]*)>\s*<(?:\w+:)?f\b(?:[^>]*/>|[^>]*>[^<]*</[^>]*>)\s*(?:<(?:\w+:)?v>([^<]*))?"
 )
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_EMPTY_TEXT = re.compile(rb'<c r="[A-Z]+(\d+)"[^>]* t="inlineStr" ?(?:/>|></c>)')
 
 # A row's filled cells by column, or None where the sheet stores no cell, not even an empty one.
 Row = dict[int, Any] | None
@@ -41,7 +42,7 @@ def open_workbook(
     known = request.expected_names
     try:
         with local_copy(path) as file:
-            rows, merged = _read_sheet(file, known, sheet)
+            rows, merged, last_stated = _read_sheet(file, known, sheet)
     except (SourcewardError, OSError):
         raise
     except Exception as error:  # A damaged archive fails in whichever parser meets it first.
@@ -61,7 +62,7 @@ def open_workbook(
                 row[column - 1] = first[column - 1]
     used = {n: names[n] for n in sorted(set[int]().union(*filter(None, rows[at:])))}
     below = [row for n, row in enumerate(rows) if n > at and (row or n not in continued)]
-    data = _data_rows(below, used, request)
+    data = _data_rows(below, used, request, last_stated - (len(rows) - len(below)))
     return from_records(
         lambda: ({names[column]: cell for column, cell in (row or {}).items()} for row in data),
         list(used.values()),
@@ -69,22 +70,23 @@ def open_workbook(
     )
 
 
-def _data_rows(rows: list[Row], names: dict[int, str], request: Request) -> list[Row]:
-    """Without the padding below them, or the blank lines among rows that have ids."""
+def _data_rows(rows: list[Row], names: dict[int, str], request: Request, least: int) -> list[Row]:
+    """Without the padding below the first `least`, or the blank lines among rows that have ids."""
     filled = [row for row in rows if row]
     full = {name: at for at, name in names.items() if all(at in row for row in filled)}
-    if any(len({row[full[n]] for row in filled}) == len(filled) for n in unread(full, request)):
-        rows = [row for row in rows if row is not None]
-    end = max((at + 1 for at, row in enumerate(rows) if row), default=0)
+    has_ids = any(len({r[full[n]] for r in filled}) == len(filled) for n in unread(full, request))
+    end = max([0, least, *(at + 1 for at, row in enumerate(rows) if row)])
     last = max((at + 1 for at, row in enumerate(rows) if row is not None), default=0)
-    gapless = full if all(rows[:end]) else ()
-    return rows[: end if is_padding(last - end, gapless, request) else last]
+    rows, below = (
+        [r for r in part if r is not None or not has_ids] for part in (rows[:end], rows[end:last])
+    )
+    return rows if is_padding(len(below), full if all(rows) else (), request) else rows + below
 
 
 def _read_sheet(
     path: Path, known: Collection[object], name: str | None
-) -> tuple[list[Row], list[Any]]:
-    """The rows, and the bounds of the merged ranges."""
+) -> tuple[list[Row], list[Any], int]:
+    """The rows, the merged ranges, and the last row with an empty text, as pandas writes a gap."""
     openpyxl = import_extra("openpyxl", "xlsx")
     with zipfile.ZipFile(path) as archive, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # About styles and extensions.
@@ -103,7 +105,8 @@ def _read_sheet(
             archive.read(n) for n in archive.namelist() if n.endswith("workbook.xml")
         )
     _refuse_uncomputed(markup, b'fullCalcOnLoad="1"' in settings)
-    return rows, [openpyxl.utils.range_boundaries(ref.decode()) for ref in _MERGED.findall(markup)]
+    merged = [openpyxl.utils.range_boundaries(ref.decode()) for ref in _MERGED.findall(markup)]
+    return rows, merged, max(map(int, _EMPTY_TEXT.findall(markup)), default=0)
 
 
 def _filled_cells(sheet: Any) -> list[Row]:

@@ -2,7 +2,6 @@
 
 import datetime
 import io
-import json
 import math
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -14,16 +13,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sourceward._atomic import atomic_path
-from sourceward._errors import InputError, import_extra, warn
+from sourceward._errors import InputError, import_extra
+from sourceward._io.cells import Spelled, as_json, as_text
+from sourceward._io.raw import Batch, Record
+from sourceward._io.spelled_out import flat_column, json_cell, plain_cells
 from sourceward._io.table_file import format_suffix
 from sourceward._locations import FilePath, locate
 
 XLSX_ROWS, XLSX_COLUMNS, XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
 TEXT_SUFFIXES = (".csv", ".tsv")
+_JSON_TYPES = {str, int, float, bool, type(None)}
 
 
-def write_batches(destination: FilePath, batches: Iterable[Any]) -> int:
-    """Returns the number of rows. `batches` must give at least one Arrow table."""
+def write_batches(destination: FilePath, batches: Iterable[Batch]) -> int:
+    """Returns the number of rows. `batches` must give at least one."""
     path = locate(destination)
     suffix, zipped = format_suffix(path), path.suffix.lower() == ".gz"
     writers = {".csv": _csv, ".tsv": _tsv, ".jsonl": _json_lines, ".ndjson": _json_lines}
@@ -35,17 +38,17 @@ def write_batches(destination: FilePath, batches: Iterable[Any]) -> int:
         )
     sizes: list[int] = []
 
-    def counted() -> Iterator[Any]:
+    def counted() -> Iterator[Batch]:
         for batch in batches:
-            sizes.append(len(batch))
-            yield batch if suffix == ".parquet" else _in_text_where_needed(batch)
+            sizes.append(len(batch.table))
+            yield batch
 
     with atomic_path(destination) as unfinished:
         remaining = counted()
         first = next(remaining)
         with pa.output_stream(unfinished, compression="gzip" if zipped else None) as stream:
             try:
-                writers[suffix](stream, first.schema, chain([first], remaining))
+                writers[suffix](stream, chain([first], remaining))
             except (
                 pa.ArrowInvalid,
                 pa.ArrowTypeError,
@@ -58,119 +61,109 @@ def write_batches(destination: FilePath, batches: Iterable[Any]) -> int:
     return sum(sizes)
 
 
-def _in_text_where_needed(batch: Any) -> Any:
-    """Only Parquet has durations and bytes. Elsewhere they are text that can be read back."""
-    for at, field in enumerate(batch.schema):
-        cells = batch.column(at)
-        if pa.types.is_duration(field.type):
-            spelled = cells.to_pandas().astype(object).map(str, na_action="ignore")
-            batch = batch.set_column(
-                at, field.name, pa.array(spelled.where(spelled.notna(), None).tolist(), pa.string())
-            )
-        elif "binary" in str(field.type).partition("<")[0] or field.type == pa.string_view():
-            try:
-                batch = batch.set_column(at, field.name, cells.cast(pa.string()))
-            except pa.ArrowInvalid as error:
-                raise InputError(
-                    f"Column {field.name!r} holds bytes that are not text. Write Parquet."
-                ) from error
-    return batch
-
-
-def _with_empty_rows_marked(batch: Any) -> Any:
-    """A blank row is skipped on reading, so one of its numbers is written as NaN."""
-    if not all(column.null_count for column in batch.columns):
-        return batch
-    is_empty = reduce(pc.and_, map(pc.is_null, batch.columns))
-    if not pc.any(is_empty).as_py():
-        return batch
-    for at, field in enumerate(batch.schema):
-        if pa.types.is_floating(field.type):
-            marked = pc.if_else(is_empty, pa.scalar(math.nan, field.type), batch.column(at))
-            return batch.set_column(at, field.name, marked)
-    warn("Some rows have no cell at all, and a reader will skip them. Add an id, or write Parquet.")
-    return batch
-
-
-def _parquet(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
+def _parquet(stream: Any, batches: Iterable[Batch]) -> None:
     import pyarrow.parquet as pq
 
+    tables = map(_with_nested_types, batches)
+    schema = (first := next(tables)).schema
     # Dictionary-encoding floats takes most of the time and saves nothing.
     encoded = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with pq.ParquetWriter(stream, schema, use_dictionary=encoded) as writer:
-        for batch in batches:
-            writer.write_table(batch.cast(schema))
+        for table in chain([first], tables):
+            writer.write_table(table.cast(schema))
 
 
-def _csv(stream: Any, schema: Any, batches: Iterable[Any], separator: str = ",") -> None:
+def _with_nested_types(batch: Batch) -> Any:
+    table, rows = batch.table, list(batch.records or ()) if batch.nested else []
+    for name, kind in batch.nested.items():
+        cells = [row.get(name) for row in rows]
+        if kind == pa.string():
+            cells = [cell if cell is None else as_json(cell) for cell in cells]
+        table = table.set_column(table.column_names.index(name), name, pa.array(cells, kind))
+    return table
+
+
+def _csv(stream: Any, batches: Iterable[Batch], separator: str = ",") -> None:
     import pyarrow.csv
 
-    for field in schema:
-        if pa.types.is_nested(field.type):
-            raise InputError(f"Column {field.name!r} holds lists, which CSV cannot. Write Parquet.")
     for at, batch in enumerate(batches):
+        names = batch.table.column_names
+        columns = list(map(flat_column, batch.table.columns, names))
+        if all(column.null_count for column in columns):
+            # Quotes tell a row of missing cells from a blank line, and from padding.
+            is_empty = reduce(pc.and_, map(pc.is_null, columns))
+            if pc.any(is_empty).as_py():
+                columns[0] = pc.if_else(is_empty, "", columns[0].cast(pa.string()))
         options = pyarrow.csv.WriteOptions(include_header=at == 0, delimiter=separator)
-        if len(schema) == 1 and batch.column(0).null_count:  # A blank line would be no row.
-            batch = pa.table([batch.column(0).cast(pa.string()).fill_null("")], schema.names)
-        pyarrow.csv.write_csv(_with_empty_rows_marked(batch), stream, options)
+        pyarrow.csv.write_csv(pa.table(columns, names), stream, options)
 
 
-def _tsv(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
-    _csv(stream, schema, batches, "\t")
+def _tsv(stream: Any, batches: Iterable[Batch]) -> None:
+    _csv(stream, batches, "\t")
 
 
-def _json_lines(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
+def _records(batch: Batch) -> Iterable[Record]:
+    if batch.records is not None:
+        return batch.records
+    names = batch.table.column_names
+    rows = zip(*map(plain_cells, batch.table.columns, names), strict=True)
+    return (dict(zip(names, row, strict=True)) for row in rows)
+
+
+def _json_lines(stream: Any, batches: Iterable[Batch]) -> None:
     for batch in batches:
-        for row in batch.to_pylist():
-            cells = {name: _finite(cell) for name, cell in row.items()}
-            stream.write(json.dumps(cells, ensure_ascii=False, default=str).encode() + b"\n")
+        for row in _records(batch):
+            cells = {n: c if type(c) in _JSON_TYPES else json_cell(c) for n, c in row.items()}
+            stream.write(as_json(cells) + b"\n")
 
 
-def _finite(cell: Any) -> Any:
-    """JSON and xlsx have no NaN or infinity."""
-    if isinstance(cell, float) and not math.isfinite(cell):
-        return None if math.isnan(cell) else str(cell)
-    return cell
-
-
-def _xlsx(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
+def _xlsx(stream: Any, batches: Iterable[Batch]) -> None:
     openpyxl = import_extra("openpyxl", "xlsx")
-    held, rows = [], 0
+    held, n_rows = [], 0
     for batch in batches:
-        held.append(_with_empty_rows_marked(batch))
-        rows += len(batch)
-        if rows > XLSX_ROWS or len(schema) > XLSX_COLUMNS:
+        held.append(batch)
+        n_rows += len(batch.table)
+        if n_rows > XLSX_ROWS or batch.table.num_columns > XLSX_COLUMNS:
             raise InputError(
                 f"An xlsx sheet holds {XLSX_ROWS:,} rows by {XLSX_COLUMNS:,} columns. "
                 "Write Parquet."
             )
-    book = openpyxl.Workbook(write_only=True)
+    book, names = openpyxl.Workbook(write_only=True), held[0].table.column_names
     sheet = book.create_sheet()
 
     def cell(value: Any, name: str) -> Any:
-        value = _finite(value)
-        inexact = isinstance(value, int | Decimal) and not -(10**15) < value < 10**15
-        if isinstance(
-            value, datetime.date
-        ):  # Its calendar starts in 1900, and counts milliseconds.
-            inexact = value.year <= 1900 or bool(getattr(value, "microsecond", 0) % 1_000)
-        if inexact or isinstance(value, list | dict) or getattr(value, "tzinfo", None):
-            value = str(value)
-        if not isinstance(value, str):
+        if not _fits_a_sheet(value):
+            value = as_text(json_cell(value))
+        if not isinstance(value, str | float):
             return value
-        if len(value) > XLSX_CHARACTERS or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(value):
+        text = value if isinstance(value, str) else repr(value)  # openpyxl drops the 17th digit.
+        if len(text) > XLSX_CHARACTERS or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(text):
             raise InputError(f"Column {name!r} holds text that xlsx cannot store. Write CSV.")
-        text = openpyxl.cell.WriteOnlyCell(sheet, value)
-        text.data_type = "s"  # Otherwise a leading = makes a formula.
-        return text
+        made = openpyxl.cell.WriteOnlyCell(sheet, text)
+        made.data_type = "s" if isinstance(value, str) else "n"  # A leading = is no formula.
+        return made
 
     try:
-        sheet.append([cell(name, name) for name in schema.names])
-        for row in (row for batch in held for row in batch.to_pylist()):
-            cells = [cell(value, name) for name, value in row.items()]
-            is_blank = all(value is None for value in cells)
-            sheet.append([value and "NaN" for value in row.values()] if is_blank else cells)
+        sheet.append([cell(name, name) for name in names])
+        for row in chain.from_iterable(map(_records, held)):
+            values = [row.get(name) for name in names]
+            if all(value in (None, "") for value in values):
+                values[0] = ""  # A stored cell tells a row from a blank line.
+            sheet.append(list(map(cell, values, names)))
     finally:
         # Through memory, since openpyxl leaves its archive open if a write fails.
         book.save(archive := io.BytesIO())
     stream.write(archive.getbuffer())
+
+
+def _fits_a_sheet(value: Any) -> bool:
+    """Its numbers have 15 digits. Its times start in 1900, count milliseconds and have no zone."""
+    if isinstance(value, int | Decimal):
+        return abs(value) < 10**15 and len(Decimal(value).as_tuple().digits) <= 15
+    if isinstance(value, Spelled):
+        return math.isfinite(value) and not value.is_rounded
+    if isinstance(value, datetime.date | datetime.time):
+        is_fine = getattr(value, "microsecond", 0) % 1_000 or getattr(value, "nanosecond", 0)
+        is_far = getattr(value, "year", 2000) <= 1900
+        return not (is_fine or is_far or getattr(value, "tzinfo", None))
+    return not isinstance(value, list | dict)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import InputError, listed, warn
+from sourceward._io.raw import Batch
 from sourceward._io.request import Request, request_like
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
@@ -50,8 +51,6 @@ def warn_of_new_spellings(plan: Plan, found: Mapping[Name, Mapping[str, str]]) -
 
 def mapped_batch(plan: Plan, batch: Any) -> Any:
     """The batch with its repaired columns replaced, in types that are the same for every batch."""
-    import pyarrow as pa
-
     table = plan.apply(matched_rows(batch, plan))
     mapped = table.native(plan.schema)
     for name in plan.adapted:
@@ -62,44 +61,72 @@ def mapped_batch(plan: Plan, batch: Any) -> Any:
         for member in plan.members([name]):
             column = plan.schema.types[member]
             if column.kind == "number" and column.is_integer and is_computed:
-                at, dtype = table.names.index(member), pa.int64() if whole else pa.float64()
-                mapped = mapped.set_column(
-                    at, mapped.column_names[at], mapped.column(at).cast(dtype, safe=whole)
-                )
+                at = table.names.index(member)
+                cells = _in_one_type(mapped.column(at), member, whole)
+                mapped = mapped.set_column(at, mapped.column_names[at], cells)
     return mapped
 
 
-def mapped_file(fitted: Fitted, file: TableFile, as_text: bool) -> Iterator[Any]:
+def _in_one_type(cells: Any, name: Name, whole: bool) -> Any:
+    if whole:
+        return cells.cast("int64")
+    floats = cells.cast("float64", safe=False)
+    if "int" in str(cells.type) and not floats.cast(cells.type, safe=False).equals(cells):
+        raise InputError(
+            f"Column {name!r} holds integers too long for the floats that its repair gives. "
+            "If they are codes, name it in `categorical=`. Otherwise pass a frame."
+        )
+    return floats
+
+
+def mapped_file(fitted: Fitted, file: TableFile, as_text: bool) -> Iterator[Batch]:
+    from sourceward._io.passing import passed_on
+
     plan, opened = fitted.plan, OpenFile(file, serving_request(fitted))
-    changed = {str(name) for n in plan.members(plan.adapted) for name in (n, plan.origins[n])}
+    changed = {name for n in plan.members(plan.adapted) for name in (n, plan.origins[n])}
+    heirs = {str(origin): str(name) for name, origin in plan.origins.items()}
     for stored, typed in opened.batches():
-        mapped = mapped_batch(plan, typed)
+        mapped, written = mapped_batch(plan, typed), {}
+        # The steps of an array know its columns by their places.
+        matched = as_table(typed).matched(plan.arriving, "the rows")
+        headers: dict[Any, str] = dict(zip(matched.names, opened.names, strict=True))
         places = {name: at for at, name in enumerate(mapped.column_names)}
+        touched = {headers.get(name, str(name)) for name in changed}
+        touched |= {
+            n for n, c in opened.text_columns.items() if c.as_levels and c.type.dtype == "bool"
+        }
         for name, column in opened.text_columns.items():
-            is_read = column.as_levels and column.type.dtype == "bool"
-            if not (name in changed or is_read) and (as_text or column.type.dtype == "text"):
-                mapped = mapped.set_column(
-                    places[name], name, column.as_written(stored[name], typed[name])
-                )
-        yield mapped
+            is_text = as_text or column.type.dtype == "text"
+            if name in places and name not in touched and (is_text or stored.records):
+                written[name] = column.as_written(stored.table[name], typed[name])
+                if is_text:
+                    mapped = mapped.set_column(places[name], name, written[name])
+        kept = places.keys() & set(opened.names) - touched - opened.text_columns.keys()
+        names = (name if name in places else heirs.get(name) for name in opened.names)
+        keys = {key: n for key, n in zip(opened.headers, names, strict=True) if n in places}
+        yield passed_on(mapped, stored, keys, kept, written)
     warn_of_new_spellings(plan, opened.spellings)
 
 
-def predicted_file(predictor: Predictor, file: TableFile, request: Request) -> Iterator[Any]:
+def predicted_file(predictor: Predictor, file: TableFile, request: Request) -> Iterator[Batch]:
     """The columns that the model does not read, such as ids, and then its predictions."""
+    from sourceward._io.passing import passed_on
+
     schema = predictor.plan.arriving
     if is_svmlight(file.path):
         import pyarrow as pa
 
         rows = as_table(read_svmlight(file.path, len(schema.columns))[0])
-        yield pa.table(prediction_columns(predictor, rows.matched(schema, "the rows")))
+        yield Batch(pa.table(prediction_columns(predictor, rows.matched(schema, "the rows"))))
         return
     opened, origins = OpenFile(file, request), predictor.plan.origins
     read = {origins[name] for name in predictor.model.schema.names}
     for stored, typed in opened.batches():
         table = matched_rows(typed, predictor.plan)
         extras = [at for at, name in enumerate(table.names) if name not in read]
-        yield with_predictions(stored.select(extras), prediction_columns(predictor, table))
+        scored = with_predictions(stored.table.select(extras), prediction_columns(predictor, table))
+        keys = {opened.headers[at]: opened.names[at] for at in extras}
+        yield passed_on(scored, stored, keys, set(keys.values()), {})
     warn_of_new_spellings(predictor.plan, opened.spellings)
 
 

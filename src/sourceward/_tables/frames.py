@@ -251,13 +251,18 @@ class FrameTable(Table):
         if self.container == "polars":
             return frame.with_columns(series.alias(header) for header, series in built.items())
         if self.container == "arrow":
-            columns = {header: built.get(header, frame[header]) for header in frame.column_names}
-            return type(frame).from_pydict(columns)
+            import pyarrow as pa
+
+            cells = [built.get(header, frame[header]) for header in frame.column_names]
+            fields = [
+                pa.field(f.name, built[f.name].type) if f.name in built else f for f in frame.schema
+            ]
+            return pa.table(cells, schema=pa.schema(fields))
         columns = {h: built[h] if h in built else frame[h].copy() for h in frame.columns}
         for series in built.values():
             series.index = frame.index
         rebuilt = type(frame)(columns, copy=False)
-        rebuilt.columns = frame.columns
+        rebuilt.columns, rebuilt.attrs = frame.columns, copy.deepcopy(frame.attrs)
         return rebuilt
 
     def _built(self, values: Any, column: ColumnType) -> Any:
@@ -265,10 +270,38 @@ class FrameTable(Table):
             own = self._arrow(column.name).type
             values = building.arrow_array(values, column, True)
             values = values.cast(own, safe=False) if own.id == values.type.id else values
+        elif (exact := self._with_long_integers(values, column)) is not None:
+            if self.container == "pandas":
+                return _pandas_integers(exact, column)
+            values = exact
         elif self.container != "pandas" and column.kind == "number" and building.has_nan(values):
             values = self._keeping_nan(values, column)
         build = {"pandas": building.pandas_series, "polars": building.polars_series}
         return build.get(self.container, building.arrow_array)(values, column, True)
+
+    def _with_long_integers(self, values: Any, column: ColumnType) -> Any:
+        """Steps work in floats. The cells that they leave alone get their last digits back."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        if column.kind != "number" or column.dtype not in ("int64", "uint64"):
+            return None
+        if values.dtype.kind != "f" or not (np.abs(values) >= 2**53).any():
+            return None
+        if not self.column_type(column.name).is_integer:
+            return None
+        own = self._arrow(column.name)
+        is_same = own.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) == values
+        if not (is_same & (np.abs(values) >= 2**53)).any():
+            return None
+        try:
+            others = pa.array(values, mask=is_same | np.isnan(values)).cast(own.type)
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f"Column {column.name!r} holds integers too long for floats, and its repair gives "
+                "cells that integers cannot hold. If they are codes, name it in `categorical=`."
+            ) from error
+        return pc.if_else(is_same, own, others)
 
     def _keeping_nan(self, values: Numbers, column: ColumnType) -> Any:
         """Arrow and Polars tell NaN from null, so each stays what it was."""
@@ -298,6 +331,15 @@ class FrameTable(Table):
         if not isinstance(array, pa.ChunkedArray):
             return array
         return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
+def _pandas_integers(cells: Any, column: ColumnType) -> Any:
+    import pandas as pd
+
+    if not cells.null_count and column.storage != "nullable":
+        return cells.to_pandas()
+    nullable = pd.UInt64Dtype() if str(cells.type) == "uint64" else pd.Int64Dtype()
+    return cells.to_pandas(types_mapper={cells.type: nullable}.get)
 
 
 def _plain_pandas(series: Any) -> Any:
