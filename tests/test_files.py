@@ -189,7 +189,7 @@ def test_a_workbook_of_several_sheets_needs_one_named(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv.gz", "jsonl", "parquet", "xlsx"])
 def test_passed_through_cells_come_out_as_they_went_in(folder, suffix):
-    notes = ["007", "1.50", "NA", " padded ", "=1+1", 'a "quoted", line\nbreak'] * 50
+    notes = ["007", "1.50", "NA", " padded ", "=1+1", 'a "quoted", line\r\nbreak'] * 50
     TARGET.assign(note=notes).to_csv(folder / "rows.csv", index=False)
     out = folder / f"out.{suffix}"
     sw.adapt(None, folder / "source.csv", folder / "clean.csv").transform_file(

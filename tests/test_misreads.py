@@ -170,9 +170,8 @@ def test_symbols_are_read_as_they_were_written(levels):
 @pytest.mark.parametrize("clock", ["10:00\u202fPM", "10:00 p.m.", "22:00:00 +0000 UTC", "22.00"])
 def test_clocks_as_programs_write_them(clock):
     times = pd.DataFrame({"at": [pd.Timestamp("2024-01-31 22:00")] * 60})
-    assert (
-        read("t.csv", "at\n" + f"1/31/2024 {clock}\n" * 60, like=times)["at"][0] == times["at"][0]
-    )
+    found = read("t.csv", "at\n" + f"1/31/2024 {clock}\n" * 60, like=times)
+    assert found["at"][0].tz_localize(None) == times["at"][0]
 
 
 @pytest.mark.parametrize(
@@ -252,19 +251,48 @@ PERCENT = ROWS.assign(temp=ROWS.temp.map("{}%".format))
 
 def test_percentages_are_served_as_they_were_fitted():
     PERCENT.to_csv("t.csv", index=False)
-    assert_clean(read("t.csv", like="t.csv"))
     sw.adapt(None, *[sw.TableFile("t.csv", percent="fraction")] * 2).save("a.json")
     sw.load("a.json").transform_file("t.csv", "out.csv")
     assert_allclose(pd.read_csv("out.csv").temp, ROWS.temp / 100)
 
 
-def test_percent_signs_that_the_source_lacks_need_a_word():
-    with pytest.raises(sw.SourcewardError, match=r"unlike in fitting.*percent='points'"):
+def test_percent_signs_that_nothing_explains_need_a_word():
+    with pytest.raises(sw.SourcewardError, match=r"'temp' has percent signs.*percent='points'"):
         read("t.csv", PERCENT.to_csv(index=False))
     assert_clean(read("t.csv", percent="points"))
-    with pytest.warns(sw.SourcewardWarning, match="percent signs, which are dropped"):
-        sw.adapt(None, ROWS, "t.csv").transform_file("t.csv", "out.csv")
-    assert_clean(pd.read_csv("out.csv"))
+    for source in ("t.csv", ROWS.assign(temp=ROWS.temp / 10), ROWS.assign(temp=0.0)):
+        with pytest.raises(sw.SourcewardError, match="'temp' has percent signs"):
+            sw.adapt(lambda rows: rows.temp, source, "t.csv")
+
+
+@pytest.mark.parametrize("size", [1, 0.01])
+@pytest.mark.parametrize("unit", [1, 100])
+def test_the_sources_numbers_show_how_to_read_percentages(size, unit):
+    points = (ROWS.temp * size).round(3)
+    source = ROWS.assign(temp=points / unit)
+    ROWS.assign(temp=points.map("{}%".format)).to_csv("t.csv", index=False)
+    adapted = sw.adapt(None, source, "t.csv")
+    adapted.transform_file("t.csv", "out.csv")
+    assert adapted.adapted_columns == []
+    assert_clean(pd.read_csv("out.csv"), source)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float64"])
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", '"{:,}"'])
+def test_long_integers_keep_every_digit_beside_a_gap(spelling, dtype):
+    source = pd.DataFrame({"n": np.arange(60).astype(dtype), "m": 1.5})
+    Path("t.csv").write_text(f"n,m\n{spelling.format(-(2**60) - 1)},1\n,1\n7,1\n")
+    sw.adapt(None, source, source).transform_file("t.csv", "out.parquet")
+    assert pq.read_table("out.parquet")["n"].to_pylist() == [-(2**60) - 1, None, 7]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [(f"{2**64}", "int64 cannot hold"), (f"{2**60}\n1.2E+17", "rounded some"), ("0x10", "'0x10'")],
+)
+def test_what_an_integer_column_cannot_hold_is_refused(cells, cause):
+    with pytest.raises(sw.SourcewardError, match=f"'amount'.*{cause}"):
+        read("t.csv", f"amount\n{cells}\n", like=ROWS[["amount"]])
 
 
 def test_json_keys_are_one_column_in_any_case_and_may_not_repeat():
@@ -372,8 +400,12 @@ def test_booleans_that_later_arrive_as_words(words, strategy):
     later.to_csv("t.csv", index=False)
     adapted.predict_file("t.csv", "out.csv")
     assert_allclose(pd.read_csv("out.csv").prediction, expected)
-    with pytest.warns(sw.SourcewardWarning, match="cannot hold 'oui'"):
-        adapted.transform(rows.assign(flag="oui"))
+    later.assign(flag=later.flag.mask(later.index == 3, "NA")).to_csv("t.csv", index=False)
+    adapted.transform_file("t.csv", "out.parquet")
+    assert pd.read_parquet("out.parquet").flag.isna().tolist() == list(later.index == 3)
+    later.assign(flag=later.flag.mask(later.index == 3, "oui")).to_csv("t.csv", index=False)
+    with pytest.raises(sw.SourcewardError, match=r"'flag' holds booleans.*'oui'"):
+        adapted.predict_file("t.csv", "out.csv")
 
 
 def test_an_empty_cell_is_the_empty_level_where_the_source_has_no_missing_one():

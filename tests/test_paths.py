@@ -40,5 +40,5 @@ def test_float32_rows_and_their_csv_draw_alike(decimals, fitted_on, tmp_path):
 def test_a_zone_that_the_source_lacks_is_refused():
     times = pd.DataFrame({"at": pd.date_range("2024", periods=60, freq="h")})
     adapted = sw.adapt(lambda rows: rows["at"].dt.hour + 0.5, times, times)
-    with pytest.raises(sw.SourcewardError, match=r"is in Asia/Tokyo. Remove the zone"):
+    with pytest.raises(sw.SourcewardError, match="'at' names no zone in the source"):
         adapted.predict(times.assign(at=times["at"].dt.tz_localize("Asia/Tokyo")))

@@ -45,6 +45,7 @@ _FILE_OPTIONS: dict[str, tuple[Any, str]] = {
     "header_row": (int, "The header's row, where the columns' names do not show it."),
     "sheet": (str, "The sheet of a workbook that has several."),
     "percent": (Literal["points", "fraction"], "Whether 12% is read as 12 or as 0.12."),
+    "time_zone": (str, "The zone of times that name none, such as Europe/Paris."),
 }
 
 

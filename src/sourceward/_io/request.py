@@ -35,6 +35,8 @@ class Request:
         What a model says of its columns; see its `Inputs`.
     whole, gappy
         The columns that held only whole numbers, and those with missing cells, in earlier rows.
+    numbers
+        The summaries of numbers and times in earlier rows.
     by
         The column of sites, each of which is also summarised by itself.
     """
@@ -57,6 +59,7 @@ class Request:
     absent_is_missing: bool = False
     whole: Collection[Name] = ()
     gappy: Collection[Name] = ()
+    numbers: Mapping[Name, NumberProfile] = field(default_factory=dict)
     weights: Any = None
     carried: Carried | None = None
     sample_seed: int | None = None
@@ -179,6 +182,7 @@ def request_like(
         levels=listed | dict(levels or {}),
         whole={name for name, summary in numbers.items() if summary.whole and summary.total},
         gappy={name for name, summary in summaries.items() if summary and summary.missing},
+        numbers={name: summary for name, summary in numbers.items() if summary.total},
     )
 
 

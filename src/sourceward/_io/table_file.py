@@ -56,6 +56,9 @@ class TableFile:
         The sheet of a workbook that has several.
     percent : {"points", "fraction"}, optional
         Whether 12% is read as 12 or as 0.12.
+    time_zone : str, optional
+        The zone, such as "Europe/Paris", of the times that name none: the file's where the source
+        has a zone, or the source's where the file has one.
     """
 
     path: FilePath
@@ -66,6 +69,7 @@ class TableFile:
     header_row: int | None = None
     sheet: str | None = None
     percent: str | None = None
+    time_zone: str | None = None
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
@@ -73,13 +77,18 @@ class TableFile:
 
     def __post_init__(self) -> None:
         check_path(self.path)
-        for name, kind in (("encoding", str), ("header_row", Integral), ("sheet", str)):
+        kinds = {"encoding": str, "header_row": Integral, "sheet": str, "time_zone": str}
+        for name, kind in kinds.items():
             if not isinstance(value := getattr(self, name), kind | None):
                 what = "text" if kind is str else "an integer"
                 raise InputTypeError(f"`{name}=` must be {what}; got {value!r}.")
         check_choice("decimal", self.decimal, _MARKS)
         check_choice("date_order", self.date_order, ("dmy", "mdy", None))
         check_choice("percent", self.percent, ("points", "fraction", None))
+        if self.time_zone is not None:
+            from sourceward._io.clocks import check_zone
+
+            check_zone(self.time_zone)
 
 
 class OpenFile:
@@ -117,6 +126,8 @@ class OpenFile:
                     typed = typed.set_column(
                         self._position[name], name, column.read(typed[name], rows)
                     )
+                if self.file.time_zone:
+                    typed = self._on_the_sources_clock(typed, self.file.time_zone)
                 if not self._raw.is_typed:
                     totals.add(typed)
                 rows += len(typed)
@@ -155,6 +166,15 @@ class OpenFile:
             yield Batch(self._renamed(self._raw.schema.empty_table()))
         elif not self._raw.is_typed:
             self._ends_in_max_or_min = stray_rows.refuse_footer(pa.concat_tables(last), levels)
+
+    def _on_the_sources_clock(self, table: Any, zone: str) -> Any:
+        from sourceward._io.clocks import on_the_sources_clock
+
+        for column in self._request.types.values():
+            if column.kind == "time" and (at := self._position.get(str(column.name))) is not None:
+                cells = on_the_sources_clock(table.column(at), column, zone)
+                table = table.set_column(at, self.names[at], cells)
+        return table
 
     def _renamed(self, table: Any) -> Any:
         return table.rename_columns(self.names).replace_schema_metadata(table.schema.metadata)
@@ -218,26 +238,42 @@ class OpenFile:
     def _text_column(
         self, name: str, column: ColumnType, looks: "Mapping[Name, Appearance]"
     ) -> "TextColumn":
-        from sourceward._io import typing
+        import pyarrow as pa
+
+        from sourceward._io import clocks, typing
 
         file, request = self.file, self._request
         known = request.levels.get(column.name, ())
         if typing.holds_levels(column, looks.get(name), known):
+            if column.dtype == "bool" and request.purpose == "serve":
+                typing.refuse_other_words(column, looks[name], known)
             is_a_level = "" in known and not (
                 self._raw.marks_missing or column.name in request.gappy
             )
             return typing.TextColumn(column, "", known, True, blank="" if is_a_level else None)
+        seen, earlier = looks[name], request.numbers.get(column.name)
         if column.dtype in ("date", "datetime"):
-            return typing.TextColumn(column, typing.date_order(name, looks, file.date_order))
+            return typing.TextColumn(
+                column,
+                typing.date_order(name, looks, file.date_order),
+                kind=clocks.time_type(column, seen, file.time_zone),
+                centuries=clocks.centuries(column, seen, earlier),
+            )
         if column.dtype in ("bool", "duration"):
             return typing.TextColumn(column, "")
-        seen, were_whole = looks[name], column.name in request.whole
+        were_whole = column.name in request.whole
         mark = typing.decimal_mark(
             name, looks, _MARKS[file.decimal], self._raw.separator, were_whole
         )
-        percent = typing.percent_reading(column, seen, file.percent, request.purpose)
-        is_whole = column.is_integer and seen.has_codes and not (seen.has_fractions or percent)
-        return typing.TextColumn(replace(column, percent=percent), mark, is_whole=is_whole)
+        if seen.percentages:
+            # A batch that is served may be of any size and kind, so it proves nothing.
+            sizes = earlier if request.purpose == "fit" else None
+            given: Any = file.percent or column.percent
+            column = replace(
+                column, percent=given or typing.percent_reading(column, seen, mark, sizes)
+            )
+        kind = typing.integer_type(column, seen, mark) or pa.float64()
+        return typing.TextColumn(column, mark, kind=kind)
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

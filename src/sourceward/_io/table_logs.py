@@ -45,7 +45,8 @@ def _committed(folder: Location, files: list[Location]) -> list[Location]:
     first = max((at for at, log in logs.items() if log.suffix), default=0)
     # The log holds absolute paths, but the folder may have been moved since.
     below = {parts_below(folder, file): file for file in files}
-    depths, committed = sorted(set(map(len, below)), reverse=True), {}
+    depths = sorted(set(map(len, below)), reverse=True)
+    committed: dict[Location, None] = {}
     try:
         for at in range(first, max(logs, default=-1) + 1):
             for path in _added(logs[at]):

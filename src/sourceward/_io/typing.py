@@ -1,27 +1,33 @@
 """Give text columns their types: the known ones, or else what all their cells show."""
 
+import math
 import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sourceward._errors import InputError, listed, warn
-from sourceward._io.request import Purpose
+from sourceward._errors import InputError, listed
 from sourceward._io.spelling import (
+    BOOLEANS,
     PLAIN_NUMBER,
     Appearance,
-    names_a_zone,
+    missing_words,
     parse_booleans,
     parse_dates,
     parse_durations,
     parse_numbers,
 )
-from sourceward._tables.levels import by_key, level_key
-from sourceward._tables.schema import ColumnType, Name
+from sourceward._profiles.numbers import NumberProfile
+from sourceward._tables.levels import TRUTH_WORDS, by_key, level_key
+from sourceward._tables.schema import ColumnType, Name, Percent
+
+# Percentages are read by the source if one reading is within this factor of its typical size.
+LIKE_THE_SOURCE = 3.0
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class TextColumn:
     """Reads one column of text. `style` is its decimal mark or its date order.
 
     Each choice holds for the whole file, so that all its batches get one type. `as_levels` keeps
-    text where the known type cannot hold it, `is_whole` keeps every digit of long integers, and
+    text where the known type cannot hold it, `kind` is Arrow's type for numbers and times, and
     `blank` is what an empty cell stands for. `spellings` gathers the cells that were taken for a
     known level spelled otherwise.
     """
@@ -38,12 +44,16 @@ class TextColumn:
     style: str = "."
     known_levels: Collection[str] = field(default_factory=tuple)
     as_levels: bool = False
-    is_whole: bool = False
+    kind: Any = field(default_factory=pa.float64)
+    centuries: Mapping[str, int] = field(default_factory=dict)
     blank: str | None = None
     spellings: dict[str, str] = field(default_factory=dict)
 
     def read(self, cells: Any, rows_before: int) -> Any:
         cells = cells.cast(pa.string())
+        if self.as_levels and self.type.dtype == "bool":
+            is_gap = pc.and_not(missing_words(cells), pc.is_in(cells, self._known_cells))
+            cells = pc.if_else(is_gap, None, cells)
         if self.as_levels:
             return self._levels(cells)
         if self.type.dtype == "bool":
@@ -51,14 +61,10 @@ class TextColumn:
         elif self.type.dtype == "duration":
             expected, (values, bad) = "a duration, such as 01:30:00,", parse_durations(cells)
         elif self.type.kind == "time":
-            expected, (values, bad) = "a date", parse_dates(cells, self.style)
-            if self.type.time_zone and names_a_zone(cells):
-                values = values.cast(pa.timestamp("us", "UTC"))
+            expected = "a date"
+            values, bad = parse_dates(cells, self.style, self.centuries, self.kind)
         else:
-            whole = pa.uint64() if self.type.dtype == "uint64" else pa.int64()
-            kind = whole if self.is_whole else pa.float64()
-            expected = "a number"
-            values, bad = parse_numbers(cells, self.style, self.type.percent, kind)
+            expected, (values, bad) = "a number", self._numbers(cells)
         if bad is None or (at := pc.index(bad, True).as_py()) < 0:
             return values
         raise InputError(
@@ -68,6 +74,15 @@ class TextColumn:
             "missing cell, a fit can be told so in `repairs=`."
         )
 
+    def _numbers(self, cells: Any) -> tuple[Any, Any]:
+        try:
+            return parse_numbers(cells, self.style, self.type.percent, self.kind)
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f"column {self.type.name!r} has an integer that {self.kind} cannot hold ({error}). "
+                "Correct it or, if the column holds codes, give them as text in the source."
+            ) from error
+
     def as_written(self, cells: Any, values: Any) -> Any:
         """For writing back an unchanged column: its own text, wherever that is plain."""
         cells = cells.cast(pa.string())
@@ -76,7 +91,7 @@ class TextColumn:
         if self.as_levels:
             if not self.known_levels:
                 return cells
-            is_level = pc.is_in(values, pa.array(self._known, pa.string()))
+            is_level = pc.is_in(values, self._known_cells)
             return pc.if_else(pc.or_(is_level, pc.is_null(values)), values, cells)
         plain = pc.match_substring_regex(cells, PLAIN_NUMBER, ignore_case=True)
         return pc.if_else(pc.and_(plain, self.style == "."), cells, values.cast(cells.type))
@@ -102,6 +117,10 @@ class TextColumn:
     @cached_property
     def _known(self) -> frozenset[str]:
         return frozenset(self.known_levels)
+
+    @cached_property
+    def _known_cells(self) -> Any:
+        return pa.array(self._known, pa.string())
 
     @cached_property
     def _by_key(self) -> dict[str, str]:
@@ -174,24 +193,60 @@ def decimal_mark(
     return mark or "."
 
 
-def percent_reading(column: ColumnType, seen: Appearance, given: Any, purpose: Purpose) -> Any:
-    """Whether 12% is 12 or 0.12: as said, as in fitting, or in fitting as it is written."""
-    if not seen.percentages or given or column.percent:
-        return given if seen.percentages and given else column.percent
-    choice = (
+def integer_type(column: ColumnType, seen: Appearance, mark: str) -> Any:
+    """Arrow's type for numbers that are all integers, where they must keep every digit."""
+    if mark in seen.fractional or column.percent:
+        if column.is_integer and seen.has_long_integers:
+            raise InputError(
+                f"column {column.name!r} has both fractions and integers too long for a float. "
+                "A spreadsheet may have rounded some, as to 1.2E+17. Export them in full."
+            )
+        return None
+    if column.is_integer:
+        return pa.uint64() if column.dtype == "uint64" and seen.has_long_integers else pa.int64()
+    is_long = column.kind == "number" and seen.has_long_integers
+    return pa.int64() if is_long and not seen.overflows else None
+
+
+def percent_reading(
+    column: ColumnType, seen: Appearance, mark: str, known: NumberProfile | None
+) -> Percent:
+    """Whether 12% is 12 or 0.12, where the size of the `known` numbers shows it."""
+    is_mixed = seen.percentages < seen.numbers
+    if known is not None and not is_mixed:
+        points = parse_numbers(pa.array(seen.some_percentages), mark, "points", pa.float64())[0]
+        cells = points.drop_null().to_numpy()
+        ratio = _typical(cells, np.ones(len(cells))) / _typical(
+            known.values, known.weights + known.gaps
+        )
+        readings: dict[Percent, float] = {"points": ratio, "fraction": ratio / 100}
+        for reading, size in readings.items():
+            if 1 / LIKE_THE_SOURCE <= size <= LIKE_THE_SOURCE:
+                return reading
+    why = "but not in every cell" if is_mixed else "and nothing shows how the model knows them"
+    raise InputError(
+        f"column {column.name!r} has percent signs, {why}. Say how to read them: "
         "`TableFile(path, percent='points')` reads 12% as 12, and `percent='fraction'` as 0.12."
     )
-    if purpose == "serve" or seen.percentages < seen.numbers:
-        where = "unlike in fitting" if purpose == "serve" else "but not in every cell"
+
+
+def _typical(values: Any, weights: Any) -> float:
+    """The median size of those that are not zero."""
+    if not (used := values != 0).any():
+        return math.nan
+    sizes = np.abs(values[used])
+    return float(np.quantile(sizes, 0.5, weights=weights[used], method="inverted_cdf"))
+
+
+def refuse_other_words(column: ColumnType, seen: Appearance, known: Collection[str]) -> None:
+    """A word among booleans that no repair expects would reach the model as a missing cell."""
+    expected = {*map(level_key, known), *BOOLEANS, *TRUTH_WORDS}
+    cells = seen.other_examples | seen.number_examples
+    if words := sorted(cell for cell in cells if level_key(cell) not in expected):
         raise InputError(
-            f"column {column.name!r} has percent signs, {where}. Say how to read them: {choice}"
+            f"column {column.name!r} holds booleans in the source, but here it holds "
+            f"{listed(words, 3)}. Correct those cells, or fit again with a Recode in `repairs=`."
         )
-    if purpose == "fit":
-        warn(
-            f"Column {column.name!r} has percent signs, which are dropped. Is that how the model "
-            f"knows it? {choice}"
-        )
-    return "points"
 
 
 def date_order(name: Name, looks: Mapping[Name, Appearance], given: str | None) -> str:

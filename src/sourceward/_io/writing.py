@@ -3,6 +3,7 @@
 import datetime
 import io
 import math
+import zipfile
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import reduce
@@ -22,6 +23,7 @@ from sourceward._locations import FilePath, locate
 
 XLSX_ROWS, XLSX_COLUMNS, XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
 TEXT_SUFFIXES = (".csv", ".tsv")
+_SHEET = "xl/worksheets/sheet1.xml"
 _JSON_TYPES = {str, int, float, bool, type(None)}
 
 
@@ -153,13 +155,27 @@ def _xlsx(stream: Any, batches: Iterable[Batch]) -> None:
     finally:
         # Through memory, since openpyxl leaves its archive open if a write fails.
         book.save(archive := io.BytesIO())
-    stream.write(archive.getbuffer())
+    stream.write(_with_carriage_returns(archive).getbuffer())
+
+
+def _with_carriage_returns(archive: io.BytesIO) -> io.BytesIO:
+    """openpyxl writes them bare, which XML reads as line feeds."""
+    with zipfile.ZipFile(archive) as old:
+        if b"\r" not in old.read(_SHEET):
+            return archive
+        with zipfile.ZipFile(escaped := io.BytesIO(), "w") as new:
+            for part in old.infolist():
+                markup = old.read(part)
+                new.writestr(
+                    part, markup.replace(b"\r", b"&#13;") if part.filename == _SHEET else markup
+                )
+    return escaped
 
 
 def _fits_a_sheet(value: Any) -> bool:
     """Its numbers have 15 digits. Its times start in 1900, count milliseconds and have no zone."""
     if isinstance(value, int | Decimal):
-        return abs(value) < 10**15 and len(Decimal(value).as_tuple().digits) <= 15
+        return -(10**15) < value < 10**15 and len(Decimal(value).as_tuple().digits) <= 15
     if isinstance(value, Spelled):
         return math.isfinite(value) and not value.is_rounded
     if isinstance(value, datetime.date | datetime.time):

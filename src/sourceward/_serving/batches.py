@@ -102,7 +102,7 @@ def mapped_file(fitted: Fitted, file: TableFile, as_text: bool) -> Iterator[Batc
                 if is_text:
                     mapped = mapped.set_column(places[name], name, written[name])
         kept = places.keys() & set(opened.names) - touched - opened.text_columns.keys()
-        names = (name if name in places else heirs.get(name) for name in opened.names)
+        names = (name if name in places else heirs.get(name, name) for name in opened.names)
         keys = {key: n for key, n in zip(opened.headers, names, strict=True) if n in places}
         yield passed_on(mapped, stored, keys, kept, written)
     warn_of_new_spellings(plan, opened.spellings)

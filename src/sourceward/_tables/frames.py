@@ -209,7 +209,10 @@ class FrameTable(Table):
     def column(self, column: ColumnType) -> Any:
         if column.kind in ("time", "other") and column.name not in self._changes:
             cells = self._arrow(column.name)
-            return building.times_like(cells, column) if column.kind == "time" else cells
+            if column.kind == "other":
+                return cells
+            _refuse_other_clock(cells, column)
+            return building.times_like(cells, column)
         return super().column(column)
 
     def take(self, rows: Rows) -> Table:
@@ -331,6 +334,31 @@ class FrameTable(Table):
         if not isinstance(array, pa.ChunkedArray):
             return array
         return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
+def _refuse_other_clock(times: Any, column: ColumnType) -> None:
+    """A time with no zone is in UTC only where the other side is."""
+    is_moment = str(times.type).startswith(("timestamp", "date")) or "string" in str(times.type)
+    if column.dtype == "duration" or not is_moment or times.null_count == len(times):
+        return
+    zone = getattr(times.type, "tz", None)
+    if bool(zone) == bool(column.time_zone) or (zone or column.time_zone) in ("UTC", "Etc/UTC"):
+        return
+    cause, fix = (
+        (
+            "names no zone in the source, but here it has one",
+            "Convert it to the source's local time and drop the zone",
+        )
+        if zone
+        else (
+            f"is in the zone {column.time_zone} in the source, but here it names no zone",
+            "Add its zone",
+        )
+    )
+    raise InputError(
+        f"Column {column.name!r} {cause}. {fix} or, for a file, say which zone is meant with "
+        "`TableFile(path, time_zone=...)`."
+    )
 
 
 def _pandas_integers(cells: Any, column: ColumnType) -> Any:
