@@ -172,6 +172,14 @@ def test_a_sheets_mixed_cells_keep_their_types(adapted):
     assert sheet_rows("out.xlsx")[1:] == [(1, cell) for cell in cells]
 
 
+def test_a_sheets_empty_cells_are_nulls(adapted):
+    pd.DataFrame({"x": [2.0, None], "note": [None, "a"], "unused": None}).to_excel(
+        "t.xlsx", index=False
+    )
+    adapted.transform_file("t.xlsx", "out.jsonl")
+    assert written("out.jsonl") == {"x": [1, None], "note": [None, "a"], "unused": [None, None]}
+
+
 def awkward_frame():
     return pd.DataFrame(
         {

@@ -64,7 +64,7 @@ def open_workbook(
     below = [row for n, row in enumerate(rows) if n > at and (row or n not in continued)]
     data = _data_rows(below, used, request, last_stated - (len(rows) - len(below)))
     return from_records(
-        lambda: ({names[column]: cell for column, cell in (row or {}).items()} for row in data),
+        lambda: ({name: (row or {}).get(n) for n, name in used.items()} for row in data),
         list(used.values()),
         marks_missing=False,
     )
