@@ -92,8 +92,9 @@ def mapped_file(fitted: Fitted, file: TableFile, as_text: bool) -> Iterator[Batc
         headers: dict[Any, str] = dict(zip(matched.names, opened.names, strict=True))
         places = {name: at for at, name in enumerate(mapped.column_names)}
         touched = {headers.get(name, str(name)) for name in changed}
+        # Booleans that arrive as words are read without a step.
         touched |= {
-            n for n, c in opened.text_columns.items() if c.as_levels and c.type.dtype == "bool"
+            f.name for f in typed.schema if f.name in places and mapped[f.name].type != f.type
         }
         for name, column in opened.text_columns.items():
             is_text = as_text or column.type.dtype == "text"
