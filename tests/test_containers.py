@@ -202,7 +202,7 @@ print([name for name in ("numba", "ot", "torch", "lightgbm", "pyspark") if name 
 
 
 def test_a_target_passed_as_y_is_noticed(domains):
-    with pytest.warns(sw.SourcewardWarning, match="X_target="):
+    with pytest.raises(sw.SourcewardError, match="X_target="):
         sw.TransportMap().fit(domains.source, domains.target)
 
 
@@ -234,3 +234,18 @@ def test_rarer_arrow_types_are_read_as_what_they_hold(make, kind, in_pandas):
 def test_too_wide_a_matrix_is_refused_before_its_columns_are_listed():
     with pytest.raises(sw.SourcewardError, match="1,000,000,000,000 columns; the limit is 200,000"):
         sw.profile(scipy.sparse.csr_array((60, 10**12)))
+
+
+def test_a_repair_fills_no_cell_that_xgboost_reads_as_missing(tmp_path):
+    xgboost = pytest.importorskip("xgboost")
+    random = np.random.default_rng(0)
+    cells, known = random.integers(0, 9, (400, 2)) * 1.0, random.random((400, 2)) < 0.7
+    source, target = (
+        scipy.sparse.csr_matrix((rows[known], np.nonzero(known)), cells.shape)
+        for rows in (cells, cells - [4, 0])
+    )
+    model = xgboost.XGBRegressor(n_estimators=5).fit(source, cells[:, 0] + 9 * known[:, 0])
+    sw.adapt(model, source, target, repairs={0: Convert(offset=4)}).save(tmp_path / "a.json")
+    adapted = sw.load(tmp_path / "a.json", model=model)
+    assert stored_cells(adapted.transform(target)) == stored_cells(source)
+    assert_array_equal(adapted.predict(target), model.predict(source))

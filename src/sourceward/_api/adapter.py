@@ -241,7 +241,10 @@ class Adapter:
 
         refuse_overwriting(output, as_file(rows).path, *self._inputs)
         as_text = format_suffix(locate(output)) in TEXT_SUFFIXES
-        return write_batches(output, batches.mapped_file(self._fitted, as_file(rows), as_text))
+        watch = None if force else self._watch
+        return write_batches(
+            output, batches.mapped_file(self._fitted, as_file(rows), as_text, watch)
+        )
 
     def predict_file(
         self, rows: FilePath | TableFile, output: FilePath, *, force: bool = False

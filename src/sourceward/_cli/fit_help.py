@@ -20,7 +20,7 @@ GROUPS = {
     "Labels": "labeled label time groups sample_weight source_labels metric",
     "What may change": "repairs columns inputs_only max_calls align_scores positive_share force",
     "The method": "strategy p tails unseen block_output random_state",
-    "Ambiguous files": "encoding decimal date_order header_row sheet percent",
+    "Ambiguous files": "encoding decimal date_order header_row sheet percent time_zone",
 }
 
 

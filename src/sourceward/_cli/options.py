@@ -113,13 +113,6 @@ def model_from(reference: str, trusted: bool) -> Any:
     return model
 
 
-def adapter_from(path: str, model: Any = None) -> "sw.Adapter":
-    adapter = sw.load(path, model=model)
-    if not isinstance(adapter, sw.Adapter):
-        raise InputError(f"{path} is not an adapter. Make one with sourceward fit.")
-    return adapter
-
-
 @contextmanager
 def working(*outputs: str | None, inputs: tuple[str | None, ...]) -> Iterator[None]:
     """Refuse outputs that cannot be written before the work starts, then show its progress."""

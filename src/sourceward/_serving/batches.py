@@ -11,10 +11,10 @@ from sourceward._io.request import Request, request_like
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
 from sourceward._results.fitted import Fitted
+from sourceward._serving.mended import Watch
 from sourceward._serving.predictor import Predictor
 from sourceward._serving.rows import matched_rows
 from sourceward._steps.plan import Plan
-from sourceward._steps.step import Stage
 from sourceward._tables import as_table
 from sourceward._tables.schema import Name
 from sourceward._tables.table import Table
@@ -49,15 +49,15 @@ def warn_of_new_spellings(plan: Plan, found: Mapping[Name, Mapping[str, str]]) -
             )
 
 
-def mapped_batch(plan: Plan, batch: Any) -> Any:
+def mapped_batch(plan: Plan, batch: Any, watch: Watch | None = None) -> Any:
     """The batch with its repaired columns replaced, in types that are the same for every batch."""
-    table = plan.apply(matched_rows(batch, plan))
+    table = plan.apply(matched_rows(batch, plan, watch))
     mapped = table.native(plan.schema)
     for name in plan.adapted:
         lasts = [route.by_column.get(name, [None])[-1] for route in plan.routes]
         changing = [step for step in lasts if step and step.changes_cells]
         whole = len(changing) == len(lasts) and all(step.gives_whole_numbers for step in changing)
-        is_computed = any(step.stage != Stage.NAME for step in changing)
+        is_computed = any(step.computes_cells for step in changing)
         for member in plan.members([name]):
             column = plan.schema.types[member]
             if column.kind == "number" and column.is_integer and is_computed:
@@ -79,14 +79,16 @@ def _in_one_type(cells: Any, name: Name, whole: bool) -> Any:
     return floats
 
 
-def mapped_file(fitted: Fitted, file: TableFile, as_text: bool) -> Iterator[Batch]:
+def mapped_file(
+    fitted: Fitted, file: TableFile, as_text: bool, watch: Watch | None
+) -> Iterator[Batch]:
     from sourceward._io.passing import passed_on
 
     plan, opened = fitted.plan, OpenFile(file, serving_request(fitted))
     changed = {name for n in plan.members(plan.adapted) for name in (n, plan.origins[n])}
     heirs = {str(origin): str(name) for name, origin in plan.origins.items()}
     for stored, typed in opened.batches():
-        mapped, written = mapped_batch(plan, typed), {}
+        mapped, written = mapped_batch(plan, typed, watch), {}
         # The steps of an array know its columns by their places.
         matched = as_table(typed).matched(plan.arriving, "the rows")
         headers: dict[Any, str] = dict(zip(matched.names, opened.names, strict=True))
@@ -118,12 +120,13 @@ def predicted_file(predictor: Predictor, file: TableFile, request: Request) -> I
         import pyarrow as pa
 
         rows = as_table(read_svmlight(file.path, len(schema.columns))[0])
-        yield Batch(pa.table(prediction_columns(predictor, rows.matched(schema, "the rows"))))
+        table = matched_rows(rows, predictor.plan, predictor.watch)
+        yield Batch(pa.table(prediction_columns(predictor, table)))
         return
     opened, origins = OpenFile(file, request), predictor.plan.origins
     read = {origins[name] for name in predictor.model.schema.names}
     for stored, typed in opened.batches():
-        table = matched_rows(typed, predictor.plan)
+        table = matched_rows(typed, predictor.plan, predictor.watch)
         extras = [at for at, name in enumerate(table.names) if name not in read]
         scored = with_predictions(stored.table.select(extras), prediction_columns(predictor, table))
         keys = {opened.headers[at]: opened.names[at] for at in extras}

@@ -47,6 +47,7 @@ def request_for(caller: Caller | None, role: str) -> Request:
         codes=inputs.codes,
         markers=inputs.markers,
         mangled=inputs.mangles_names,
+        absent_is_missing=inputs.absent_is_missing,
     )
 
 

@@ -127,18 +127,7 @@ def times_like(times: Any, column: ColumnType) -> Any:
             f"Column {column.name!r} holds times in the source, but here it holds numbers, whose "
             "unit is unknown. Convert them to times."
         )
-    is_naive = pa.types.is_timestamp(times.type) and times.type.tz is None
-    if is_naive and column.time_zone not in (None, "UTC"):
-        raise InputError(
-            f"Column {column.name!r} is in the zone {column.time_zone} in the source, but here it "
-            "names no zone. Add the zone that these times are in."
-        )
     zone = getattr(times.type, "tz", None)
-    if column.time_zone is None and zone not in (None, "UTC", "Etc/UTC", "+00:00"):
-        raise InputError(
-            f"Column {column.name!r} names no zone in the source, but here it is in {zone}. "
-            "Remove the zone if the source's times are local, or convert to UTC if they are that."
-        )
     if times.type.id == _time_type(column).id and zone == column.time_zone:
         return _in_source_unit(times, column)
     try:

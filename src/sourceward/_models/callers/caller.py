@@ -38,6 +38,7 @@ class Inputs:
     objects: list[Name] = field(default_factory=list)
     refuses_new_levels: bool = False
     mangles_names: bool = False
+    absent_is_missing: bool = False
 
     def declare(self, types: dict[Name, ColumnType], by_dtype: bool = True) -> "Inputs":
         """`by_dtype` says that the model needs a categorical dtype with just these levels."""

@@ -101,7 +101,7 @@ def _objective(model: Any) -> str:
 
 def _with_columns(caller: Caller, model: Any) -> Caller:
     inputs, names = caller.inputs, model.feature_names or ()
-    inputs.refuses_new_levels = True
+    inputs.refuses_new_levels = inputs.absent_is_missing = True
     inputs.codes = [at for at, kind in enumerate(model.feature_types or ()) if kind == "c"]
     stored = xgboost_levels.stored_levels(model) if inputs.codes else {}
     if names and model.feature_types:
