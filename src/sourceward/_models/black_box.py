@@ -143,7 +143,7 @@ def refuse_unless_faithful(box: BlackBox, source: Any) -> None:
     ):
         return
     given = source[box.schema.names].iloc[:FAITHFUL_ROWS]
-    rebuilt = as_table(given).model_input(box.schema, keep_new_levels=True)
+    rebuilt = as_table(given).model_input(box.schema)
     if rebuilt.equals(given):
         return
     # A box for the source's own frame, which it passes on as it is.
@@ -166,7 +166,7 @@ def refuse_unless_faithful(box: BlackBox, source: Any) -> None:
 
 
 def _answer(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
-    rows = table.model_input(schema, keep_new_levels=True)
+    rows = table.model_input(schema)
     for name in caller.inputs.objects if hasattr(rows, "iloc") else ():
         if name in rows and any(isinstance(cell, str) for cell in rows[name].iloc[:FAITHFUL_ROWS]):
             raise InputError(

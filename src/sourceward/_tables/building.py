@@ -12,20 +12,20 @@ from sourceward._tables.levels import Levels, level_value
 from sourceward._tables.schema import ColumnType, Schema
 
 
-def container_of(schema: Schema, columns: Sequence[Any], keep_new_levels: bool) -> Any:
+def container_of(schema: Schema, columns: Sequence[Any]) -> Any:
     pairs = [(_widened(c, cells), cells) for c, cells in zip(schema.columns, columns, strict=True)]
     if schema.container == "pandas":
         import pandas as pd
 
-        series = {c.name: pandas_series(values, c, keep_new_levels) for c, values in pairs}
+        series = {c.name: pandas_series(values, c) for c, values in pairs}
         return pd.DataFrame(series, copy=True)
     if schema.container == "polars":
         polars = import_extra("polars", "polars")
-        return polars.DataFrame([polars_series(values, c, keep_new_levels) for c, values in pairs])
+        return polars.DataFrame([polars_series(values, c) for c, values in pairs])
     if schema.container == "arrow":
         import pyarrow as pa
 
-        return pa.table({c.name: arrow_array(values, c, keep_new_levels) for c, values in pairs})
+        return pa.table({c.name: arrow_array(values, c) for c, values in pairs})
     matrix = np.column_stack([numpy_column(values, column) for column, values in pairs])
     if schema.container == "sparse":
         import scipy.sparse
@@ -34,11 +34,11 @@ def container_of(schema: Schema, columns: Sequence[Any], keep_new_levels: bool) 
     return matrix
 
 
-def pandas_series(values: Any, column: ColumnType, keep_new_levels: bool) -> Any:
+def pandas_series(values: Any, column: ColumnType) -> Any:
     import pandas as pd
 
     if isinstance(values, Levels) and column.levels is not None:
-        codes, typed = _dictionary(values, column, keep_new_levels)
+        codes, typed = _dictionary(values, column)
         typed = [getattr(level, "level", level) for level in typed]
         categories = pd.Index(typed, dtype=object if column.storage == "object" else None)
         dtype = pd.CategoricalDtype(categories, ordered=column.ordered)
@@ -47,7 +47,7 @@ def pandas_series(values: Any, column: ColumnType, keep_new_levels: bool) -> Any
         return pd.Series(_level_objects(values, column), dtype=object, copy=False)
     if column.kind == "number" and column.storage != "nullable":
         return pd.Series(_narrowed(values, column, allow_missing=False), copy=False)
-    series = arrow_array(values, column, keep_new_levels).to_pandas()
+    series = arrow_array(values, column).to_pandas()
     if column.storage == "nullable":
         names = {"text": "string", "bool": "boolean"}
         flavour = names.get(column.dtype, column.dtype.capitalize().replace("Ui", "UI"))
@@ -56,22 +56,22 @@ def pandas_series(values: Any, column: ColumnType, keep_new_levels: bool) -> Any
     return series
 
 
-def polars_series(values: Any, column: ColumnType, keep_new_levels: bool) -> Any:
+def polars_series(values: Any, column: ColumnType) -> Any:
     import polars as pl
 
     if isinstance(values, Levels) and column.levels is not None and column.dtype == "text":
-        codes, typed = _dictionary(values, column, keep_new_levels)
+        codes, typed = _dictionary(values, column)
         dtype = pl.Enum(typed) if column.ordered else pl.Categorical
         at = pl.from_arrow(_arrow_codes(codes, np.uint32))
         return pl.Series(str(column.name), typed, dtype=dtype).gather(at)
-    return pl.Series(str(column.name), arrow_array(values, column, keep_new_levels))
+    return pl.Series(str(column.name), arrow_array(values, column))
 
 
-def arrow_array(values: Any, column: ColumnType, keep_new_levels: bool) -> Any:
+def arrow_array(values: Any, column: ColumnType) -> Any:
     import pyarrow as pa
 
     if isinstance(values, Levels):
-        codes, typed = _dictionary(values, column, keep_new_levels)
+        codes, typed = _dictionary(values, column)
         numeric = column.dtype[:3] in ("flo", "int", "uin", "boo")
         dictionary = pa.array(typed, pa.from_numpy_dtype(column.dtype) if numeric else pa.string())
         if column.levels is None:
@@ -131,7 +131,7 @@ def times_like(times: Any, column: ColumnType) -> Any:
     if times.type.id == _time_type(column).id and zone == column.time_zone:
         return _in_source_unit(times, column)
     try:
-        return arrow_array(microseconds(times), column, True)
+        return arrow_array(microseconds(times), column)
     except pa.ArrowException as error:
         raise InputError(f"Column {column.name!r} must hold times: {error}") from error
 
@@ -211,10 +211,10 @@ def _level_objects(values: Levels, column: ColumnType) -> NDArray[Any]:
     return np.fromiter(objects, dtype=object)[values.codes]
 
 
-def _dictionary(values: Levels, column: ColumnType, keep_new: bool) -> tuple[Any, list[Any]]:
+def _dictionary(values: Levels, column: ColumnType) -> tuple[Any, list[Any]]:
     """Codes into typed levels, the source's first."""
     if column.levels is not None:
-        values = values.recoded(column.levels, keep_others=keep_new)
+        values = values.recoded(column.levels, keep_others=True)
     if column.dtype == "text":
         return values.codes, list(values.names)
     held = Levels.of(values.codes, _typed_levels(values, column))

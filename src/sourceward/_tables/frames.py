@@ -271,7 +271,7 @@ class FrameTable(Table):
     def _built(self, values: Any, column: ColumnType) -> Any:
         if column.kind == "time":
             own = self._arrow(column.name).type
-            values = building.arrow_array(values, column, True)
+            values = building.arrow_array(values, column)
             values = values.cast(own, safe=False) if own.id == values.type.id else values
         elif (exact := self._with_long_integers(values, column)) is not None:
             if self.container == "pandas":
@@ -280,7 +280,7 @@ class FrameTable(Table):
         elif self.container != "pandas" and column.kind == "number" and building.has_nan(values):
             values = self._keeping_nan(values, column)
         build = {"pandas": building.pandas_series, "polars": building.polars_series}
-        return build.get(self.container, building.arrow_array)(values, column, True)
+        return build.get(self.container, building.arrow_array)(values, column)
 
     def _with_long_integers(self, values: Any, column: ColumnType) -> Any:
         """Steps work in floats. The cells that they leave alone get their last digits back."""

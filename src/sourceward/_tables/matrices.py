@@ -153,9 +153,9 @@ class DenseTable(MatrixTable):
     def native(self, schema: Schema) -> Any:
         return self.matrix.copy(order="K")
 
-    def model_input(self, schema: Schema, keep_new_levels: bool = False) -> Any:
+    def model_input(self, schema: Schema) -> Any:
         if schema.container != "numpy":
-            return super().model_input(schema, keep_new_levels)
+            return super().model_input(schema)
         dtypes = {column.dtype for column in schema.columns}
         wanted = dtypes.pop() if dtypes in ({"float32"}, {"float64"}) else self.matrix.dtype
         return self.matrix.astype(object if self.matrix.dtype == object else wanted)
@@ -272,7 +272,7 @@ class SparseTable(MatrixTable):
     def native(self, schema: Schema) -> Any:
         return self.matrix.copy()
 
-    def model_input(self, schema: Schema, keep_new_levels: bool = False) -> Any:
+    def model_input(self, schema: Schema) -> Any:
         if not schema.is_positional:  # The model knows its columns by name.
-            return super().model_input(schema, keep_new_levels)
+            return super().model_input(schema)
         return self.matrix.tocsr(copy=True)

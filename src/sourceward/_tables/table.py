@@ -131,10 +131,10 @@ class Table(ABC):
         images = map_threaded(mapped, functions, self.n_rows * len(functions))
         return self.with_columns(dict(zip(functions, images, strict=True)))
 
-    def model_input(self, schema: Schema, keep_new_levels: bool = False) -> Any:
+    def model_input(self, schema: Schema) -> Any:
         """A copy of the schema's columns alone, in the source's container, order and dtypes."""
         columns = [self.column(column) for column in schema.columns]
-        return building.container_of(schema, columns, keep_new_levels)
+        return building.container_of(schema, columns)
 
 
 class ColumnTable(Table):
@@ -194,4 +194,4 @@ class ColumnTable(Table):
         return ColumnTable(Schema(self.container, tuple(types)), columns, self.n_rows)
 
     def native(self, schema: Schema) -> Any:
-        return self.model_input(schema, keep_new_levels=True)
+        return self.model_input(schema)
