@@ -6,6 +6,7 @@ import os
 import lightgbm
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
@@ -16,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import sourceward as sw
-from tests.support import NUMBERS, make_domains
+from tests.support import LIBRARIES, NUMBERS, make_domains
 
 SOURCE, Y_SOURCE, TARGET, CLEAN, Y, MODEL = make_domains()
 NAMED = TARGET[:300].set_axis([f"row {at}" for at in range(300)])
@@ -280,3 +281,17 @@ def test_no_output_replaces_an_input_or_a_file_of_another_kind(tmp_path, monkeyp
                 write(path)
     adapted.save("adapter.json")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_long_integers_reach_the_model_whole_beside_missing_cells(library):
+    ids = [None, *(2**60 + 1009 * at + 1 for at in range(99))]
+    rows = LIBRARIES[library](pd.DataFrame({"id": pd.array(ids, "Int64")}))
+
+    def last_digit(given):
+        return np.array([(id or 0) % 10 + 0.5 for id in pa.table(given)["id"].to_pylist()])
+
+    adapted = sw.adapt(last_digit, rows, rows)
+    assert_array_equal(adapted.predict(rows), last_digit(rows))
+    assert_array_equal(adapted.predict([{"id": id} for id in ids]), last_digit(rows))
+    assert_array_equal(adapted.predict({"id": ids[1]}), last_digit(rows)[1:2])

@@ -13,6 +13,7 @@ from sourceward._corrections import retraining
 from sourceward._corrections.losses import Loss
 from sourceward._evaluation.labelled import Outcomes
 from sourceward._profiles import sampling
+from sourceward._profiles.privacy import Privacy
 from sourceward._tables import as_table
 from tests.support import linear_model, outcomes, population
 
@@ -118,7 +119,8 @@ def test_the_saved_trees_answer_as_scikit_learns_do():
     y = (rows.a * (rows.c > 20) + 30 * rows.b.isna() + 9 * is_new).to_numpy()
     loss = Loss(y[is_new, None], Outcomes(y[is_new], np.ones(300), np.arange(300)), False)
     old, new = as_table(rows[:600]), as_table(rows[600:])
-    trees = retraining.Retraining(old, y[:600, None], new, loss, old.schema(), list("abc"), 0)
+    given = old, y[:600, None], new, loss, old.schema(), list("abc")
+    trees = retraining.Retraining(*given, seed=0, privacy=Privacy([]))
     found = trees.links(trees.forests(np.arange(300)), np.arange(300))[:, 0]
     oracle = HistGradientBoostingRegressor(**retraining.BOOSTING, random_state=0)
     oracle.fit(both := np.c_[rows, is_new], y, np.where(is_new, retraining.TARGET_WEIGHT, 1))

@@ -82,8 +82,8 @@ def test_a_saved_adapter_answers_and_reports_as_before(
     adapted = sw.adapt(model, source, target, labeled=labeled, **options)
     adapted.save(path := tmp_path_factory.getbasetemp() / "adapter.json")
     loaded = sw.load(path, model=model)
-    assert_frame_equal(loaded.transform(source), adapted.transform(source))
-    assert_array_equal(loaded.predict(source), adapted.predict(source))
+    assert_frame_equal(loaded.transform(source, force=True), adapted.transform(source, force=True))
+    assert_array_equal(loaded.predict(source, force=True), adapted.predict(source, force=True))
     assert json.loads(json.dumps(adapted.summary(), allow_nan=False)) == loaded.summary()
     assert loaded.check(target).status == "ok"
     assert loaded.check(source).to_dict() == adapted.check(source).to_dict()

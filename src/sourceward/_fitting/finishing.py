@@ -17,7 +17,6 @@ from sourceward._fitting.charts import score_charts
 from sourceward._fitting.choice import Choice
 from sourceward._fitting.class_share import ClassShare
 from sourceward._fitting.describing import describe
-from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import HIDDEN_THRESHOLD, Output
 from sourceward._problem.problem import Problem
 from sourceward._problem.scorer import Scorer
@@ -70,7 +69,7 @@ def finish(
     frozen = adapted = None
     if problem.arriving.sample is not None:
         rows = rows_of(problem.arriving, most)
-        frozen, adapted = _target_scores(plan, model, rows, choice)
+        frozen, adapted = _target_scores(plan, scorer, rows, choice)
 
     notes = [*model.caller.notes, *choice.notes]
     held_out, evidence = choice.held_out, choice.evidence
@@ -104,13 +103,14 @@ def finish(
 
 
 def _target_scores(
-    plan: Plan, model: BlackBox, rows: Table, choice: Choice
+    plan: Plan, scorer: Scorer, rows: Table, choice: Choice
 ) -> tuple[Floats, Floats]:
     """Frozen and adapted. A model that refuses even the repaired rows could not be served."""
     try:
-        frozen, _ = unadapted_scores(plan, model, rows)
+        frozen = None if scorer.completion.adapted else scorer.remembered(rows)
+        frozen = unadapted_scores(plan, scorer.model, rows)[0] if frozen is None else frozen
         is_changed = plan.adapted or plan.score_steps
-        return frozen, Predictor(plan, model).scores(rows) if is_changed else frozen
+        return frozen, Predictor(plan, scorer.model).scores(rows) if is_changed else frozen
     except (ModelError, InputError) as error:
         if not choice.suggestions:
             raise

@@ -49,24 +49,22 @@ class Scorer:
         )
 
     def scores(self, mapped: Table) -> Floats:
-        for table, scores in self._recent:
-            if table is mapped:
-                return scores
-        scores = self._of_tried_rows(self.completion.finish(mapped))
+        """A strict model refuses rows whose faults are yet to be mapped. It then gets the nearest
+        that it takes. The rows that are in the end to be served go to the model as they are."""
+        if (scores := self.remembered(mapped)) is not None:
+            return scores
+        rows = self.completion.finish(mapped)
+        scores = None if self.model.caller.refusals else self.model.scores_if_accepted(rows)
+        if scores is None:
+            return self.model.scores(_within_the_sources_types(rows, self.source))
         self.remember(mapped, scores)
         return scores
 
+    def remembered(self, mapped: Table) -> Floats | None:
+        return next((scores for table, scores in self._recent if table is mapped), None)
+
     def remember(self, mapped: Table, scores: Floats) -> None:
         self._recent[:] = [(mapped, scores), *self._recent][:REMEMBERED_TABLES]
-
-    def _of_tried_rows(self, rows: Table) -> Floats:
-        """A strict model refuses rows whose faults are yet to be mapped. It gets the nearest that
-        it takes. The rows that are in the end to be served go to the model as they are."""
-        model = self.model
-        scores = None if model.caller.refusals else model.scores_if_accepted(rows)
-        return (
-            model.scores(_within_the_sources_types(rows, self.source)) if scores is None else scores
-        )
 
 
 def _within_the_sources_types(rows: Table, source: TableProfile) -> Table:

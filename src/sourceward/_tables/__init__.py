@@ -24,7 +24,12 @@ def as_table(data: Any) -> Table:
     if isinstance(data, list | tuple) and data and isinstance(data[0], dict):
         import pandas as pd
 
-        return FrameTable(pd.DataFrame(data))
+        frame = pd.DataFrame(data)
+        # Beside a missing cell, pandas turns integers into floats, which long ones do not survive.
+        for name in frame.columns[(frame.dtypes == "float64").to_numpy()]:
+            if frame[name].abs().max() >= 2**53:
+                frame[name] = pd.array([row.get(name) for row in data])
+        return FrameTable(frame)
     if isinstance(data, list | tuple):
         rows = np.asarray(data, dtype=object)
         holds_numbers = all(isinstance(cell, int | float | np.number) for cell in rows.flat)

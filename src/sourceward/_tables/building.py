@@ -45,6 +45,8 @@ def pandas_series(values: Any, column: ColumnType) -> Any:
         return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype, validate=False), copy=False)
     if isinstance(values, Levels) and column.storage.startswith("object"):
         return pd.Series(_level_objects(values, column), dtype=object, copy=False)
+    if column.kind == "number" and not isinstance(values, np.ndarray):
+        return _pandas_integers(values, column)
     if column.kind == "number" and column.storage != "nullable":
         return pd.Series(_narrowed(values, column, allow_missing=False), copy=False)
     series = arrow_array(values, column).to_pandas()
@@ -54,6 +56,16 @@ def pandas_series(values: Any, column: ColumnType) -> Any:
         fractional = series.dtype.kind == "f" and (series.dropna() % 1).any()
         return series.astype("Float64" if column.is_integer and fractional else flavour)
     return series
+
+
+def _pandas_integers(cells: Any, column: ColumnType) -> Any:
+    """From Arrow's integers that are too long for floats."""
+    import pandas as pd
+
+    if not cells.null_count and column.storage != "nullable":
+        return cells.to_pandas()
+    nullable = pd.UInt64Dtype() if str(cells.type) == "uint64" else pd.Int64Dtype()
+    return cells.to_pandas(types_mapper={cells.type: nullable}.get)
 
 
 def polars_series(values: Any, column: ColumnType) -> Any:

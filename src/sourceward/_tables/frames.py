@@ -268,14 +268,21 @@ class FrameTable(Table):
         rebuilt.columns, rebuilt.attrs = frame.columns, copy.deepcopy(frame.attrs)
         return rebuilt
 
+    def model_input(self, schema: Schema) -> Any:
+        def cells(column: ColumnType) -> Any:
+            values = self.column(column)
+            is_plain = schema.is_positional or column.kind != "number"
+            exact = None if is_plain else self._with_long_integers(values, column)
+            return values if exact is None else exact
+
+        return building.container_of(schema, list(map(cells, schema.columns)))
+
     def _built(self, values: Any, column: ColumnType) -> Any:
         if column.kind == "time":
             own = self._arrow(column.name).type
             values = building.arrow_array(values, column)
             values = values.cast(own, safe=False) if own.id == values.type.id else values
         elif (exact := self._with_long_integers(values, column)) is not None:
-            if self.container == "pandas":
-                return _pandas_integers(exact, column)
             values = exact
         elif self.container != "pandas" and column.kind == "number" and building.has_nan(values):
             values = self._keeping_nan(values, column)
@@ -359,15 +366,6 @@ def _refuse_other_clock(times: Any, column: ColumnType) -> None:
         f"Column {column.name!r} {cause}. {fix} or, for a file, say which zone is meant with "
         "`TableFile(path, time_zone=...)`."
     )
-
-
-def _pandas_integers(cells: Any, column: ColumnType) -> Any:
-    import pandas as pd
-
-    if not cells.null_count and column.storage != "nullable":
-        return cells.to_pandas()
-    nullable = pd.UInt64Dtype() if str(cells.type) == "uint64" else pd.Int64Dtype()
-    return cells.to_pandas(types_mapper={cells.type: nullable}.get)
 
 
 def _plain_pandas(series: Any) -> Any:
