@@ -10,6 +10,7 @@ from typing import Any
 from sourceward._errors import InputError, SourcewardError, import_extra
 from sourceward._locations import local_copy, locate
 from sourceward._models.callers import catboost
+from sourceward._models.onnx_files import whole_graph
 from sourceward._models.skops_files import load_skops
 
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".sav")
@@ -19,6 +20,10 @@ _FORMATS = "a LightGBM, XGBoost, CatBoost, ONNX or skops file, or module:attribu
 def load_model(reference: str, trusted: bool) -> Any:
     path = locate(reference)
     try:
+        if path.is_file() and path.suffix.lower() == ".onnx":
+            # A local graph stays in its files, which may be larger than one graph can be.
+            graph = str(path) if isinstance(path, Path) else whole_graph(path)
+            return import_extra("onnxruntime", "onnx").InferenceSession(graph)
         if path.is_file():
             with local_copy(path) as file:
                 return _from_file(file, trusted)
@@ -58,8 +63,6 @@ def _from_file(path: Path, trusted: bool) -> Any:
     if opening.startswith(b"CBM1") or re.match(rb'{\s*"(ctr_data|features_info)"', opening):
         file_format = "cbm" if opening.startswith(b"CBM1") else "json"
         return catboost.from_file(import_extra("catboost", "catboost"), str(path), file_format)
-    if suffix == ".onnx":
-        return import_extra("onnxruntime", "onnx").InferenceSession(str(path))
     if suffix == ".skops":
         return load_skops(path, trusted)
     if opening.lstrip().startswith(b"{"):

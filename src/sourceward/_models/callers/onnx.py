@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sourceward._errors import InputError, ModelError, listed
 from sourceward._models.callers.caller import Caller, dense_matrix
+from sourceward._models.onnx_files import make_picklable
 from sourceward._tables import as_table
 from sourceward._tables.building import holds_exactly, numpy_column
 from sourceward._tables.names import unmangled
@@ -31,26 +31,8 @@ class AmbiguousOutput(InputError):
     """A model has several outputs that could be its scores."""
 
 
-class _Portable:
-    """A session that can be sent to Spark's executors, as its model's bytes."""
-
-    def __init__(self, inner: Any) -> None:
-        self._inner = inner
-        self.run, self.get_inputs, self.get_outputs = inner.run, inner.get_inputs, inner.get_outputs
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        content = self._inner._model_bytes or Path(self._inner._model_path).read_bytes()
-        return _opened, (content,)
-
-
-def _opened(content: bytes) -> _Portable:
-    import onnxruntime
-
-    return _Portable(onnxruntime.InferenceSession(content))
-
-
 def session(model: Any, output_name: str | None) -> Caller:
-    model = _Portable(model)
+    make_picklable(model)
     label, names = named_outputs(model, output_name)
     listed_names = [spec.name for spec in model.get_outputs()]
     has_class_list = len(listed_names) > 1 and _CLASS_LIST in listed_names
