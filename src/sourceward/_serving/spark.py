@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pickle import PicklingError
 from typing import Any
+from uuid import uuid4
 
 import pyarrow as pa
 
-from sourceward._errors import ModelError
+from sourceward._errors import InputError, ModelError
 from sourceward._io.raw import rebatched
 from sourceward._serving.batches import mapped_batch, prediction_columns, with_predictions
 from sourceward._serving.predictor import Predictor
@@ -63,14 +64,14 @@ def _by_batch(
             yield from change(table).to_batches()
 
     no_rows(frame)  # Its errors come before Spark's own.
+    _check_names(frame, frame.columns)
     frame = with_headers(frame, schema.names)
     # A clock shows one hour twice a year, so the instants travel beside it and are put back.
-    copies = {
-        n: f"sourceward_instant_{at}" for at, n in enumerate(instants_for_clocks(frame, schema))
-    }
+    copies = {name: f"sourceward_{uuid4().hex}" for name in instants_for_clocks(frame, schema)}
     with_copies = frame.withColumns({copy: column_of(frame, n) for n, copy in copies.items()})
     local = on_the_sessions_clock(with_copies if copies else frame, schema)
     types = from_arrow_schema(change(no_rows(local)).schema, prefer_timestamp_ntz=True)
+    _check_names(frame, types.names)
     result = over_partitions(local, change_partition, types)
 
     def restored(name: str) -> Any:
@@ -79,3 +80,15 @@ def _by_batch(
 
     shown = [name for name in result.columns if name not in copies.values()]
     return result.select(list(map(restored, shown))) if copies else result
+
+
+def _check_names(frame: Any, names: Iterable[str]) -> None:
+    if frame.sparkSession.conf.get("spark.sql.caseSensitive").lower() == "true":
+        return
+    seen: dict[str, str] = {}
+    for name in names:
+        if (other := seen.setdefault(name.lower(), name)) != name:
+            raise InputError(
+                f"Spark ignores case, so it cannot tell the columns {other!r} and {name!r} apart. "
+                "Rename one, or set spark.sql.caseSensitive."
+            )
