@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from sourceward._compiled.hashing import MODULUS
+from sourceward._errors import InputError
 from sourceward._export.lowering import nodes_in
 from sourceward._steps.expressions import (
     Arriving,
@@ -20,9 +21,12 @@ from sourceward._steps.expressions import (
     Piecewise,
     Type,
 )
-from sourceward._tables.levels import level_number, names_a_number
+from sourceward._tables.levels import level_name, level_number, names_a_number
+from sourceward._tables.schema import Name
 
 PREFIX = "sourceward/"
+# Stands for the text of a number that Cast would round. It is no level, so look-ups pass over it.
+_UNSPELLED = f"{PREFIX}unspelled"
 TENSOR_TYPES = {
     "number": TensorProto.DOUBLE,
     "integer": TensorProto.INT64,
@@ -42,6 +46,8 @@ class OnnxRenderer:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.tensors: dict[Expression, str] = {}
+        self.float32_inputs: set[Name] = set()
+        self._levels: set[str] = set()
 
     def op(self, kind: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
         """Inputs that are not tensors' names become constants."""
@@ -54,6 +60,25 @@ class OnnxRenderer:
         name = f"{PREFIX}constant{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
+
+    def expect_levels(self, roots: Iterable[Expression]) -> None:
+        """A number that becomes one of these roots' levels is then spelled from a table."""
+        for node in (node for node in nodes_in(roots) if isinstance(node, Lookup)):
+            self._levels.update(node.options, node.kept_levels)
+
+    def checked(self, values: str, is_good: str, cause: str) -> str:
+        """ONNX cannot raise an error. But an index out of range does, and the runtime then shows
+        the node's name."""
+        index = self.op("Cast", self.op("Not", is_good), to=TensorProto.INT64)
+        passed = self.op("Gather", np.array([True]), index, name=f"{cause} ({len(self.nodes)})")
+        return self.op("Where", passed, values, values)
+
+    def checked_text(self, cell: Expression, texts: str, column: Name) -> str:
+        if not any(map(_spells_a_number, nodes_in([cell]))):
+            return texts
+        is_good = self.op("Cast", self._encoded(texts, {_UNSPELLED: 0}, 1), to=TensorProto.BOOL)
+        cause = f"Column {column!r} holds an unseen code that ONNX cannot spell. Recode it."
+        return self.checked(texts, is_good, cause)
 
     def render(self, roots: Iterable[Expression], read: Callable[[Arriving], str]) -> None:
         """Give each node a tensor. `read` gives those of the arriving columns."""
@@ -79,11 +104,32 @@ class OnnxRenderer:
             return self._is_missing(node.operands[0])
         if node.operator != "convert":
             return self.op(_OPERATORS[node.operator], first, *others)
+        if _spells_a_number(node):
+            return self._spelled(node.operands[0])
         if node.operands[0].type == "text":
             first = self.op(
                 "Where", self._is_missing(node.operands[0]), _array(["nan"], "text"), first
             )
         return self.op("Cast", first, to=TENSOR_TYPES[node.type])
+
+    def _spelled(self, cell: Expression) -> str:
+        """As `level_name` does. Cast keeps 8 digits of a double, and all those of an integer."""
+        values = self.tensors[cell]
+        is_small = self.op("Less", self.op("Abs", values), 2.0**63)
+        is_whole = self.op("Equal", values, self.op("Floor", values))
+        integers = self.op("Cast", self.op("Where", is_small, values, 0.0), to=TensorProto.INT64)
+        digits = self.op("Cast", integers, to=TensorProto.STRING)
+        fractions = self.op(
+            "Where", self.op("And", is_small, self.op("Not", is_whole)), values, 0.0
+        )
+        short = self.op("Cast", fractions, to=TensorProto.STRING)
+        is_exact = self.op("Equal", self.op("Cast", short, to=TensorProto.DOUBLE), values)
+        texts = self.op("Where", is_exact, short, _array([_UNSPELLED], "text"))
+        texts = self.op("Where", self.op("And", is_small, is_whole), digits, texts)
+        known = sorted(filter(_is_hard_to_spell, self._levels))
+        place = self._places(cell, known)
+        listed = self.op("Gather", _array([*known, None, None], "text"), place)
+        return self.op("Where", self.op("LessOrEqual", place, np.int64(len(known))), listed, texts)
 
     @_rendered.register
     def _choice(self, node: Choice) -> str:
@@ -132,7 +178,9 @@ class OnnxRenderer:
             return self._encoded(values, places, unknown)
         codes = np.array([*map(level_number, levels), np.inf])
         if isinstance(cell, Arriving) and cell.column.dtype == "float32":
-            codes = codes.astype(np.float32).astype(np.float64)
+            codes = _narrowed(codes)
+        elif isinstance(cell, Arriving) and cell.column.name in self.float32_inputs:
+            codes = _in_a_float32_input(codes, cell)
         order = np.argsort(codes)
         at = self.op(
             "Max", self.op("Sub", self._search(codes[order], values), np.int64(1)), np.int64(0)
@@ -170,6 +218,34 @@ class OnnxRenderer:
                 "Where", self.op("Less", values, self.op("Gather", table, further)), count, further
             )
         return self.op("Min", count, np.int64(len(ordered)))
+
+
+def _spells_a_number(node: Expression) -> bool:
+    return isinstance(node, Operation) and (node.type, node.operands[0].type) == ("text", "number")
+
+
+def _is_hard_to_spell(level: str) -> bool:
+    """Whether it is the name of a number that no int64 holds."""
+    if not names_a_number(level) or level_name(number := level_number(level)) != level:
+        return False
+    return not number.is_integer() or abs(number) >= 2**63
+
+
+def _narrowed(codes: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return codes.astype(np.float32).astype(np.float64)
+
+
+def _in_a_float32_input(codes: Any, cell: Arriving) -> Any:
+    """What the codes become there, unless that is a level too."""
+    known = np.unique([*codes[:-1], *map(level_number, filter(names_a_number, cell.levels))])
+    whole = known[known == np.floor(known)]
+    if len(np.unique(_narrowed(whole))) < len(whole):
+        raise InputError(
+            f"Column {cell.column.name!r} holds codes that the model's float32 input cannot tell "
+            "apart. Convert the model with a double or an integer input."
+        )
+    return np.where(np.isin(_narrowed(codes), known), codes, _narrowed(codes))
 
 
 def _array(values: Sequence[Any], kind: Type) -> Any:
