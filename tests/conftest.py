@@ -98,9 +98,7 @@ def postgres():
             )
 
         control("init", "-o", "-U tester -A trust -E UTF8 --no-sync")
-        control(
-            "start", "-o", f"-k {folder} -c listen_addresses= -c jit=off", "-l", f"{folder}/log"
-        )
+        control("start", "-o", f"-k {folder} -c listen_addresses=", "-l", f"{folder}/log")
         try:
             with psycopg.connect(
                 host=folder, user="tester", dbname="postgres", autocommit=True

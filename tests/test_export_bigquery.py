@@ -15,9 +15,8 @@ from zetasql.types import (
 )
 
 import sourceward as sw
-from tests import export_cases, score_cases, step_cases
+from tests import engine_cases, export_cases, score_cases, step_cases
 from tests.export_cases import OTHER_TYPES, SETTINGS, assert_same_levels, in_other_types
-from tests.support import NUMBERS
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 TYPES = {"f": TypeKind.TYPE_DOUBLE, "i": TypeKind.TYPE_INT64, "b": TypeKind.TYPE_BOOL}
@@ -44,7 +43,6 @@ def execute(query, rows, name="target"):
     return [[(kind := p.WhichOneof("value")) and getattr(p, kind) for p in row] for row in protos]
 
 
-@pytest.mark.filterwarnings("ignore:bigquery has no 32-bit float")
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_the_query_equals_transform(settings):
     def plainly_named(rows):
@@ -58,7 +56,7 @@ def test_the_query_equals_transform(settings):
     found = execute(adapted.to_sql(dialect="bigquery", keep=["id"]), rows)
     found = pd.DataFrame(sorted(found), columns=["id", *source])[list(rows)]
     expected = adapted.transform(rows)
-    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-6)
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-12)
 
 
 @pytest.mark.parametrize("case", OTHER_TYPES)
@@ -79,13 +77,17 @@ def test_a_column_may_have_its_tables_name():
         assert execute(query, rows, name) == [[7, 12.0]]
 
 
-@pytest.mark.parametrize(
-    ("n_rows", "limit"), [(2_500, "256,000 in a view"), (9_000, "1,024,000 in a query")]
-)
-def test_bigquerys_own_limits_are_named(n_rows, limit):
-    source, target = np.random.default_rng(0).normal(size=(2, n_rows, 1))
-    with pytest.warns(sw.SourcewardWarning, match=limit):
+def test_a_query_too_long_for_bigquery_is_refused():
+    source, target = np.random.default_rng(0).normal(size=(2, 4_000, 4))
+    with pytest.warns(sw.SourcewardWarning, match="256,000 in a view"):
+        sw.adapt(None, source, target, strategy="all", columns=[0]).to_sql(dialect="bigquery")
+    with pytest.raises(sw.SourcewardError, match="1,024,000 in a query"):
         sw.adapt(None, source, target, strategy="all").to_sql(dialect="bigquery")
+
+
+@pytest.mark.parametrize("check", engine_cases.CHECKS)
+def test_where_engines_part_from_python(check):
+    check("bigquery", lambda query: execute(query, pd.DataFrame({"unused": [0]})))
 
 
 @pytest.mark.parametrize("name", step_cases.CASES)
@@ -100,8 +102,6 @@ def test_every_kind_of_step_gives_the_frames_rows(name):
 def test_both_queries_equal_predict(kind, tmp_path):
     def by_name(query, rows):
         names = sqlglot.parse_one(query, read="bigquery").named_selects
-        found = pd.DataFrame(execute(query, rows, "t"), columns=names)
-        # BigQuery has no 32-bit float, which the model's rows are rounded to.
-        return found.astype({name: "float32" for name in names if name in NUMBERS})
+        return pd.DataFrame(execute(query, rows, "t"), columns=names)
 
     score_cases.assert_queries_equal_predict(kind, "bigquery", by_name, tmp_path)

@@ -79,13 +79,19 @@ def test_repairs_export_from_the_command_line(cli, domains):
     )
 
 
-def test_what_would_differ_is_refused_or_warned_about(domains):
-    inputs = domains.model, domains.source, domains.target
-    for export in ("to_sql", "to_onnx"):
-        with pytest.warns(sw.SourcewardWarning, match="changes its scores too"):
-            getattr(sw.adapt(*inputs, align_scores=True), export)()
-        with pytest.warns(sw.SourcewardWarning, match="average 8 draws"):
-            getattr(sw.adapt(*inputs, strategy="all"), export)()
+def test_one_draw_of_an_adapter_that_averages_several_is_refused(domains):
+    adapted = sw.adapt(domains.model, domains.source, domains.target, strategy="all")
+    for export in (adapted.to_sql, adapted.to_onnx):
+        with pytest.raises(sw.SourcewardError, match=r"average 8 draws.*`max_calls=1`"):
+            export()
+
+
+def test_rows_alone_are_exported_only_where_a_second_query_can_follow(domains):
+    adapted = sw.adapt(domains.model, domains.source, domains.target, align_scores=True)
+    with pytest.warns(sw.SourcewardWarning, match="second query"):
+        adapted.to_sql()
+    with pytest.raises(sw.SourcewardError, match="Give `model=`"):
+        adapted.to_onnx()
 
 
 def test_text_levels_that_arrive_as_float_codes(domains):

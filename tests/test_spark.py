@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from onnxruntime import InferenceSession
 
 import sourceward as sw
-from tests import score_cases, site_cases, step_cases
+from tests import engine_cases, score_cases, site_cases, step_cases
 from tests.export_cases import (
     OTHER_TYPES,
     SETTINGS,
@@ -24,6 +25,7 @@ from tests.export_cases import (
 )
 from tests.feeds import SOURCE
 from tests.support import content, need
+from tests.test_export_weights import saved_with_a_side_file
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow]
 
@@ -131,6 +133,26 @@ def test_sql_on_columns_of_other_types(spark):
         assert_same_levels(
             spark.sql(adapted.to_sql(dialect="spark", keep=["id"])).collect(), adapted, rows
         )
+
+
+@pytest.mark.parametrize("check", engine_cases.CHECKS)
+def test_sql_where_engines_part_from_python(spark, check):
+    check("spark", lambda query: spark.sql(query).collect())
+
+
+def test_executors_get_the_weights_beside_an_onnx_model(spark, tmp_path):
+    path, rows, weights = saved_with_a_side_file(tmp_path)
+    adapted = sw.adapt(InferenceSession(path), rows, rows)
+    scored = adapted.predict(distributed(spark, rows.assign(id=rows.index), 0))
+    assert_allclose(local_rows(scored).prediction, rows @ weights, atol=1e-5)
+
+
+def test_columns_that_differ_only_in_case_are_refused(spark):
+    rows = pd.DataFrame({"t": np.arange(60.0)})
+    adapted = sw.adapt(lambda rows: rows.t + 0.5, rows, rows)
+    for other in ("T", "Prediction"):
+        with pytest.raises(sw.SourcewardError, match="Spark ignores case"):
+            adapted.predict(spark.sql(f"SELECT 1e0 AS t, 2e0 AS {other}"))
 
 
 def test_times_are_on_the_sessions_clock_as_in_to_pandas(spark):

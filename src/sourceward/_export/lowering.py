@@ -1,8 +1,9 @@
 """A plan's steps as expressions. What cannot be exported exactly is refused."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from typing import Any
 
 from sourceward._compiled.hashing import roll, scramble
 from sourceward._errors import InputError, listed, warn
@@ -136,6 +137,29 @@ def nodes_in(roots: Iterable[Expression]) -> Iterator[Expression]:
             stack += [(node, True), *((part, False) for part in reversed(node.parts))]
 
 
+def rewritten(
+    roots: Sequence[Expression], change: Callable[[Expression], Expression]
+) -> list[Expression]:
+    """With each node replaced by what `change` makes of it, once its parts have been replaced."""
+    done: dict[Expression, Expression] = {}
+
+    def replaced(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(replaced, value))
+        return done.get(value, value) if isinstance(value, Expression) else value
+
+    for node in nodes_in(roots):
+        is_stale = any(done[part] is not part for part in node.parts)
+        fields = {name: replaced(value) for name, value in vars(node).items()} if is_stale else {}
+        done[node] = change(dataclasses.replace(node, **fields) if fields else node)
+    return [done[root] for root in roots]
+
+
+def column_behind(node: Expression) -> Name:
+    """The arriving column to name in an error about this node."""
+    return next((n.column.name for n in nodes_in([node]) if isinstance(n, Arriving)), "")
+
+
 def _row_key(plan: Plan, prepared: Scope) -> Expression:
     row_hash = plan.row_hash
     total: Expression = Constant("integer", row_hash.constant("start"))
@@ -166,17 +190,20 @@ def check_one_call(plan: Plan, output: Output | None) -> None:
         raise InputError("The model gives classes and no scores, so an export cannot correct them.")
 
 
-def warn_of_rows_alone(plan: Plan, advice: str) -> None:
-    """For an export that stops at the model's rows. `advice` says how to get the rest."""
+def check_rows_alone(fitted: Fitted) -> None:
+    """For an export that stops at the model's rows, which it gives once."""
+    plan = fitted.plan
     if plan.score_steps:
         check_one_call(plan, None)
-        warn(
-            f"This export gives the model's rows, but the adapter changes its scores too. {advice}"
+    elif plan.draws > 1 and fitted.output is not None:
+        raise InputError(
+            f"The adapter's predictions average {plan.draws} draws of {listed(plan.stochastic)}, "
+            f"and an export makes one. {ONE_CALL}"
         )
-    elif plan.draws > 1:
+    elif plan.draws > 1:  # With no model there are no predictions, and the rows are right.
         warn(
-            f"The adapter's predictions average {plan.draws} draws of {listed(plan.stochastic)}. "
-            f"The export makes one draw, the same as transform. For equal predictions: {ONE_CALL}"
+            f"The export makes one draw of {listed(plan.stochastic)}, as transform does. Given a "
+            f"model, this adapter would average {plan.draws} draws. {ONE_CALL}"
         )
 
 

@@ -12,14 +12,15 @@ from sourceward._errors import InputError, listed
 from sourceward._export.lowering import (
     arriving_cell,
     check_one_call,
+    check_rows_alone,
     has_long_codes,
     lowered,
     nodes_in,
-    warn_of_rows_alone,
 )
 from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer, rename_uses
 from sourceward._export.onnx_scores import ScoreTail
-from sourceward._locations import local_copy, locate
+from sourceward._locations import locate
+from sourceward._models.onnx_files import side_files, whole_graph
 from sourceward._results.fitted import Fitted
 from sourceward._steps.expressions import Arriving, Expression
 from sourceward._tables.names import unmangled
@@ -38,7 +39,12 @@ def to_onnx(fitted: Fitted, model: Any) -> Any:
         raise InputError("A column of scores is no model to put in a graph. Export SQL.")
     rows, plan, tail = lowered(fitted), fitted.plan, None
     if model is None:
-        warn_of_rows_alone(plan, "Give the model too, for a graph that does it all.")
+        check_rows_alone(fitted)
+        if plan.score_steps:
+            raise InputError(
+                "The adapter changes the model's scores too, which a graph of the rows alone would "
+                "leave out. Give `model=`, or fit again with `inputs_only=True`."
+            )
     else:
         check_one_call(plan, fitted.output)
         model = _opened(model)
@@ -57,7 +63,13 @@ def to_onnx(fitted: Fitted, model: Any) -> Any:
         exported.doc_string += (
             " Stochastic levels are drawn from a hash of the row, as transform draws them."
         )
-    onnx.checker.check_model(exported)
+    try:
+        onnx.checker.check_model(exported)
+    except onnx.checker.ValidationError as error:
+        raise InputError(
+            f"The graph is not valid: {error}\nIf a name is taken twice, rename that column, or "
+            "give the model itself and not an earlier export."
+        ) from error
     return exported
 
 
@@ -112,7 +124,8 @@ def _joined(
     renamed = {port.name: f"{PREFIX}adapted/{port.name}" for port in wanted}
     read = nodes_in(tail.roots) if tail else ()
     also = [n for n in read if isinstance(n, Arriving) and tail and n not in tail.given]
-    nodes, inputs = _mapping(fitted, cells, ports, list(renamed.values()), also)
+    later = tail.roots if tail else ()
+    nodes, inputs = _mapping(fitted, cells, ports, list(renamed.values()), also, later)
     rename_uses(graph, renamed)
     n_before = len(nodes.nodes)
     if tail:
@@ -139,15 +152,20 @@ def _mapping(
     ports: list[Port],
     outputs: list[str],
     also: Sequence[Expression] = (),
+    later: Sequence[Expression] = (),
 ) -> tuple[OnnxRenderer, list[Any]]:
     """Nodes that give each port's tensor under its name in `outputs`, and their own inputs.
 
-    The arriving cells in `also` get tensors too.
+    The arriving cells in `also` get tensors too, for the nodes that are rendered `later`.
     """
     nodes, inputs = OnnxRenderer(), _arriving_ports(fitted, cells, ports)
     places = {
         name: (port, at, len(names)) for port, names in inputs for at, name in enumerate(names)
     }
+    nodes.float32_inputs = {
+        n for n, (port, *_) in places.items() if _kind(port) == TensorProto.FLOAT
+    }
+    nodes.expect_levels([*cells.values(), *later])
 
     def flat(name: Name) -> str:
         if name not in places:
@@ -173,7 +191,9 @@ def _mapping(
             continue
         # A typical value that fills an absent column has no rows of its own.
         columns = (
-            nodes.op("Expand", nodes.tensors[cells[n]], n_rows) if n in cells else flat(n)
+            nodes.op("Expand", _fitting(nodes, cells[n], n, port), n_rows)
+            if n in cells
+            else flat(n)
             for n in names
         )
         stacked = nodes.op(
@@ -186,6 +206,25 @@ def _mapping(
         else:
             nodes.op("Cast", shaped, output=output, to=_kind(port))
     return nodes, [port for port, _ in inputs]
+
+
+def _fitting(nodes: OnnxRenderer, cell: Expression, name: Name, port: Any) -> str:
+    """The cell's tensor. A value that the port cannot hold stops the run, as Cast would not."""
+    values, dtype = nodes.tensors[cell], helper.tensor_dtype_to_np_dtype(_kind(port))
+    if cell.type == "text":
+        return nodes.checked_text(cell, values, name)
+    if dtype.kind not in "iub":
+        return values
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    is_inside = nodes.op(
+        "And", nodes.op("LessOrEqual", float(low), values), nodes.op("Less", values, high + 1.0)
+    )
+    is_good = nodes.op("And", is_inside, nodes.op("Equal", values, nodes.op("Floor", values)))
+    cause = (
+        f"Column {name!r} is repaired to a missing cell, a fraction or a number that {dtype} "
+        "cannot hold. Mend the row, or use floats for that column."
+    )
+    return nodes.checked(values, is_good, cause)
 
 
 def _arriving_ports(fitted: Fitted, cells: dict[Name, Expression], ports: list[Port]) -> list[Port]:
@@ -255,13 +294,19 @@ def _opened(model: Any) -> Any:
     """A copy of the model, at operator versions that the maps can share."""
     try:
         if isinstance(model, str | os.PathLike):
-            with local_copy(locate(model)) as file:
-                copy = onnx.load(file)
+            copy = onnx.load_from_string(whole_graph(locate(model)))
         else:
             copy = onnx.load_from_string(model.SerializeToString())
+        if files := side_files(copy):
+            raise InputError(
+                f"The model's weights are still in {listed(files)}. Give the path of its file, so "
+                "that they can be found."
+            )
         versions = {opset.domain: opset.version for opset in copy.opset_import}
         if versions.get("", OLDEST_OPSET) < OLDEST_OPSET:
             copy = onnx.version_converter.convert_version(copy, OLDEST_OPSET)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(
             f"The model must be an ONNX file or ModelProto of opset {OLDEST_OPSET} or later: "

@@ -1,64 +1,69 @@
 """A plan as two SELECTs: its row steps, and then its score steps."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import sqlglot
-from sqlglot import exp
-
 from sourceward._errors import InputError, check_choice, listed, warn
-from sourceward._export.lowering import lowered, nodes_in, warn_of_rows_alone
-from sourceward._export.sql_renderer import SqlRenderer
-from sourceward._export.sql_scores import columns_before_maps, prediction_cells
+from sourceward._export.lowering import Lowered, check_rows_alone, lowered, nodes_in
+from sourceward._export.sql_dialects import DIALECTS, Dialect
+from sourceward._export.sql_limits import check_columns, check_distinct, check_length, table_parts
+from sourceward._export.sql_nodes import Stored, columns_in, native
+from sourceward._export.sql_renderer import SqlRenderer, for_engine
+from sourceward._export.sql_scores import columns_before_maps, prediction_cells, score_names
+from sourceward._export.sql_select import select
 from sourceward._results.fitted import Fitted
-from sourceward._steps.expressions import (
-    Arriving,
-    Choice,
-    Constant,
-    Entry,
-    Expression,
-    Lookup,
-    Operation,
-    Piecewise,
-)
+from sourceward._steps.expressions import Arriving, Choice, Entry, Expression, Lookup, Piecewise
 from sourceward._tables.schema import ColumnType, Name
 
-DIALECTS = ("duckdb", "postgres", "spark", "bigquery", "snowflake")
 MAX_BRANCHES = 100_000
 READABLE_BRANCHES = 200
-LARGE_BYTES = 1_000_000
-BIGQUERY_VIEW_CHARACTERS, BIGQUERY_CHARACTERS, BIGQUERY_COLUMNS = 256_000, 1_024_000, 10_000
-_ROWS = "sourceward_rows"
 _DRAWS_NOTE = (
     "-- Stochastic levels are drawn from a hash of the row, exactly as transform draws them.\n"
 )
-_SECOND_QUERY = "Give the model's scores to a second query, which `score=` writes."
+
+# A column of the result. With no expression, it is the table's own.
+Output = tuple[Expression | None, ColumnType]
 
 
 def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str], score: Any) -> str:
     dialect = "postgres" if dialect == "postgresql" else dialect
     check_choice("dialect", dialect, DIALECTS)
-    rows, plan, renderer = lowered(fitted), fitted.plan, SqlRenderer(dialect)
-    if score is None and fitted.output:
-        score = fitted.output.score_column
-    if score is not None:
+    rows, plan, engine = lowered(fitted), fitted.plan, DIALECTS[dialect]
+    score_column = fitted.output.score_column if fitted.output else None
+    score = score_column if score is None else score
+    kept = list(dict.fromkeys([*keep, *([plan.sites.column.name] if plan.sites else [])]))
+    kept = [name for name in kept if name not in plan.schema.types]
+    if score is None:
+        check_rows_alone(fitted)
+        text = _query(table, kept, _model_rows(fitted, rows), engine)
+        text = f"{_DRAWS_NOTE}{text}" if plan.stochastic else text
+    else:
         predictions = prediction_cells(fitted, rows, score)
         if taken := [name for name in keep if name in predictions]:
             raise InputError(f"The query writes a column {listed(taken)} itself. Do not keep it.")
+        if not score_column:  # The scores stand beside all the columns of the first query.
+            scores = score_names(score)
+            first = [column.name for _, column in _model_rows(fitted, rows)]
+            check_distinct([*first, *scores], engine)
         classes = fitted.output.classes if fitted.output else ()
         flags = {"prediction"} if classes and isinstance(classes[0], bool) else set()
         outputs = [
             (cell, _type_of(name, cell, name in flags)) for name, cell in predictions.items()
         ]
-        return _select(table, keep, outputs, renderer)
-    warn_of_rows_alone(plan, _SECOND_QUERY)
-    cells, types = rows.repaired.cells, plan.schema.types
-    repaired = [(cells.get(column.name), column) for column in plan.schema.columns]
+        text = _query(table, list(dict.fromkeys(keep)), outputs, engine)
+    check_length(text, engine)
+    if score is None and plan.score_steps:
+        warn(
+            "This query gives the model's rows, but the adapter changes its scores too. Give the "
+            "model's scores to a second query, which `score=` writes."
+        )
+    return text
+
+
+def _model_rows(fitted: Fitted, rows: Lowered) -> list[Output]:
+    repaired = [(rows.repaired.cells.get(column.name), column) for column in fitted.schema.columns]
     passed_on = [(rows.prepared[n], own) for n, own in columns_before_maps(fitted, rows).items()]
-    kept = dict.fromkeys([*keep, *([plan.sites.column.name] if plan.sites else [])])
-    text = _select(table, [n for n in kept if n not in types], [*repaired, *passed_on], renderer)
-    return f"{_DRAWS_NOTE}{text}" if plan.stochastic else text
+    return [*repaired, *passed_on]
 
 
 def _type_of(name: str, cell: Expression, is_flag: bool) -> ColumnType:
@@ -66,39 +71,21 @@ def _type_of(name: str, cell: Expression, is_flag: bool) -> ColumnType:
     return ColumnType(name, "category", "bool" if is_flag else dtype)
 
 
-def _select(
-    table: str,
-    keep: Sequence[Name],
-    outputs: Sequence[tuple[Expression | None, ColumnType]],
-    renderer: SqlRenderer,
-) -> str:
-    """An output with no expression is the table's own column."""
-    cells = [cell for cell, _ in outputs if cell is not None]
+def _query(table: str, keep: Sequence[Name], outputs: Sequence[Output], dialect: Dialect) -> str:
+    names = [*keep, *(column.name for _, column in outputs)]
+    cells: list[Expression] = [Stored("text", name, is_cast=False) for name in keep]
+    cells += (_output(cell, column, dialect) for cell, column in outputs)
     size = sum(map(_branches, nodes_in(cells)))
     if size > MAX_BRANCHES:
         raise InputError(
             f"The query would have {size:,} pieces; the limit for SQL is {MAX_BRANCHES:,}. "
             "Adapt fewer columns, or export ONNX."
         )
-    rows = _with_helpers(_table(table, renderer), cells, renderer)
-    columns = [renderer.column(name) for name in keep]
-    columns += (
-        renderer.column(column.name) if cell is None else _output(cell, column, renderer)
-        for cell, column in outputs
-    )
-    text = (
-        exp.select(*columns, copy=False)
-        .from_(rows, copy=False)
-        .sql(
-            renderer.dialect,
-            copy=False,
-            pretty=size <= READABLE_BRANCHES,
-            unsupported_level=sqlglot.ErrorLevel.RAISE,
-        )
-    )
-    if excess := _excess(text, len(columns), renderer.dialect):
-        warn(f"{excess} Adapt fewer columns, or export ONNX.")
-    return f"{text}\n"
+    cells = for_engine(cells, dialect)
+    check_columns(columns_in(cells), names, dialect)
+    renderer = SqlRenderer(dialect, is_pretty=size <= READABLE_BRANCHES)
+    by_name = dict(zip(map(str, names), cells, strict=True))
+    return f"{renderer.text(select(table_parts(table, dialect), by_name, renderer))}\n"
 
 
 def _branches(node: Expression) -> int:
@@ -109,80 +96,19 @@ def _branches(node: Expression) -> int:
     return len(node.map.knots) if isinstance(node, Piecewise) else int(isinstance(node, Choice))
 
 
-def _table(name: str, renderer: SqlRenderer) -> Any:
-    parts = name.split(".") if isinstance(name, str) else [""]
-    if not all(parts) or len(parts) > 3:
-        raise InputError(f"table must be a name, or up to three joined by dots; got {name!r}.")
-    names = dict(
-        zip(("this", "db", "catalog"), map(renderer.identifier, reversed(parts)), strict=False)
-    )
-    # Under its own name, BigQuery would take a column named as the table for the whole row.
-    return exp.Table(**names, alias=exp.TableAlias(this=exp.to_identifier(_ROWS)))
-
-
-def _with_helpers(rows: Any, cells: Sequence[Expression], renderer: SqlRenderer) -> Any:
-    """A node whose text would be repeated becomes a column of a subquery, one for each depth."""
-    nodes = list(nodes_in(cells))
-    uses = Counter(part for node in nodes for part in node.parts) + Counter(cells)
-    for node in nodes:
-        if isinstance(node, Lookup | Piecewise):  # These repeat their operands in each branch.
-            uses.update([node.operand, *filter(None, [getattr(node, "draw", None)])])
-        elif isinstance(node, Entry):
-            uses.update(node.parts)
-        elif isinstance(node, Operation) and node.operator == "is_missing":
-            uses.update(node.operands)
-    depths: dict[Expression, int] = {}
-    layers: dict[int, list[Any]] = {}
-    for node in nodes:
-        depths[node] = max((depths[part] for part in node.parts), default=0)
-        if uses[node] > 1 and not isinstance(node, Arriving | Constant):
-            depths[node] += 1
-            layers.setdefault(depths[node], []).append(renderer.as_helper(node))
-    for depth in sorted(layers):
-        inner = exp.select(exp.Star(), *layers[depth], copy=False).from_(rows, copy=False)
-        # PostgreSQL would otherwise write each helper out again wherever it is used.
-        inner = inner.offset(0, copy=False) if renderer.dialect == "postgres" else inner
-        rows = inner.subquery(_ROWS, copy=False)
-    return rows
-
-
-def _output(cell: Expression, column: ColumnType, renderer: SqlRenderer) -> Any:
+def _output(cell: Expression | None, column: ColumnType, dialect: Dialect) -> Expression:
     """In the source's type. A column that is only renamed keeps its own."""
-    value = (
-        renderer.column(cell.column.name)
-        if isinstance(cell, Arriving)
-        else _typed(cell, column, renderer)
-    )
-    return exp.alias_(value, renderer.identifier(column.name), copy=False)
-
-
-def _typed(cell: Expression, column: ColumnType, renderer: SqlRenderer) -> Any:
-    value = renderer.render(cell)
+    if cell is None or isinstance(cell, Arriving):
+        return Stored("text", (cell.column if cell else column).name, is_cast=False)
     if column.dtype == "bool":
-        return exp.NEQ(this=exp.Paren(this=value), expression=exp.Literal.number(0))
-    if cell.type == "integer":
-        return exp.cast(value, "bigint", copy=False)
-    if cell.type == "text":  # Long codes are computed as text.
-        kind = {"text": "text", "uint64": "decimal(20, 0)"}.get(column.dtype, "bigint")
-        return exp.cast(value, kind, copy=False)
-    is_narrow = column.dtype == "float32" and column.kind == "number"
-    if is_narrow and renderer.dialect in ("bigquery", "snowflake"):
-        warn(
-            f"{renderer.dialect} has no 32-bit float, "
-            f"so {column.name!r} is not rounded to one as in transform."
-        )
-    return exp.cast(value, "float" if is_narrow else "double", copy=False)
-
-
-def _excess(text: str, n_columns: int, dialect: str) -> str | None:
-    if dialect != "bigquery":
-        slow = f"The query is {len(text) / 1e6:.1f} MB, which {dialect} may refuse or plan slowly."
-        return slow if len(text.encode()) > LARGE_BYTES else None
-    for size, unit, limit, what in (
-        (n_columns, "columns", BIGQUERY_COLUMNS, "a result"),
-        (len(text), "characters", BIGQUERY_CHARACTERS, "a query"),
-        (len(text), "characters", BIGQUERY_VIEW_CHARACTERS, "a view"),
-    ):
-        if size > limit:
-            return f"The query has {size:,} {unit}, and BigQuery allows {limit:,} in {what}."
-    return None
+        return native("truth", "({0}) <> 0", cell)
+    if cell.type == "number" and (column.kind, column.dtype) == ("number", "float32"):
+        return native("number", dialect.float32, cell)
+    if cell.type == "text" and column.dtype == "uint64":  # Long codes are computed as text.
+        digits = "NUMERIC" if dialect.name == "bigquery" else "DECIMAL(20, 0)"
+        return native("integer", f"CAST({{0}} AS {digits})", cell)
+    if cell.type == "number":
+        return native("number", "CAST({0} AS {double})", cell)
+    if column.dtype == "text":
+        return native("text", "CAST({0} AS {text})", cell)
+    return native("integer", "CAST({0} AS {integer})", cell)

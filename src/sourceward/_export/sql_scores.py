@@ -85,10 +85,15 @@ def prediction_cells(fitted: Fitted, rows: Lowered, score: Any) -> dict[str, Exp
     }
 
 
-def _names(score: Any, output: Output) -> list[str]:
+def score_names(score: Any) -> list[str]:
     names = [score] if isinstance(score, str) else score
     if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
         raise InputTypeError(f"`score=` takes a column's name, or a list of them; got {score!r}.")
+    return list(names)
+
+
+def _names(score: Any, output: Output) -> list[str]:
+    names = score_names(score)
     if len(names) != output.width:
         wanted = (
             f"one column, with the model's score for class {output.classes[-1]!r}"
@@ -96,4 +101,4 @@ def _names(score: Any, output: Output) -> list[str]:
             else f"{output.width} columns, one for each of the model's scores, in its order"
         )
         raise InputError(f"`score=` must name {wanted}; got {len(names)}.")
-    return list(names)
+    return names

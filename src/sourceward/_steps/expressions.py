@@ -86,14 +86,7 @@ class Expression:
 
     def converted(self, to: Type) -> "Expression":
         """To another type. A number becomes the text that names it as a level."""
-        if to == self.type:
-            return self
-        cast = Operation(to, "convert", (self,))
-        if (self.type, to) != ("number", "text"):
-            return cast
-        digits = self.converted("integer").converted("text")
-        named = choose(self.combined("equal", self.floor()), digits, cast)
-        return choose(self.is_missing(), Constant("text", None), named)
+        return self if to == self.type else Operation(to, "convert", (self,))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,202 @@
+"""What differs from engine to engine: its limits, and its own words for what SQL has none for.
+
+A template's fields are filled with rendered SQL. No name or level is ever part of a template.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Storage = Literal["float32", "float64", "decimal"]
+
+_OVER_FLOAT32 = f"WHEN ABS({{0}}) >= {2.0**128 - 2.0**103!r} THEN {{0}} * {{infinity}}"
+# Adding this and taking it away again drops all bits but the 24 that a float32 has.
+_SHIFT = f"805306368e0 * POW(2e0, FLOOR(LN(GREATEST(ABS({{0}}), {2.0**-126!r})) / LN(2e0)))"
+_ROUNDED_AS_FLOAT32 = f"CASE {_OVER_FLOAT32} ELSE ({{0}} + {_SHIFT}) - {_SHIFT} END"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    name: str
+    double: str
+    text: str
+    integer: str = "BIGINT"
+
+    # Two names with one key are one column to the engine.
+    name_key: Callable[[str], str] = str
+    not_in_names: tuple[str, ...] = ()
+    name_bytes: int | None = None
+    name_characters: int | None = None
+    table_columns: int | None = None
+    result_columns: int | None = None
+    query_characters: int | None = None
+    view_characters: int | None = None
+
+    # Text that is equal only to identical text, and is sorted by code point.
+    exact: str
+    # Whether a column is stored in each of these ways.
+    is_stored_as: Mapping[Storage, str]
+    # A column of any type as a double; and one that is stored as float32.
+    any_as_double: str
+    float32_as_double: str | None = None
+    # Python's spelling of a fraction, and of a whole number from 2^63 up. NULL if there is none.
+    fraction: str
+    huge: str
+    # Stops the query with a message, which ends in a cell's text.
+    error: str
+
+    float32: str
+    raises_on_overflow: bool = False
+    raises_on_underflow: bool = False
+    floors_to_integers: bool = False
+    casts_words_to_null: bool = False
+
+    # An array's entry, counted from 0. Without it, tables become CASEs.
+    entry: str | None = None
+    # How many entries of a sorted array are at or below a value.
+    rank: str | None = None
+    # An array of numbers from one string, which is far quicker to parse than a literal for each.
+    packed: str | None = None
+    array: str = "[{0}]"
+
+    def filled(self, template: str, *operands: str) -> str:
+        infinity = f"CAST('Infinity' AS {self.double})"
+        types = {"double": self.double, "integer": self.integer, "text": self.text}
+        return template.format(*operands, infinity=infinity, **types)
+
+
+def _ascii_lower(name: str) -> str:
+    return "".join(char.lower() if char.isascii() else char for char in name)
+
+
+def _any_case(name: str) -> str:
+    return name.upper().casefold()
+
+
+_THROUGH_TEXT = "CAST(CAST({0} AS {text}) AS {double})"
+_THROUGH_REAL = "CAST(CAST(CAST({0} AS {text}) AS REAL) AS {double})"
+_FAILING_CAST = "CAST(CAST({0} || {1} AS INT) AS {text})"
+_POSTGRES_EXPONENT = "CAST(LN(ABS({0})) / LN(2) - 60 AS INT)"
+
+_DUCKDB = Dialect(
+    name="duckdb",
+    double="DOUBLE",
+    text="TEXT",
+    name_key=_ascii_lower,
+    exact='({0} COLLATE "binary")',
+    is_stored_as={
+        "float32": "TYPEOF({0}) = 'FLOAT'",
+        "float64": "TYPEOF({0}) = 'DOUBLE'",
+        "decimal": "TYPEOF({0}) LIKE 'DECIMAL%'",
+    },
+    any_as_double=_THROUGH_TEXT,
+    float32_as_double=_THROUGH_REAL,
+    fraction="CAST({0} AS TEXT)",
+    huge="PRINTF('%.0f', {0})",
+    error="ERROR({0} || {1})",
+    float32=f"CAST(CASE {_OVER_FLOAT32} ELSE {{0}} END AS REAL)",
+    entry="LIST_EXTRACT({0}, {1} + 1)",
+    packed="CAST('[{numbers}]' AS {type}[])",
+)
+_POSTGRES = Dialect(
+    name="postgres",
+    double="DOUBLE PRECISION",
+    text="TEXT",
+    name_bytes=63,
+    table_columns=1_600,
+    result_columns=1_664,
+    exact='({0} COLLATE "C")',
+    # COALESCE gives the type that a domain is made of.
+    is_stored_as={
+        "float32": "PG_TYPEOF(COALESCE({0}, NULL)) = CAST('real' AS REGTYPE)",
+        "float64": "PG_TYPEOF(COALESCE({0}, NULL)) = CAST('float8' AS REGTYPE)",
+        "decimal": "PG_TYPEOF(COALESCE({0}, NULL)) = CAST('numeric' AS REGTYPE)",
+    },
+    any_as_double=_THROUGH_TEXT,
+    float32_as_double=_THROUGH_REAL,
+    fraction="CASE WHEN ABS({0}) < 1e15 THEN CAST({0} AS TEXT) "
+    "ELSE CAST(CAST(CAST({0} AS TEXT) AS NUMERIC) AS TEXT) END",
+    huge=f"CAST(TRUNC(CAST({{0}} / POWER(2, {_POSTGRES_EXPONENT}) AS BIGINT) "
+    f"* POWER(CAST(2 AS NUMERIC), {_POSTGRES_EXPONENT})) AS TEXT)",
+    error=_FAILING_CAST,
+    float32=f"CAST(CASE {_OVER_FLOAT32} WHEN ABS({{0}}) <= {2.0**-150!r} THEN 0 "
+    "ELSE {0} END AS REAL)",
+    raises_on_overflow=True,
+    raises_on_underflow=True,
+    entry="({0})[{1} + 1]",
+    rank="WIDTH_BUCKET({1}, {0})",
+    packed="CAST('{{{numbers}}}' AS {type}[])",
+)
+_SPARK = Dialect(
+    name="spark",
+    double="DOUBLE",
+    text="STRING",
+    name_key=_any_case,
+    not_in_names=("${",),
+    exact="CAST({0} AS STRING)",
+    is_stored_as={
+        "float32": "TYPEOF({0}) = 'float'",
+        "float64": "TYPEOF({0}) = 'double'",
+        "decimal": "TYPEOF({0}) LIKE 'decimal%'",
+    },
+    any_as_double=_THROUGH_TEXT,
+    float32_as_double=_THROUGH_REAL,
+    # Java gives the shortest digits, padded with zeros.
+    fraction="REGEXP_REPLACE(FORMAT_STRING('%.17g', {0}), '^([^e]*?)[.]?0*(e.*)?$', '$1$2')",
+    huge=f"CASE WHEN ABS({{0}}) < 1e37 THEN CAST(CAST(CAST({{0}} / {2**62} AS BIGINT) "
+    f"AS DECIMAL(19, 0)) * {2**62} + CAST({{0}} % {2**62} AS BIGINT) AS STRING) END",
+    error="RAISE_ERROR({0} || {1})",
+    float32="CAST({0} AS FLOAT)",
+    floors_to_integers=True,
+    casts_words_to_null=True,  # Unless it is in ANSI mode, as it is from Spark 4.
+    entry="{0}[CAST({1} AS INT)]",
+    packed="CAST(SPLIT('{numbers}', ',') AS ARRAY<{type}>)",
+    array="ARRAY({0})",
+)
+_BIGQUERY = Dialect(
+    name="bigquery",
+    double="FLOAT64",
+    integer="INT64",
+    text="STRING",
+    name_key=_any_case,
+    not_in_names=("`", "\\", "\n"),
+    name_characters=300,
+    table_columns=10_000,
+    result_columns=10_000,
+    query_characters=1_024_000,
+    view_characters=256_000,
+    exact="CAST(CAST({0} AS BYTES) AS STRING)",  # Bytes have no collation.
+    is_stored_as={
+        "float64": "TYPEOF({0}) = 'FLOAT64'",
+        "decimal": "TYPEOF({0}) IN ('NUMERIC', 'BIGNUMERIC')",
+    },
+    any_as_double=_THROUGH_TEXT,
+    fraction="CASE {0} WHEN CAST(FORMAT('%.15g', {0}) AS FLOAT64) THEN FORMAT('%.15g', {0}) "
+    "WHEN CAST(FORMAT('%.16g', {0}) AS FLOAT64) THEN FORMAT('%.16g', {0}) "
+    "ELSE FORMAT('%.17g', {0}) END",
+    huge="FORMAT('%.0f', {0})",
+    error="ERROR({0} || {1})",
+    float32=_ROUNDED_AS_FLOAT32,
+    raises_on_overflow=True,
+    entry="{0}[OFFSET({1})]",
+    rank="RANGE_BUCKET({1}, {0})",
+)
+_SNOWFLAKE = Dialect(
+    name="snowflake",
+    double="DOUBLE",
+    text="VARCHAR",
+    name_characters=255,
+    exact="COLLATE({0}, '')",
+    is_stored_as={
+        "float64": "TYPEOF(TO_VARIANT({0})) = 'DOUBLE'",
+        "decimal": "TYPEOF(TO_VARIANT({0})) IN ('DECIMAL', 'INTEGER')",
+    },
+    # Its text of a double lacks the last digits.
+    any_as_double="TO_DOUBLE(TO_VARIANT({0}))",
+    fraction="CASE WHEN ABS({0}) >= 1e-4 AND TO_DOUBLE(TO_VARCHAR({0})) = {0} "
+    "THEN TO_VARCHAR({0}) END",
+    huge="CAST(NULL AS VARCHAR)",
+    error=_FAILING_CAST,
+    float32=_ROUNDED_AS_FLOAT32,
+)
+DIALECTS = {each.name: each for each in (_DUCKDB, _POSTGRES, _SPARK, _BIGQUERY, _SNOWFLAKE)}
