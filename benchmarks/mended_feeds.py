@@ -62,7 +62,7 @@ def is_refused(adapted, cells):
 
 def outcomes(folder, entry):
     table = pd.read_parquet(folder / f"{entry['name']}.parquet").drop(columns=entry["label"])
-    table = table.astype(dict.fromkeys(entry["categorical"], str))
+    table = table.assign(**{n: table[n].astype(str).str.upper() for n in entry["categorical"]})
     period, first, random = table.period, entry["source_periods"], np.random.default_rng(0)
     later = np.unique(np.linspace(first + 1, period.max(), PERIODS_A_STREAM).round())
     batches = []

@@ -222,3 +222,13 @@ def test_both_queries_equal_predict(spark, kind, tmp_path):
         return spark.sql(query).toPandas()
 
     score_cases.assert_queries_equal_predict(kind, "spark", execute, tmp_path)
+
+
+def test_a_mended_feed_fails_the_job_unless_it_is_forced(spark):
+    from tests import test_mended as feed
+
+    adapted = sw.adapt(None, feed.SOURCE, feed.in_celsius(feed.CLEAN))
+    mended = spark.createDataFrame(feed.LATER).coalesce(1)
+    with pytest.raises(Exception, match="holds values in the source's form"):
+        adapted.transform(mended).collect()
+    assert adapted.transform(mended, force=True).count() == len(feed.LATER)

@@ -58,9 +58,8 @@ def evaluate(
     notes += [*copies, *baseline_notes(plan, is_bare)]
     adapted = predictor.scores(given.rows)
     is_spoiled = any(found.n_spoiled for found in mended)
-    is_contradicted = (
-        predictor.watch and not is_spoiled and contradicts(labelled.outcomes, adapted, model.output)
-    )
+    is_judged = predictor.watch and not is_spoiled and not np.array_equal(adapted, frozen)
+    is_contradicted = is_judged and contradicts(labelled.outcomes, adapted, model.output)
     # If they agree with the frozen model, it is the adapter that is at fault.
     if is_contradicted and direction(labelled.outcomes, frozen, model.output) <= 0:
         raise contradiction(model.output, is_assumed=False)

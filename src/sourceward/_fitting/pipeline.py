@@ -111,6 +111,7 @@ def decide(
     repairs.suggested |= {n: f for n, f in breaks.suggested.items() if not repairs.changes(n)}
     problem, scorer = repairs.problem, scorer_after(repairs, model) if model else None
 
+    scorer = supervision.scorer if supervision else scorer
     choice = _STRATEGIES[settings.strategy](problem, repairs.maps, supervision)
     # A strategy's reason stands for a column that it maps, or that no detector repaired.
     repaired = {*problem.plan.adapted} - choice.maps.maps.keys()

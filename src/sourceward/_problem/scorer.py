@@ -1,6 +1,6 @@
 """Scores for the rows that a fit tries."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,10 @@ class Scorer:
             return self.model.scores(_within_the_sources_types(rows, self.source))
         self.remember(mapped, scores)
         return scores
+
+    def scores_once(self, mapped: Table) -> Floats:
+        """For rows that are not asked for again, and would only push others out of memory."""
+        return replace(self, _recent=[]).scores(mapped)
 
     def remembered(self, mapped: Table) -> Floats | None:
         return next((scores for table, scores in self._recent if table is mapped), None)

@@ -59,7 +59,9 @@ class Trials:
                 used = np.array([feature in base or feature in added for added, _ in batch])[owner]
                 for column, (before, after) in self._columns_of(feature).items():
                     changes[column] = _chosen(used, after[at], before[at])
-            scores = self._scorer.scores(self._rows.take(at % self._n_rows).with_columns(changes))
+            scores = self._scorer.scores_once(
+                self._rows.take(at % self._n_rows).with_columns(changes)
+            )
             for place, (added, rows) in enumerate(batch):
                 known = self._known[base].copy()
                 known[rows] = scores[owner == place]

@@ -49,7 +49,7 @@ def warn_of_new_spellings(plan: Plan, found: Mapping[Name, Mapping[str, str]]) -
             )
 
 
-def mapped_batch(plan: Plan, batch: Any, watch: Watch | None = None) -> Any:
+def mapped_batch(plan: Plan, batch: Any, watch: Watch | None) -> Any:
     """The batch with its repaired columns replaced, in types that are the same for every batch."""
     table = plan.apply(matched_rows(batch, plan, watch))
     mapped = table.native(plan.schema)

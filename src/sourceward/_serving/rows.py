@@ -63,7 +63,7 @@ def transform_rows(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
     if is_spark(rows):
         from sourceward._serving.spark import transform_spark
 
-        return transform_spark(plan, rows)
+        return transform_spark(plan, rows, watch)
     if _is_record(rows) and (row := transformed_row(plan, rows)) is not None:
         return row
     if is_stream(rows):

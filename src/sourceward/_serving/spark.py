@@ -10,6 +10,7 @@ import pyarrow as pa
 from sourceward._errors import InputError, ModelError
 from sourceward._io.raw import rebatched
 from sourceward._serving.batches import mapped_batch, prediction_columns, with_predictions
+from sourceward._serving.mended import Watch
 from sourceward._serving.predictor import Predictor
 from sourceward._serving.rows import matched_rows
 from sourceward._steps.plan import Plan
@@ -24,9 +25,9 @@ from sourceward._tables.spark import (
 )
 
 
-def transform_spark(plan: Plan, frame: Any) -> Any:
+def transform_spark(plan: Plan, frame: Any, watch: Watch | None) -> Any:
     def transform(batch: Any) -> Any:
-        mapped = mapped_batch(plan, batch)
+        mapped = mapped_batch(plan, batch, watch)
         plain = [
             pa.field(field.name, field.type.value_type)
             if pa.types.is_dictionary(field.type)
@@ -42,7 +43,7 @@ def predict_spark(predictor: Predictor, frame: Any) -> Any:
     """Spark keeps no row order, so the predictions come with all the rows' own columns."""
 
     def predict(batch: Any) -> Any:
-        table = matched_rows(batch, predictor.plan)
+        table = matched_rows(batch, predictor.plan, predictor.watch)
         return with_predictions(batch, prediction_columns(predictor, table))
 
     try:

@@ -217,7 +217,7 @@ def _with_trees(typical: Impute, parts: list[tuple[Table, Any]], fitting: Fittin
     if not predictors:
         return replace(typical, skill=0.0)
     y = np.concatenate([cells for _, cells in parts])
-    largest = float(np.finfo(np.float32).max)  # What scikit-learn's trees can read.
+    largest = 1e30  # scikit-learn's trees add the cells up in float32.
     matrices = [np.column_stack([p.cells(rows, schema) for p in predictors]) for rows, _ in parts]
     matrix = np.vstack(matrices).clip(-largest, largest)
     kept = _most_telling(matrix, y, bool(typical.levels))

@@ -89,8 +89,7 @@ class Table(ABC):
 
     def _levels_as(self, column: ColumnType) -> Levels:
         levels = self.levels(column.name)
-        # Codes are about equally long, so a few tell.
-        long = [name for name in levels.names[:8] if name.isdecimal() and int(name[:30]) >= 2**53]
+        long = [n for n in levels.names if len(n) > 15 and n.isdecimal() and int(n[:30]) >= 2**53]
         if long and "float" not in column.dtype and "float" in self.column_type(column.name).dtype:
             raise InputError(
                 f"Column {column.name!r} holds codes as long as {long[0]} as floats, which lose "
