@@ -52,10 +52,12 @@ def factors(pair: NumberPair) -> list[float]:
     if usable.mean() < 0.5:
         return []
     fitted = float(np.median(new[usable] / old[usable]))
+    if not 1e-100 < fitted < 1e100:
+        return []
     largest = pair.source.values[-1], pair.target.values[-1]
     if pair.is_possible(pair.target.values / fitted) or min(largest) <= 0:
         return [fitted]
-    return [fitted, float(largest[1] / largest[0])]
+    return [fitted, float(np.clip(largest[1] / largest[0], 1e-100, 1e100))]
 
 
 def is_rescaled(pair: NumberPair) -> bool:
