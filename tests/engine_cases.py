@@ -84,7 +84,7 @@ def with_arithmetic():
         steep=random.poisson(3_000, 200),
         flat=random.random(200) / 1e3,
     )
-    return sw.adapt(None, source, target, repairs=repairs, columns=[], tails="linear")
+    return sw.adapt(None, source, target, repairs=repairs, columns=[], tails="linear", force=True)
 
 
 def huge_and_tiny_numbers(dialect, execute):
@@ -156,7 +156,9 @@ def text_that_looks_like_numbers(dialect, execute):
 
 def long_codes_stored_as_floats(dialect, execute):
     codes = pd.DataFrame({"k": [str(2**60), str(2**60 + 1)] * 30})
-    adapted = sw.adapt(None, codes, codes, repairs={"k": Recode({2**60: str(2**60 + 1)})})
+    adapted = sw.adapt(
+        None, codes, codes, repairs={"k": Recode({2**60: str(2**60 + 1)})}, force=True
+    )
     with pytest.raises(Exception, match="holds long codes as floats"):
         exported(adapted, [2.0**60, 7], "float64", dialect, execute)
 
@@ -173,7 +175,7 @@ def missing_codes_stored_as_float32(dialect, execute):
 def words_among_numbers(dialect, execute):
     rows = pd.DataFrame({"x": np.arange(60.0)})
     for repair in (Convert(2), [Missing("none"), Convert(2)]):
-        adapted = sw.adapt(None, rows, rows, repairs={"x": repair})
+        adapted = sw.adapt(None, rows, rows, repairs={"x": repair}, force=True)
         assert exported(adapted, ["1.5", None], "text", dialect, execute)["x"] == (3, None)
         with pytest.raises(Exception, match="12 kg"):
             exported(adapted, ["1.5", "12 kg"], "text", dialect, execute)

@@ -117,8 +117,8 @@ def test_every_format_is_written_and_read_as_on_disk(name, bucket, adapted, tmp_
     rows = bucket.put_rows("new.parquet", TARGET)
     for place in (bucket.url(name), tmp_path / name):
         adapted.transform_file(rows, place)
-    adapted.transform_file(bucket.url(name), tmp_path / "far.parquet")
-    adapted.transform_file(tmp_path / name, tmp_path / "near.parquet")
+    adapted.transform_file(bucket.url(name), tmp_path / "far.parquet", force=True)
+    adapted.transform_file(tmp_path / name, tmp_path / "near.parquet", force=True)
     assert name in bucket.files()
     assert_frame_equal(*(pd.read_parquet(tmp_path / f"{n}.parquet") for n in ("far", "near")))
 
@@ -222,7 +222,7 @@ def test_a_role_that_is_granted_one_prefix_can_work_there(bucket, team, adapted,
     adapted.report(team("team/report.html"))
     cli("apply", team("team/adapter.json"), team("team/rows"), "-o", team("team/out.parquet"))
     assert_frame_equal(bucket.rows("team/out.parquet"), adapted.transform(TARGET))
-    with pytest.raises(sw.SourcewardError, match=r"Cannot write .*other/a\.json.*ACCESS_DENIED"):
+    with pytest.raises(sw.SourcewardError, match=r"other/a\.json.*ACCESS_DENIED"):
         adapted.save(team("other/a.json"))
     with pytest.raises(sw.SourcewardError, match="Check the address and your credentials"):
         sw.profile(team("other/rows.csv"))

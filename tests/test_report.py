@@ -113,7 +113,9 @@ def test_the_report_leads_with_what_to_do(target, first):
 def test_a_repair_that_the_labels_show_to_harm_is_not_to_be_shipped():
     y = np.random.default_rng(0).random(len(CLEAN)) < risk(CLEAN)
     wrong = {"score": Convert(scale=-1, offset=1300)}
-    adapted = sw.adapt(risk, LOANS, CLEAN, repairs=wrong, labeled=(CLEAN, y), inputs_only=True)
+    adapted = sw.adapt(
+        risk, LOANS, CLEAN, repairs=wrong, labeled=(CLEAN, y), inputs_only=True, force=True
+    )
     (step,) = adapted.summary()["next_steps"]
     assert step.startswith("Do not ship")
 
