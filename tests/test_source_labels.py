@@ -92,7 +92,7 @@ def test_misleading_ones_are_given_little_weight():
 def test_without_the_targets_labels_they_change_nothing():
     adapted = sw.adapt(MODEL, SOURCE, TARGET, source_labels=OLD)
     assert not adapted.changes_output
-    assert "source's labels were not used" in adapted.notes[0]
+    assert "`source_labels=` had no effect" in adapted.notes[0]
 
 
 @pytest.mark.parametrize(

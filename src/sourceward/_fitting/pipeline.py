@@ -29,8 +29,8 @@ from sourceward._steps.plan import Plan
 from sourceward._steps.step import RowStep
 
 SOURCE_LABELS_UNUSED = (
-    "The source's labels were not used. They only serve a correction of the scores, which needs "
-    "labelled rows of the target and the strategy 'auto'."
+    "`source_labels=` had no effect. The source's labels only serve a correction of the scores, "
+    "which needs labelled rows of the target and the strategy 'auto'."
 )
 _STRATEGIES: dict[str, Callable[..., Choice]] = {
     "auto": choose_automatically,
