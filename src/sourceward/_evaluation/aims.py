@@ -15,7 +15,7 @@ from sourceward._value import Floats
 SMALL_BIAS, HUGE_BIAS = 0.15, 3.5
 CHANCE_DEVIATIONS = 3
 # Quantiles nearer to the median than this are hardly ever aimed at.
-LEAST_TILT = 0.18
+LEAST_TILT = 0.13
 USUAL_QUANTILES = np.r_[0.01, 0.025, np.arange(1, 20) / 20, 0.975, 0.99]
 PROBED_OUTCOMES = 1_000
 
