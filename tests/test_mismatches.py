@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -89,6 +90,19 @@ def test_labels_are_checked_against_the_repaired_model():
             lambda rows: rows.temp * 2, SOURCE, TARGET, labeled=(TARGET, -CLEAN.temp), metric="r2"
         )
     assert sw.adapt(warm, SOURCE, TARGET, labeled=(TARGET, 1 - Y), force=True).evidence.gain > 0
+
+
+def test_labels_that_are_turned_only_in_part_are_refused():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(800, 2)), columns=["a", "b"])
+    z = 2 * rows.a + np.random.default_rng(1).normal(size=800)
+    grades, flags = np.digitize(z, [-1, 1]), np.c_[z > 0, rows.b > 0].astype(int)
+    graded = LogisticRegression().fit(rows, grades)
+    flagged = MultiOutputClassifier(LogisticRegression()).fit(rows, flags)
+    for model, y in ((graded, np.array([1, 0, 2])[grades]), (flagged, flags ^ [0, 1])):
+        with pytest.raises(sw.SourcewardError, match="contradict the model"):
+            sw.adapt(model, rows, rows, labeled=(rows, y))
+    # Grades that have all moved up are a shift, which is there to be corrected.
+    assert sw.adapt(graded, rows, rows, labeled=(rows, np.digitize(z, [-3, -1]))).changes_output
 
 
 def test_one_site_whose_labels_are_coded_the_other_way_is_named():
@@ -241,6 +255,7 @@ def test_a_value_that_does_not_exist_is_an_error(model, setting):
         (None, {"task": "binary"}),
         (MODEL, {"metric": "roc_auc"}),
         (MODEL, {"max_calls": 2}),
+        (MODEL, {"source_labels": np.arange(len(SOURCE)) % 2}),
         (MODEL, {"p": 2}),
         (MODEL, {"tails": "linear"}),
         (MODEL, {"unseen": "error"}),

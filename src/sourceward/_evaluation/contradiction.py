@@ -3,6 +3,9 @@
 A correction would learn to turn the scores over, and count that as a gain.
 """
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 
 from sourceward._evaluation.labelled import Index, Outcomes
@@ -22,6 +25,8 @@ def contradicts(outcomes: Outcomes, scores: Floats, output: Output) -> bool:
         return _fits_another_order(outcomes.y, output.class_probabilities(scores))
     if direction(outcomes, scores, output) < 0:
         return True
+    if output.width > 1:
+        return _has_a_reversed_output(outcomes, scores, output)
     is_mirrored = output.gives_one_chance and _mirrors(outcomes, float(scores.mean()))
     return is_mirrored and _concordance(outcomes, scores, output)[1] < 0
 
@@ -31,6 +36,15 @@ def direction(outcomes: Outcomes, scores: Floats, output: Output) -> int:
     strength, deviations = _concordance(outcomes, scores, output)
     is_clear = abs(strength) > CLEAR_CORRELATION and abs(deviations) > CHANCE_DEVIATIONS
     return int(np.sign(strength)) if is_clear else 0
+
+
+def _has_a_reversed_output(outcomes: Outcomes, scores: Floats, output: Output) -> bool:
+    least = CHANCE_DEVIATIONS + np.log10(output.width)  # One of many may fall by chance.
+    each = (
+        _concordance(dataclasses.replace(outcomes, y=outcomes.y[:, at]), scores[:, [at]], output)
+        for at in range(output.width)
+    )
+    return any(strength < -CLEAR_CORRELATION and size < -least for strength, size in each)
 
 
 def _concordance(outcomes: Outcomes, scores: Floats, output: Output) -> tuple[float, float]:
@@ -58,7 +72,7 @@ def _mirrors(outcomes: Outcomes, expected: float) -> bool:
 
 
 def _fits_another_order(y: Index, chances: Floats) -> bool:
-    """Whether the model is useless with its classes in this order, and good in another."""
+    """Whether the model is useless for some of its classes, and good if they change places."""
     from scipy.optimize import linear_sum_assignment
 
     # Against its own mean, a rare class is chosen as readily as a common one.
@@ -67,8 +81,17 @@ def _fits_another_order(y: Index, chances: Floats) -> bool:
     np.add.at(counts, (y, chosen), 1)
     met = np.flatnonzero(counts.sum(axis=1))
     recalls = counts[met] / counts[met].sum(axis=1, keepdims=True)
-    assumed, best = recalls[range(len(met)), met], recalls[linear_sum_assignment(-recalls)]
-    is_useless = assumed.mean() <= 1 / len(met) + 0.05
-    noise = np.sqrt((1 / counts[met].sum(axis=1)).sum()) / len(met)
-    least = max(CLEARLY_BETTER, CHANCE_DEVIATIONS * noise)
-    return bool(len(met) > 1 and is_useless and best.mean() - assumed.mean() > least)
+    places = linear_sum_assignment(-recalls)[1]
+    assumed, best = recalls[range(len(met)), met], recalls[range(len(met)), places]
+
+    def gain_clearly(which: Any) -> bool:
+        is_useless = assumed[which].mean() <= 1 / len(met) + 0.05
+        noise = np.sqrt((1 / counts[met[which]].sum(axis=1)).sum()) / which.sum()
+        least = max(CLEARLY_BETTER, CHANCE_DEVIATIONS * noise)
+        return bool(is_useless and (best - assumed)[which].mean() > least)
+
+    # A shift may send one class's rows to another, but hardly that one's rows back as well.
+    gains = best > assumed + CLEARLY_BETTER / 2
+    exchanged = gains & np.isin(places, met[gains]) & np.isin(met, places[gains])
+    parts = np.ones(len(met), bool), exchanged
+    return any(part.sum() > 1 and gain_clearly(part) for part in parts)
