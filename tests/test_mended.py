@@ -111,6 +111,16 @@ def test_a_repair_that_spares_every_cell_is_unneeded_and_not_harmful(found):
     assert "unneeded_repair" in {alert.kind for alert in result.alerts}
 
 
+def test_a_few_cells_of_neither_form_do_not_stop_a_batch_that_is_spared():
+    adapted = sw.adapt(None, SOURCE, CLEAN.assign(wind=CLEAN.wind * 100))
+    rows = LATER.assign(wind=LATER.wind.mask(LATER.index < 8, 120))
+    with pytest.warns(sw.SourcewardWarning, match="fit neither form"):
+        assert_allclose(adapted.transform(rows).wind[8:], LATER.wind[8:])
+    assert adapted.check(rows).status == "harmful"
+    with pytest.raises(sw.SourcewardError, match=MENDED):
+        adapted.transform(LATER.assign(wind=LATER.wind.mask(LATER.index % 3 == 0, 120)))
+
+
 def test_a_correction_scores_a_row_alike_in_both_forms():
     target, y = FAULTS["a fraction"](CLEAN), outcomes(odds(CLEAN) + np.abs(CLEAN.humid - 60) / 5)
     adapted = sw.adapt(model, SOURCE, target, labeled=(target, y))
@@ -120,8 +130,37 @@ def test_a_correction_scores_a_row_alike_in_both_forms():
 
 def test_broken_cells_far_beyond_the_fitted_ones_are_still_repaired():
     adapted = sw.adapt(None, SOURCE, CLEAN.assign(wind=CLEAN.wind * 100))
-    wind = np.array([0, 0.5, 1, 3 * SOURCE.wind.max(), 1e6])
+    wind = np.array([0, 1, 2, 3 * SOURCE.wind.max(), 1e6])
     assert_allclose(adapted.transform(LATER[:5].assign(wind=wind * 100)).wind, wind)
+
+
+AMOUNTS = np.exp(np.random.default_rng(0).normal(4, 1.3, (3, 2000))).round(2)
+AMOUNTS[:, ::3] = 0
+AGES = np.random.default_rng(0).normal(45, 12, (3, 2000)).round().clip(18, 85)
+
+
+@pytest.mark.parametrize(
+    ("cells", "fault", "sound"),
+    [
+        (AMOUNTS, lambda x: -x, [138.52, 5.0]),
+        (AMOUNTS, lambda x: x * 100, [138.52, 0.99]),
+        (AMOUNTS, lambda x: (x * 100).round(), [138.52, 0.99]),
+        (AGES, lambda x: x * 12, [18.0, 45.0, 80.0]),
+    ],
+    ids=["a sign", "cents", "whole cents", "months"],
+)
+def test_single_sound_cells_are_spared_near_to_broken_ones(cells, fault, sound, tmp_path):
+    source, target = pd.DataFrame({"x": cells[0]}), pd.DataFrame({"x": fault(cells[1])})
+    first = sw.adapt(None, source, target)
+    rows = pd.DataFrame({"x": np.r_[sound, fault(cells[2]), np.nan]})
+    expected = np.r_[sound, cells[2], np.nan]
+    first.save(tmp_path / "a.json")
+    declared = sw.adapt(None, source, target, repairs=first.repairs)
+    for adapted in (first, sw.load(tmp_path / "a.json"), declared):
+        assert_allclose(adapted.transform(rows).x, expected)
+        assert_allclose([adapted.transform({"x": x})["x"] for x in rows.x[:9]], expected[:9])
+        assert_allclose(duckdb.sql(adapted.to_sql("rows")).df().x, expected)
+        assert_allclose(run(adapted.to_onnx(), rows)["adapted/x"], expected)
 
 
 def test_a_file_from_before_cells_were_spared_spares_them(tmp_path):
@@ -159,10 +198,11 @@ def test_a_batch_that_proves_the_feed_mended_is_refused(repairs, places):
     assert_allclose(adapted.transform(LATER, force=True).temp, LATER.temp * 1.8 + 32, atol=3)
 
 
-def test_a_feed_that_is_mended_near_the_end_of_a_long_batch_is_refused():
+@pytest.mark.parametrize(("n_broken", "n_mended"), [(5000, 600), (500, 500), (100, 100)])
+def test_a_feed_that_is_mended_within_a_batch_is_refused(n_broken, n_mended):
     adapted = sw.adapt(None, SOURCE, in_celsius(CLEAN))
     with pytest.raises(sw.SourcewardError, match=MENDED):
-        adapted.transform(pd.concat([in_celsius(weather(5000, 3)), LATER]))
+        adapted.transform(pd.concat([in_celsius(weather(n_broken, 3)), LATER[:n_mended]]))
 
 
 def test_the_shell_refuses_a_mended_file_and_leaves_no_output(cli, tmp_path):
@@ -201,6 +241,14 @@ def test_codes_that_are_mended_are_refused(codes, categorical):
     assert adapted.transform(later).gear.tolist() == LATER.gear.tolist()
     with pytest.raises(sw.SourcewardError, match=MENDED):
         adapted.transform(LATER)
+
+
+def test_broken_rows_that_are_sorted_or_filtered_by_a_flag_are_served():
+    source = pd.DataFrame({"flag": (np.arange(2000) % 10 == 0).astype(int)})
+    adapted = sw.adapt(None, source, 1 - source, repairs={"flag": Recode({0: 1, 1: 0})})
+    ordered = (1 - source).sort_values("flag")
+    for rows in (ordered[:200], ordered[:220]):
+        assert adapted.transform(rows).flag.tolist() == (1 - rows.flag).tolist()
 
 
 def test_levels_with_their_old_names_back_come_to_no_harm():
@@ -250,5 +298,8 @@ def test_labelled_rows_from_before_the_break_judge_and_teach_nothing():
         result = adapted.evaluate(LATER, y, metric="neg_log_loss")
     assert (result.status, result.overall.gain) == ("mismatched", None)
     assert result.to_dict()["overall"]["status"] == "mismatched"
+    with pytest.warns(sw.SourcewardWarning, match="from before the feed broke"):
+        mixed = adapted.evaluate(pd.concat([in_celsius(LATER[:400]), LATER[400:]]), y)
+    assert mixed.status == "mismatched"
     assert adapted.evaluate(LATER, y, metric="neg_log_loss", force=True).status == "worse"
     assert adapted.evaluate(in_celsius(LATER), y, metric="neg_log_loss").status == "better"

@@ -64,7 +64,7 @@ def evaluate(
     if is_contradicted and direction(labelled.outcomes, frozen, model.output) <= 0:
         raise contradiction(model.output, is_assumed=False)
     result = compare(frozen, adapted, labelled.outcomes, by, resolved, model.output, notes)
-    if not is_spoiled or result.status == "better":  # Such rows can only have lowered the gain.
+    if not is_spoiled:
         return result
     overall = Evidence(_MISMATCHED, resolved.name, result.overall.n_labels)
     return Evaluation(overall, {}, tuple(notes), _is_mismatched=True)

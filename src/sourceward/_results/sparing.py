@@ -13,6 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._profiles.numbers import NumberProfile
+from sourceward._profiles.privacy import real_values
 from sourceward._results.fitted import Fitted
 from sourceward._steps.apply import Function
 from sourceward._steps.convert import Linear
@@ -28,8 +29,10 @@ from sourceward._value import Floats
 # Later cells may pass a column's ends by at least this many of its widths.
 LEAST_WIDTHS = 3.0
 # Where zero means none, they may also be at least this many times nearer to it.
-LEAST_FACTOR = 10.0
+LEAST_FACTOR = 2.5
 TRIED_POINTS = 200
+# So many values show how a column is written.
+FEWEST_WRITTEN = 30
 
 Test = Callable[[Floats], Any]
 
@@ -81,7 +84,7 @@ def fitting_range(summary: NumberProfile) -> tuple[float, float]:
 
 def _sparing(plan: Plan, fitted: Fitted, targets: Sequence[Fitted]) -> Plan:
     """`targets` are the findings of the rows that this plan was fitted on."""
-    sources = fitted.source_summaries
+    sources: Mapping[Name, Any] = fitted.source_summaries
     # A correction that reads a column before its map would misread the cells that are spared.
     read_early = {name for step in fitted.plan.score_steps for name in step.prepared_columns}
     read_early |= {own.column for step in fitted.plan.score_steps for own in step.row_steps}
@@ -100,9 +103,29 @@ def _sparing(plan: Plan, fitted: Fitted, targets: Sequence[Fitted]) -> Plan:
             ranges = () if name in read_early else sound_ranges(step, sources[name], prepared)
             return replace(step, spare=ranges)
         arrived = [_before(step, plan, target) for target in targets]
+        if isinstance(step, Linear) and _undoes_minor_units(step, sources[name], arrived):
+            step = replace(step, spare_fractions=_ranges(sources[name], _is_never))
         return replace(step, spare=sound_ranges(step, sources[name], arrived))
 
     return replace(plan, row_steps=tuple(map(sparing, plan.row_steps)))
+
+
+def _undoes_minor_units(step: Linear, source: Any, arrived: Sequence[Any]) -> bool:
+    """Whether the broken cells count the source's last digit, as cents do, and so are whole."""
+    is_plain = not (step.offset or step.whole or step.spares_some) and 1e-6 < step.scale < 0.5
+    if not (is_plain and arrived and all(isinstance(s, NumberProfile) for s in (source, *arrived))):
+        return False
+
+    def are_whole(values: Floats) -> bool:
+        return len(values) >= FEWEST_WRITTEN and np.allclose(values, np.rint(values), 2e-7, 0)
+
+    sound = real_values(source)
+    is_counted = are_whole(sound / step.scale) and not are_whole(sound)
+    return is_counted and all(s.whole or are_whole(real_values(s)) for s in arrived)
+
+
+def _is_never(cells: Floats) -> Any:
+    return np.zeros(len(cells), bool)
 
 
 def _before(step: RowStep, plan: Plan, target: Fitted) -> Any:
@@ -135,9 +158,14 @@ def _exchanges(
     return found
 
 
+def sparing_none(step: Any) -> Any:
+    step = replace(step, spare_fractions=()) if isinstance(step, Linear) else step
+    return replace(step, spare=None) if hasattr(step, "spare") else step
+
+
 def as_formula(step: RowStep | None) -> Linear | Function | None:
     if isinstance(step, Linear | Function):
-        return replace(step, whole=False, spare=None)
+        return replace(sparing_none(step), whole=False)
     if isinstance(step, MapNumbers) and len(step.map.knots) == 1 and step.map.tail_slope:
         scale = step.map.tail_slope  # Format versions 1 and 2 hold conversions in this way.
         return Linear(step.column, scale, float(step.map.images[0] - step.map.knots[0] * scale))
@@ -166,16 +194,18 @@ def _within_reach(values: Floats, summary: NumberProfile, keeps_zero: bool) -> T
         return lambda cells: np.ones(len(cells), bool)
     margin = (high - low) * max(LEAST_WIDTHS, 2 * math.sqrt((high - low) / bulk))
     sign, least = 1 if low >= 0 else -1, 0.0
+    keeps_sign = keeps_zero and (low >= 0 or high <= 0)
     # A summary that skips the values next to zero does not say how small they get.
     skips_some = summary.between is not None and (ordered == 0).any() and not summary.whole
-    if keeps_zero and (low >= 0 or high <= 0) and not skips_some:
+    if keeps_sign and not skips_some:
         sizes, middle = np.abs(ordered[ordered != 0]), abs(quantiles(ordered != 0, 0.5)[0])
         smallest = min(sizes.min(), 1.0) if summary.whole and not low * high else sizes.min()
-        least = smallest / max(LEAST_FACTOR, 2 * math.sqrt(middle / smallest))
+        skew = middle / smallest
+        least = smallest / max(LEAST_FACTOR, min(skew, 2 * math.sqrt(skew)))
 
     def test(cells: Floats) -> Any:
         is_near = (low - margin <= cells) & (cells <= high + margin)
-        return is_near & ((sign * cells >= least) | (cells == 0)) if least else is_near
+        return is_near & ((sign * cells >= least) | (cells == 0)) if keeps_sign else is_near
 
     return test
 

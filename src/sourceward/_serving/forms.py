@@ -28,6 +28,8 @@ FEWEST_INDEPENDENT, FEWEST_IN_A_RUN, MOST_AUTOCORRELATION = 50, 150, 0.35
 RISK = 1e-3
 # So many cells that cannot be broken are no strays.
 IMPOSSIBLE_SHARE, IMPOSSIBLE_CELLS = 0.1, 5
+# For each cell that is spared.
+MOST_STRAYS = 0.05
 # Distances between distributions, from 0 to 1: at which two are alike, and clearly are not.
 ALIKE, APART = 0.1, 0.2
 # A log Bayes factor that is decisive, and the least that an average value must add to it.
@@ -46,8 +48,14 @@ def _has_impossible(is_impossible: Any) -> bool:
     return bool(count >= max(IMPOSSIBLE_SHARE * len(is_impossible), IMPOSSIBLE_CELLS))
 
 
+def _among(cells: Floats, summary: NumberProfile) -> Any:
+    return within(cells, (tuple(summary.values[[0, -1]]),))
+
+
 def _can_show_a_shape(cells: Any) -> bool:
-    """`cells` are in the batch's order."""
+    """`cells` are in the batch's order. One or two runs of equal cells were filtered or sorted."""
+    if np.count_nonzero(np.diff(cells)) < 2:
+        return False
     if not FEWEST_INDEPENDENT <= len(cells) < FEWEST_IN_A_RUN:
         return len(cells) >= FEWEST_IN_A_RUN
     ranks = np.searchsorted(np.sort(cells), cells)
@@ -89,7 +97,7 @@ class NumberForms:
             bool(low <= known[len(known) // 2] <= high) and _distance(self._steps[0], known) > ALIKE
         )
 
-    def are_mended(self, cells: Floats, repaired: Floats) -> bool:
+    def are_mended(self, cells: Floats, repaired: Floats, by_shape: bool) -> bool:
         is_known = np.isfinite(cells)
         x, y = np.sort(cells[is_known]), np.sort(repaired[is_known & np.isfinite(repaired)])
         if self.impossible and _has_impossible(within(x, self.impossible)):
@@ -102,6 +110,8 @@ class NumberForms:
         is_nearer = as_is < max(after, moved)
         if writing > DECISIVE and is_nearer and moved > _chance(len(x)) / 2 + ALIKE:
             return True
+        if not by_shape:
+            return False
         is_thrown_out = np.mean(self._beyond(y) > 0) >= 0.5
         drift = 0.0 if is_thrown_out else self._drift
         has_shape = _has_the_sources_shape((as_is, after, moved), drift, len(x))
@@ -119,8 +129,19 @@ class NumberForms:
             is_changed = np.isfinite(cells) & ~(np.abs(served - cells) <= 1e-6 * np.abs(cells))
         if all(summary.whole for summary in self.sound):
             is_changed &= served != np.floor(cells + 0.5)
-        is_broken = within(cells, (fitting_range(self.broken),)) & (self._beyond(cells) > 0)
+        source, broken = self.sound[0], self.broken
+        is_broken = within(cells, (fitting_range(broken),)) & (self._beyond(cells) > 0)
+        is_broken |= _among(cells, broken) & ~within(cells, (fitting_range(source),))
         return is_changed & ~is_broken
+
+    def are_strays(self, cells: Floats, served: Floats, is_spoiled: Any) -> bool:
+        """Whether the spoiled cells are few beside the spared ones, and unlike any the source held.
+
+        They fit neither form, so nothing says that they would be better off as they stand.
+        """
+        is_spared = np.isclose(served, cells, 1e-6, 0) & (cells != 0)
+        are_few = np.count_nonzero(is_spoiled) <= MOST_STRAYS * np.count_nonzero(is_spared)
+        return bool(are_few and not _among(cells[is_spoiled], self.sound[0]).any())
 
     @cached_property
     def _steps(self) -> list[tuple[Floats, Floats, Floats]]:
@@ -207,13 +228,13 @@ class LevelForms:
     def may_be_mended(self, cells: Levels) -> bool:
         return int(np.count_nonzero(cells.codes >= 0)) >= FEWEST_CELLS
 
-    def are_mended(self, cells: Levels, repaired: Levels) -> bool:
+    def are_mended(self, cells: Levels, repaired: Levels, by_shape: bool) -> bool:
         known = cells[cells.codes >= 0]
         if _has_impossible(known.places(dict.fromkeys(self.impossible, 1), 0, 0)):
             return True
         drift = distance(*self.sound)
-        # Shares come round, as seasons do, and a day or a site may hold a single level.
-        if drift > APART or np.ptp(known.codes) == 0 or not _can_show_a_shape(known.codes):
+        # Shares come round, as seasons do.
+        if drift > APART or not by_shape or not _can_show_a_shape(known.codes):
             return False
         as_is, after = (min(_variation(s, own) for s in self.sound) for own in (known, repaired))
         distances = as_is, after, _variation(self.broken, known)
@@ -223,6 +244,9 @@ class LevelForms:
         is_sound = cells.places(dict.fromkeys(self.sound[0].names, 1), 0, 0) > 0
         same = served.recoded(cells.names, keep_others=False).codes == cells.codes
         return is_sound & ~same
+
+    def are_strays(self, cells: Levels, served: Levels, is_spoiled: Any) -> bool:
+        return False
 
 
 def _variation(summary: LevelProfile, cells: Levels) -> float:

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._errors import MendedFeedError, listed
+from sourceward._errors import MendedFeedError, listed, warn
 from sourceward._profiles.distances import distance
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._results.fitted import Fitted
-from sourceward._results.sparing import as_formula, sound_ranges
-from sourceward._serving.forms import FEWEST_CELLS, LevelForms, NumberForms
+from sourceward._results.sparing import as_formula, sound_ranges, sparing_none
+from sourceward._serving.forms import (
+    FEWEST_CELLS,
+    LevelForms,
+    NumberForms,
+)
 from sourceward._steps.plan import Plan
 from sourceward._steps.recode import Replace
 from sourceward._steps.step import RowStep, Run, Stage
@@ -27,8 +31,9 @@ from sourceward._tables.schema import Name, Schema
 from sourceward._tables.table import ColumnTable, Table
 
 EXAMINED_ROWS = 500
-# A long batch's first and last tenth are examined too, since a feed may be mended within it.
-STRETCHES, FEWEST_IN_A_STRETCH = 10, 200
+# A batch's ends are examined too, since a feed may be mended within it. Every further look may
+# mislead, so only the ends of a long batch are judged by their shape.
+STRETCHES, LONG_STRETCH, SHORTEST_STRETCH = 10, 200, 30
 # A map that moves a column less may be there for its population, which is free to move back.
 LEAST_SHIFT_OF_A_MAP = 0.5
 
@@ -40,6 +45,7 @@ class Mended:
     column: Name
     n_spoiled: int
     n_rows: int
+    are_strays: bool
     site: str | None = None
 
 
@@ -56,8 +62,10 @@ class RepairedColumn:
         cells = self._cells(table, self.own)
         if not any(self._is_mended(cells[at], table, at) for at in _stretches(table.n_rows)):
             return None
-        spoiled = self.forms.spoiled(cells, self._cells(self.plan.apply(table), self.name))
-        return Mended(self.name, int(np.count_nonzero(spoiled)), table.n_rows)
+        served = self._cells(self.plan.apply(table), self.name)
+        spoiled = self.forms.spoiled(cells, served)
+        are_strays = self.forms.are_strays(cells, served, spoiled)
+        return Mended(self.name, int(np.count_nonzero(spoiled)), table.n_rows, are_strays)
 
     def _is_mended(self, cells: Any, table: Table, rows: Any) -> bool:
         if not self.forms.may_be_mended(cells):
@@ -69,7 +77,9 @@ class RepairedColumn:
         run = Run(self.plan.schema, self.plan.row_hash, np.arange(n_rows))
         for step in self._steps:
             repaired = repaired.with_columns(step.changes(repaired, run))
-        return bool(self.forms.are_mended(cells, self._cells(repaired, self.name)))
+        is_all = n_rows == min(table.n_rows, EXAMINED_ROWS)
+        by_shape = is_all or table.n_rows >= STRETCHES * LONG_STRETCH
+        return bool(self.forms.are_mended(cells, self._cells(repaired, self.name), by_shape))
 
     def _cells(self, table: Table, name: Any) -> Any:
         column = self._types[name]
@@ -83,11 +93,7 @@ class RepairedColumn:
 
     @cached_property
     def _steps(self) -> list[RowStep]:
-        """As they would be if they spared no cell."""
-        return [
-            replace(step, spare=None) if hasattr(step, "spare") else step
-            for step in _steps_of_cells(self.plan, self.name)
-        ]
+        return list(map(sparing_none, _steps_of_cells(self.plan, self.name)))
 
 
 class Watch:
@@ -101,7 +107,7 @@ class Watch:
         if table.n_rows < FEWEST_CELLS or not self._fitted.plan.adapted:
             return []
         found = (
-            Mended(column.name, verdict.n_spoiled, rows.n_rows, site)
+            dataclasses.replace(verdict, site=site)
             for site, columns, rows in self._by_site(table, harmless_too)
             for column in columns
             if (verdict := column.mended(rows))
@@ -110,11 +116,18 @@ class Watch:
 
     def refuse_if_mended(self, table: Table) -> None:
         self._refuse_returned_columns(table)
-        if found := self.mended(table):
+        found = self.mended(table)
+        if proven := [verdict for verdict in found if not verdict.are_strays]:
             raise MendedFeedError(
-                f"{in_words(found)} Either the feed has been mended, or these rows were "
+                f"{in_words(proven)} Either the feed has been mended, or these rows were "
                 "transformed already. Give rows as they arrive, or fit again on the feed as it is "
                 "now. To repair them all the same, pass `force=True`."
+            )
+        if found:
+            warn(
+                f"Column {listed(dict.fromkeys(v.column for v in found))} is in the source's form, "
+                "and was spared but for a few cells that fit neither form, which were repaired. If "
+                "the feed has been mended, fit again."
             )
 
     def _refuse_returned_columns(self, table: Table) -> None:
@@ -269,10 +282,13 @@ def _codes_of_the_source_alone(
 @lru_cache(maxsize=16)
 def _stretches(n_rows: int) -> list[Any]:
     """The rows to examine together. They are drawn at random, since rows often come in cycles."""
-    if n_rows <= EXAMINED_ROWS:
-        return [slice(None)]
-    spans, length = [(0, n_rows)], n_rows // STRETCHES
-    if length >= FEWEST_IN_A_STRETCH:
+    spans, length = [(0, n_rows)], max(n_rows // STRETCHES, min(LONG_STRETCH, n_rows // 2))
+    if length >= SHORTEST_STRETCH:
         spans += [(0, length), (n_rows - length, length)]
     random = np.random.default_rng(0)
-    return [start + random.choice(n, min(n, EXAMINED_ROWS), replace=False) for start, n in spans]
+    return [
+        start + random.choice(n, EXAMINED_ROWS, replace=False)
+        if n > EXAMINED_ROWS
+        else slice(start, start + n)
+        for start, n in spans
+    ]

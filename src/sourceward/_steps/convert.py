@@ -22,6 +22,7 @@ class Linear(RowStep, frozen=True, tag="convert"):
     """Converts the cells whose size is over `above` and under `below`, but for those in `keep`.
 
     Cells in `spare` are sound as they stand. It is None until a fit has looked for such cells.
+    So are those in `spare_fractions` that are not whole numbers.
     """
 
     scale: float
@@ -31,6 +32,7 @@ class Linear(RowStep, frozen=True, tag="convert"):
     above: float | None = None
     below: float | None = None
     spare: Ranges | None = None
+    spare_fractions: Ranges = ()
 
     kinds: ClassVar[tuple[str, ...]] = ("number",)
 
@@ -42,8 +44,18 @@ class Linear(RowStep, frozen=True, tag="convert"):
             converted = cells * self.scale + self.offset
         if self.spare:
             converted = np.where(within(cells, self.spare), cells, converted)
+        if self.spare_fractions:
+            with np.errstate(invalid="ignore"):
+                is_fraction = np.abs(cells - np.floor(cells + 0.5)) >= self._least_fraction
+            is_spared = is_fraction & within(cells, self.spare_fractions)
+            converted = np.where(is_spared, cells, converted)
         converted = np.floor(converted + 0.5) if self.whole else converted
         return np.where(self.reaches(cells), converted, cells) if self.spares_some else converted
+
+    @property
+    def _least_fraction(self) -> float:
+        """Half of the source's last digit. Less is the noise of arithmetic."""
+        return abs(self.scale) / 2
 
     @property
     def spares_some(self) -> bool:
@@ -77,7 +89,7 @@ class Linear(RowStep, frozen=True, tag="convert"):
         number = cell_number(cell, self.column)
         if math.isnan(number) or number == run.schema.types[self.column].missing_marker:
             return cell
-        if self.spares_some:
+        if self.spares_some or self.spare_fractions:
             return float(self(number))
         if not any(low <= number <= high for low, high in self.spare or ()):
             number = number * self.scale + self.offset
@@ -86,6 +98,11 @@ class Linear(RowStep, frozen=True, tag="convert"):
     def lower(self, scope: Scope) -> Expression:
         cell = scope.as_number(self.column)
         converted = if_within(cell, self.spare or (), cell, cell * self.scale + self.offset)
+        if self.spare_fractions:
+            fraction = cell.combined("subtract", cell.rounded()).size()
+            is_fraction = Constant("number", self._least_fraction).combined("at_most", fraction)
+            fractions = choose(is_fraction, cell, Constant("number", None))
+            converted = if_within(fractions, self.spare_fractions, cell, converted)
         converted = converted.rounded() if self.whole else converted
         spared = cell.is_unknown(scope.schema.types[self.column].missing_marker)
         for code in with_float32(self.keep):
@@ -118,6 +135,7 @@ class Linear(RowStep, frozen=True, tag="convert"):
             above=self.above,
             below=self.below,
             spare=self.spare or (),
+            spare_fractions=self.spare_fractions,
         )
 
     @property
@@ -145,6 +163,8 @@ class Convert(Repair):
         Cells in these ranges are in the source's units already, and are not converted. A fit sets
         this for the conversions that it finds, in case the feed is mended. Repairs that differ in
         nothing else are equal, since they undo the same fault.
+    spare_fractions : list of (lowest, highest)
+        The same, for the cells that are not whole numbers: 12.95 is no count of cents.
 
     Examples
     --------
@@ -160,6 +180,7 @@ class Convert(Repair):
     above: float | None = None
     below: float | None = None
     spare: Sequence[tuple[float, float]] = field(default=(), compare=False)
+    spare_fractions: Sequence[tuple[float, float]] = field(default=(), compare=False)
 
     _stage, _kinds = Linear.stage, Linear.kinds
 
@@ -168,7 +189,8 @@ class Convert(Repair):
             if (value := getattr(self, name)) is not None or name in ("scale", "offset"):
                 object.__setattr__(self, name, finite_number(value, f"Convert's {name}"))
         object.__setattr__(self, "keep", kept_codes(self.keep, "Convert"))
-        object.__setattr__(self, "spare", checked_ranges(self.spare, "Convert"))
+        for name in ("spare", "spare_fractions"):
+            object.__setattr__(self, name, checked_ranges(getattr(self, name), "Convert"))
         if not self.scale:
             raise InputError("Convert's scale must not be zero, which would erase the column.")
         if not isinstance(self.whole, bool):
@@ -181,8 +203,9 @@ class Convert(Repair):
             )
 
     def _step(self, column: Name, fitting: Fitting) -> RowStep:
-        limits = tuple(self.keep), self.above, self.below, tuple(self.spare) or None
-        return Linear(column, self.scale, self.offset, self.whole, *limits)
+        limits = tuple(self.keep), self.above, self.below
+        spared = tuple(self.spare) or None, tuple(self.spare_fractions)
+        return Linear(column, self.scale, self.offset, self.whole, *limits, *spared)
 
 
 def finite_number(value: Any, what: str) -> float:
