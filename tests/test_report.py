@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import sourceward as sw
+from sourceward._report.comparisons import EXAMPLE_RANKS
 from sourceward.repairs import Convert, Keep, Missing
 from tests.feeds import CLEAN, SOME, risk
 from tests.feeds import SOURCE as LOANS
@@ -89,7 +90,10 @@ def test_a_repair_is_shown_on_the_sources_axis_and_as_values_before_and_after():
     code, *amounts = columns["savings"]["examples"]
     assert code == {"before": -999, "after": None}
     assert [e["after"] for e in amounts] == pytest.approx([e["before"] / 100 for e in amounts])
-    assert {e["before"] for e in amounts} <= set(target.savings)
+    # Long whole numbers may be people's, so round ones stand in for them.
+    ranks = [(target.savings <= e["before"]).mean() for e in amounts]
+    assert ranks[-3:] == pytest.approx(EXAMPLE_RANKS[-3:], abs=0.02)
+    assert all(e["before"] % 100 == 0 for e in amounts if e["before"] >= 10_000)
 
 
 def test_domains_of_other_scales_each_get_an_axis():

@@ -51,7 +51,10 @@ def _binned(sides: dict[str, Floats]) -> dict[str, Any]:
 
 
 def examples(plan: Plan, name: Name, arriving: NumberProfile) -> list[dict[str, float | None]]:
-    """Values that the target holds, and what the model gets for each. None is a missing cell."""
+    """Values from the target's summary, and what the model gets for each. None is a missing cell.
+
+    Where the cells may not be saved, the summary holds round numbers near them.
+    """
     steps = [s for s in plan.by_column.get(name, ()) if s.stage in (Stage.PREPARE, Stage.MAP)]
     if not steps or plan.schema.features[name] != "number":
         return []
