@@ -163,3 +163,15 @@ def test_a_model_that_needs_rare_levels_is_served_but_saved_only_on_the_users_wo
     assert_array_equal(
         sw.load(tmp_path / "a.json", by_code).predict(rows.astype(str)), by_code(rows)
     )
+
+
+@pytest.mark.parametrize("repairs", [None, {"who": Recode({"phone": "web"})}])
+@pytest.mark.parametrize("spelled", [str.upper, " {}  ".format, lambda s: s.replace(" ", "\xa0")])
+@pytest.mark.parametrize("secrets", [addresses("a", 2) * 20, ["Secret O'Neil", 'Secret "Al" \\']])
+def test_no_spelling_of_a_withheld_level_is_quoted(secrets, spelled, repairs, tmp_path):
+    rows = pd.DataFrame({"who": [*secrets, *["web", "shop", "phone"] * 100]})
+    rows.to_csv(source := tmp_path / "source.csv", index=False)
+    rows.assign(who=rows.who.map(spelled)).to_csv(target := tmp_path / "target.csv", index=False)
+    adapted = sw.adapt(None, source, target, repairs=repairs, force=bool(repairs))
+    adapted.save(path := tmp_path / "a.json")
+    assert not re.findall("(?i)secret|@example", path.read_text() + str(adapted))

@@ -4,6 +4,7 @@ Maps, tables and summaries are fitted without them from the start. What is left 
 found repairs name, the levels of categorical dtypes, and sentences.
 """
 
+import ast
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -154,8 +155,10 @@ def _public_suggestion(
 def _redaction(profiles: Sequence[TableProfile], privacy: Privacy) -> Callable[[str], str]:
     """Sentences quote a level as `repr` does, and give a number in full or with commas."""
     names = {name for profile in profiles for name in profile.schema.features}
-    levels = (level for profile in profiles for level in _levels_in(profile))
-    quoted = {repr(level) for level in levels if not (privacy.allows(level) or level in names)}
+    levels = {level for profile in profiles for level in _levels_in(profile)}
+    # A file's reader respells its cells, so a sentence may quote a spelling that no profile lists.
+    keys = {level_key(level) for level in levels if not privacy.allows(level)}
+    keys -= {level_key(level) for level in levels if keys and privacy.allows(level)}
     numbers = {
         abs(value)
         for profile in profiles
@@ -166,12 +169,23 @@ def _redaction(profiles: Sequence[TableProfile], privacy: Privacy) -> Callable[[
         .tolist()
     }
 
+    def withheld(found: re.Match[str]) -> str:
+        text = _unquoted(found[0])
+        is_private = text in levels or level_key(text) in keys
+        return WITHHELD if is_private and not (privacy.allows(text) or text in names) else found[0]
+
     def rounded(found: re.Match[str]) -> str:
         number = float(found[0].replace(",", ""))
         return f"{float(f'{number:.3g}'):,.0f}" if number in numbers else found[0]
 
     def redacted(sentence: str) -> str:
-        sentence = _QUOTED.sub(lambda found: WITHHELD if found[0] in quoted else found[0], sentence)
-        return _NUMBER.sub(rounded, sentence)
+        return _NUMBER.sub(rounded, _QUOTED.sub(withheld, sentence))
 
     return redacted
+
+
+def _unquoted(quoted: str) -> str:
+    try:
+        return str(ast.literal_eval(quoted))
+    except (SyntaxError, ValueError):  # Quotes that `repr` did not write.
+        return quoted[1:-1]
