@@ -40,6 +40,7 @@ COLUMNS = {
     "numbers as text": lambda r, tag: numbers(r).astype(str),
     "numbers of many rows": lambda r, tag: r.choice(numbers(r, 40), N),
     "texts of many rows": lambda r, tag: r.choice(numbers(r, 40), N).astype(str),
+    "codes of many rows": lambda r, tag: r.choice([f"CUST-{n}" for n in numbers(r, 40)], N),
     "numbers as categories": lambda r, tag: pd.Categorical(numbers(r)),
     "numbers among zeros": lambda r, tag: numbers(r) * (r.random(N) < 0.02),
     "numbers in turn": lambda r, tag: 100_000_000 + N * len(tag) + np.arange(N),
@@ -72,7 +73,7 @@ def leaks(text, *columns):
     cells = {str(cell).removesuffix(".0") for column in columns for cell in column.dropna()}
     tokens = set(re.findall(r"(?<![\d.])\d+", text.replace(",", " ")))
     found = {cell for cell in cells if len(cell) > 5 and cell.isdecimal() and cell in tokens}
-    return found | set(re.findall(r"Secret|@example", text))
+    return found | set(re.findall(r"Secret|@example|CUST-", text))
 
 
 @pytest.mark.parametrize("fit", FITS)
@@ -175,3 +176,35 @@ def test_no_spelling_of_a_withheld_level_is_quoted(secrets, spelled, repairs, tm
     adapted = sw.adapt(None, source, target, repairs=repairs, force=bool(repairs))
     adapted.save(path := tmp_path / "a.json")
     assert not re.findall("(?i)secret|@example", path.read_text() + str(adapted))
+
+
+def saved_levels(levels, tmp_path):
+    rows = pd.DataFrame({"who": levels * 10})
+    sw.adapt(None, rows, rows).save(path := tmp_path / "a.json")
+    text = path.read_text()
+    return [level for level in levels if level in text]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("CUST-1234567{}", "QQ1234567{}C", "1234567{}X", "C1000000{}", "tel. (555) 123-45{}"),
+        *("QQ 12 34 56 7{} C", "CPF 123.456.789-{}", "1985-03-12-12{}", "19850312-12{}"),
+    ],
+)
+def test_a_code_with_a_long_run_of_digits_is_not_saved(form, tmp_path):
+    assert not saved_levels([form.format(f"{at:02}") for at in range(28)], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("2024-01-{0}", "2024-01-{0} 10:30:00.123456789", "{0}.01.2024-{0}.02.2024"),
+        *("week 2024-01-{0}-2024-02-{0}", "202401{0}-202402{0}", "SW{0} 1AA", "100{0}"),
+        *("SKU-1234-{0}", "{0}0000-{0}9999", "EUR {0}00000-{0}50000", "{0}0 001-{0}5 000"),
+        *("over {0}00000000", "(0.1234567{0}1, 0.2345678{0}1]", "Chrome 1{0}.0.6099.109"),
+    ],
+)
+def test_dates_ranges_and_short_codes_are_saved(form, tmp_path):
+    levels = [form.format(at) for at in range(10, 32)]
+    assert saved_levels(levels, tmp_path) == levels

@@ -4,13 +4,13 @@ A level is saved by name only if many rows hold it. A long whole number may be a
 person's number, so its column is saved as a distribution between round numbers.
 """
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward._profiles.identifiers import NAMES_NOBODY, identifiers
 from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile, merge_numbers
 from sourceward._profiles.table_profile import TableProfile
@@ -27,10 +27,6 @@ KEPT_DIGITS = 3
 # The weight of a knot that is no row's value, as a share of the column's.
 TOKEN_WEIGHT = 1e-15
 
-_NAMES_NOBODY = re.compile(r"True|False|-?\d{1,4}(\.\d+)?(e-\d+)?|")
-_ADDRESS = re.compile(r"[^\s@]@[^\s@]+\.\w")
-_LONG_NUMBER = re.compile(r"[+(]*(\d[ ().-]{0,2}){9,}")
-
 
 class Privacy:
     """Which levels of some domains may be saved. `declared` ones are the user's own words."""
@@ -46,7 +42,7 @@ class Privacy:
             self._public |= _common_levels(summaries)
 
     def allows(self, level: str) -> bool:
-        return level in self._public or bool(_NAMES_NOBODY.fullmatch(level))
+        return level in self._public or bool(NAMES_NOBODY.fullmatch(level))
 
     def shown(self, profile: TableProfile) -> TableProfile:
         """With what may be saved of each column. Other levels count as `unlisted`."""
@@ -71,11 +67,8 @@ class Privacy:
         A few that are not `held` by any row are taken for the rest of a scale, and stay.
         """
         hidden = [level for level in column.levels or () if not self.allows(level)]
-        is_a_scale = len(hidden) < FEWEST_VALUES and not any(
-            level in held or _ADDRESS.search(level) or _LONG_NUMBER.fullmatch(level)
-            for level in hidden
-        )
-        if is_a_scale:
+        is_few = len(hidden) < FEWEST_VALUES
+        if is_few and not any(level in held for level in hidden) and not identifiers(hidden):
             return column
         return replace(column, levels=tuple(filter(self.allows, column.levels or ())))
 
@@ -104,9 +97,7 @@ def _common_levels(summaries: Sequence[tuple[LevelProfile, float]]) -> set[str]:
     is_rare = np.array([name not in common for name in weights], bool)
     if _is_mostly_rare(np.array([*weights.values()]), is_rare):
         return set()
-    numbers = set(filter(_LONG_NUMBER.fullmatch, weights))
-    common -= numbers if len(numbers) >= FEWEST_VALUES else set()
-    return {name for name in common if not _ADDRESS.search(name)}
+    return common - identifiers(weights, FEWEST_VALUES)
 
 
 def _is_mostly_rare(weights: Floats, is_rare: Any) -> bool:
