@@ -208,3 +208,37 @@ def test_a_code_with_a_long_run_of_digits_is_not_saved(form, tmp_path):
 def test_dates_ranges_and_short_codes_are_saved(form, tmp_path):
     levels = [form.format(at) for at in range(10, 32)]
     assert saved_levels(levels, tmp_path) == levels
+
+
+PEOPLE = [
+    addresses("a", 10),
+    list(range(123456780, 123456790)),
+    ["CUST-123456789", "CUST-987654321"],
+]
+
+
+@pytest.mark.parametrize("people", PEOPLE)
+def test_groups_that_are_people_are_judged_under_neutral_names(people):
+    rows = domain("one rare level", "old").assign(who=np.resize(people[::-1], N))
+    adapted = sw.adapt(model, rows[["x"]], rows[["x"]])
+    result = adapted.evaluate(rows, "y", by="who")
+    assert not leaks(json.dumps(result.to_dict()) + str(result), rows.who)
+    by_place = adapted.evaluate(rows, "y", by=rows.who.factorize()[0])
+    assert [e.before for e in result.groups.values()] == [
+        e.before for e in by_place.groups.values()
+    ]
+    assert re.fullmatch(r"\(group 0?1\)", next(iter(result.groups)))
+
+
+@pytest.mark.filterwarnings("ignore:.*(is new|were not used)")
+@pytest.mark.parametrize("people", [*PEOPLE, [f"Secret {at}" for at in range(150)]])
+def test_new_sites_and_levels_that_are_people_are_not_named(people):
+    rows = domain("one rare level", "old")
+    new = rows.assign(site=np.resize(people, N).astype(str), x=rows.x * 100)
+    later = pd.concat([rows.assign(who=new.site), new, rows[:60].assign(site="east")])
+    adapted = sw.adapt(model, rows, rows, by="site", ignore=["y"], labeled=(later, "y"))
+    checked, evaluated = adapted.check(later), adapted.evaluate(later, "y")
+    results = [adapted.notes, checked, checked.to_dict(), evaluated, evaluated.to_dict()]
+    assert not leaks(str(results), new.site)
+    assert {"new_sites", "new_levels"} <= {alert.kind for alert in checked.alerts}
+    assert {"east", "north", "south"} < set(evaluated.groups)

@@ -14,6 +14,7 @@ from sourceward._evaluation.metrics import Metric, resolve_metric
 from sourceward._fitting.baseline import baseline_notes, unadapted_scores
 from sourceward._fitting.class_notes import contradiction
 from sourceward._io.carried import Carried
+from sourceward._profiles.identifiers import identifiers, neutral_names
 from sourceward._profiles.synthetic import synthetic_rows
 from sourceward._results.findings import Evidence
 from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
@@ -21,7 +22,7 @@ from sourceward._serving.batches import serving_request
 from sourceward._serving.mended import Mended
 from sourceward._serving.other_sites import warn_of_other_sites
 from sourceward._serving.predictor import Predictor
-from sourceward._tables.levels import factorize
+from sourceward._tables.levels import Levels, factorize
 from sourceward._tables.pairing import paired
 from sourceward._tables.table import Table
 
@@ -44,6 +45,9 @@ def evaluate(
         by = by or factorize(np.array([*sites.names, None], dtype=object)[sites.codes])
     if by is not None and given.carried is not None:
         check_groups(by)
+    if by is not None:
+        private = identifiers(by.names).difference(plan.sites.names if plan.sites else ())
+        by = Levels(by.codes, neutral_names(by.names, private, "group"))
     labelled = Labelled(given.rows, given.outcomes(model.output))
     is_amount = model.output.score_column is not None and not model.output.link.classifies
     if is_amount and set(np.unique(labelled.outcomes.y).tolist()) == {0, 1}:

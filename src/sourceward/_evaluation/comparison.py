@@ -30,7 +30,8 @@ class Evaluation:
     overall : Evidence
         With `before`, `after`, `gain`, `interval`, `n_labels`, `metric` and `statement`.
     groups : dict
-        The same for each value of `by`, under its name as text.
+        The same for each value of `by`, under its name as text. An e-mail address or a long code
+        is called by its place among the values, as "(group 3)".
     notes : tuple of str
     """
 

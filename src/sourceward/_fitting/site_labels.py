@@ -22,6 +22,8 @@ from sourceward._fitting.supervising import supervise
 from sourceward._models.black_box import BlackBox
 from sourceward._problem.problem import Problem
 from sourceward._profiles.domain import Domain
+from sourceward._profiles.identifiers import identifiers, neutral_names
+from sourceward._profiles.privacy import FEW_ROWS
 from sourceward._profiles.table_profile import profile_table
 from sourceward._results.findings import Evidence
 from sourceward._results.fitted import ROWS_TO_DESCRIBE
@@ -40,7 +42,7 @@ def of_known_sites(
     found = labelled.rows.sites(column)
     codes = found.places(positions(names), MISSING, MISSING)
     if n_others := np.count_nonzero(codes < 0):
-        others = [found.names[c] if c >= 0 else None for c in np.unique(found.codes[codes < 0])]
+        others = _public_names(found[codes < 0])
         note = (
             f"{n_others:,} of the {len(codes):,} labelled rows were not used, since their "
             f"{column.name!r} is {listed(others)}. Give the target rows of those sites too."
@@ -49,6 +51,15 @@ def of_known_sites(
         notes.append(note)
     known = dataclasses.replace(labelled, sites=Levels(codes, names))
     return known.take(np.flatnonzero(codes >= 0)) if n_others < len(codes) else None
+
+
+def _public_names(sites: Levels) -> list[str | None]:
+    """Of those that occur. No profile lists them, so they are not withheld later."""
+    codes, counts = np.unique(sites.codes[sites.codes >= 0], return_counts=True)
+    names = [sites.names[code] for code in codes]
+    rare = {name for name, count in zip(names, counts, strict=True) if count <= FEW_ROWS}
+    missing = [None] * bool((sites.codes < 0).any())
+    return [*missing, *neutral_names(names, rare | identifiers(names), "site")]
 
 
 def learn_across_sites(

@@ -10,9 +10,10 @@ from sourceward._errors import listed
 from sourceward._monitoring.chance import Chance
 from sourceward._monitoring.result import Alert, AlertKind
 from sourceward._profiles.distances import Summary, chance_distance
+from sourceward._profiles.identifiers import identifiers
 from sourceward._profiles.levels import MAX_LEVELS, LevelProfile
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._profiles.privacy import FEW_ROWS, Privacy
+from sourceward._profiles.privacy import Privacy
 from sourceward._profiles.table_profile import TableProfile, effective_rows
 from sourceward._results.findings import ColumnFinding
 from sourceward._results.fitted import Fitted
@@ -88,9 +89,14 @@ class ColumnCheck:
         """A result is passed on as a report is."""
         return Privacy([self._rows])
 
+    def _public(self, levels: list[str]) -> list[str]:
+        """A batch may hold only a few of a column's codes, so even one is withheld."""
+        private = identifiers(levels)
+        return [level for level in levels if self._privacy.allows(level) and level not in private]
+
     def _shown(self, value: Any) -> str:
         if isinstance(value, str):
-            return repr(value) if self._privacy.allows(value) else "one level"
+            return repr(value) if self._public([value]) else "one level"
         return f"{value:.6g}"
 
     def _alert(self, kind: AlertKind, size: float, message: str) -> Alert:
@@ -205,9 +211,9 @@ class ColumnCheck:
         once = np.count_nonzero(self._then.shares * fitted < 1.5) + 1
         expected = once / max(fitted, 1) + self._then.unlisted / self._then.total
         if _rose(min(expected, 1), share, self._of_cells):
-            named = listed((names[at] for at in new if self._privacy.allows(names[at])), 3)
+            named = listed(self._public([names[at] for at in new]), 3)
             message = f"{share:.1%} of rows hold levels that fitting never saw"
-            message += f": {named}" if named else f", each in {FEW_ROWS} rows or fewer"
+            message += f": {named}" if named else ", all rare or identifiers"
             yield self._alert("new_levels", share, message)
 
 

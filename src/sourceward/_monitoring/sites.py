@@ -10,6 +10,7 @@ from sourceward._monitoring.result import Alert, CheckResult
 from sourceward._monitoring.rows import RISK, check_rows, mended_columns
 from sourceward._problem.candidates import FEWEST_ROWS
 from sourceward._profiles.domain import Domain
+from sourceward._profiles.identifiers import identifiers, neutral_names
 from sourceward._profiles.privacy import FEW_ROWS
 from sourceward._results.fitted import Fitted
 from sourceward._serving.mended import Watch
@@ -23,7 +24,8 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
     if not (n_rows := rows.profile.n_rows):
         raise InputError("There are no rows to check.")
     known = {name: site for name, site in rows.sites.items() if name in fitted.by_site}
-    new = {name: site.profile.n_rows for name, site in rows.sites.items() if name not in known}
+    others = _under_public_names({n: site for n, site in rows.sites.items() if n not in known})
+    new = {name: site.profile.n_rows for name, site in others.items()}
     compared = [n for n in new if min(new[n], fitted.findings.source_rows) >= FEWEST_ROWS]
     risk = RISK / max(len(known) + len(compared), 1)
     results = {
@@ -36,12 +38,10 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
         for alert in result.alerts
     ]
     watch = Watch(fitted)
-    for name in new:
-        alerts += (
-            dataclasses.replace(a, site=name) for a in mended_columns(watch, rows.sites[name])
-        )
+    for name, site in others.items():
+        alerts += (dataclasses.replace(a, site=name) for a in mended_columns(watch, site))
     if compared:
-        alerts += _against_source(fitted, {name: rows.sites[name] for name in compared}, risk)
+        alerts += _against_source(fitted, {name: others[name] for name in compared}, risk)
     missing = n_rows - sum(site.profile.n_rows for site in rows.sites.values())
     column, fallback = fitted.plan.sites.column.name, fallback_of(fitted.plan)
     if count := sum(new.values()):
@@ -61,8 +61,14 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
     return CheckResult(n_rows, tuple(alerts), {}, None, doubts, remarks, results)
 
 
+def _under_public_names(sites: dict[str, Domain]) -> dict[str, Domain]:
+    """A new site may be a stray cell that names a person."""
+    rare = {name for name, site in sites.items() if site.profile.n_rows <= FEW_ROWS}
+    names = neutral_names(list(sites), rare | identifiers(sites), "site")
+    return dict(zip(names, sites.values(), strict=True))
+
+
 def _new_sites(sizes: dict[str, int]) -> str:
-    """A site of a few rows may be a stray cell that names a person."""
     named = [name for name, size in sizes.items() if size > FEW_ROWS]
     others = f"{len(sizes) - len(named):,} new sites of {FEW_ROWS} rows or fewer"
     parts = [f"the new site {listed(named)}"] * bool(named) + [others] * (len(named) < len(sizes))

@@ -1,7 +1,7 @@
 """Levels that name someone by their form alone, however many rows hold them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 NAMES_NOBODY = re.compile(r"True|False|-?\d{1,4}(\.\d+)?(e-\d+)?|")
 _ADDRESS = re.compile(r"[^\s@]@[^\s@]+\.\w")
@@ -30,6 +30,12 @@ def identifiers(levels: Iterable[str], fewest_codes: int = 1) -> set[str]:
     runs = {level: own for level in levels if (own := _long_runs(level))}
     n_codes = sum(not all(map(_is_ordinary, own)) for own in runs.values())
     return {*filter(_ADDRESS.search, levels), *(runs if n_codes >= fewest_codes else ())}
+
+
+def neutral_names(names: Sequence[str], private: Collection[str], word: str) -> list[str]:
+    """For a report. A private one is called by its place among all, in a form that sorts."""
+    width = len(str(len(names)))
+    return [f"({word} {at:0{width}})" if n in private else n for at, n in enumerate(names, 1)]
 
 
 def _long_runs(level: str) -> list[str]:
