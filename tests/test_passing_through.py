@@ -222,3 +222,31 @@ def test_long_integers_that_a_repair_leaves_alone_keep_their_digits(as_library):
     target.to_csv("t.csv", index=False)
     with pytest.raises(sw.SourcewardError, match="'n' holds integers too long for the floats"):
         adapted.transform_file("t.csv", "out.parquet")
+
+
+@pytest.mark.parametrize("method", ["transform_file", "predict_file"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [range(500, 1100)],
+        [range(LONG + 900, LONG, -3), range(7, 9), range(0)],
+        [range(500, 800), [17, 3, 5]],
+    ],
+)
+def test_a_named_index_of_evenly_spaced_ids(adapted, method, suffix, parts, monkeypatch):
+    monkeypatch.setattr("sourceward._io.raw.BATCH_CELLS", 1)
+    Path("t").mkdir()
+    for at, ids in enumerate(parts):
+        rows = pd.DataFrame({"x": 100.0}, pd.Index(ids, name="cust"))
+        rows.to_parquet(f"t/{at}.parquet", row_group_size=70)
+    getattr(adapted, method)("t", f"o.{suffix}")
+    assert list(map(int, written(f"o.{suffix}")["cust"])) == [n for ids in parts for n in ids]
+
+
+def test_an_index_is_no_feature_and_is_not_made_up_for_rows_that_it_does_not_fit(adapted):
+    (SOURCE * 2).rename_axis("cust").to_parquet("t.parquet")
+    assert len(sw.adapt(None, "t.parquet", SOURCE * 2).reasons) == 1
+    pq.write_table(pq.read_table("t.parquet")[5:], "cut.parquet")
+    adapted.transform_file("cut.parquet", "o.csv")
+    assert list(written("o.csv")) == ["x"]

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,21 +22,30 @@ from sourceward._io.raw import (
     rebatched,
     seekable,
 )
+from sourceward._io.request import Request
 from sourceward._locations import Location, parts_below
 from sourceward._tables.names import header_key
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def open_parquet(path: Location) -> RawFile:
+def open_parquet(path: Location, request: Request) -> RawFile:
     if path.is_dir() and (path / table_logs.DELTA_LOG).is_dir():
         return delta.open_delta(path)
     files = table_logs.current_files(path, _data_files(path)) if path.is_dir() else [path]
     if not files:
         raise InputError("the folder holds no Parquet file.")
-    units, schemas = {}, {}
+    units, schemas, ranges = {}, {}, {}
     for file in files:
-        units[file], schemas[file] = _unit_and_schema(file)
+        units[file], schemas[file], n_rows = _footer(file)
+        ranges[file] = _range_index(schemas[file], n_rows)
+    # Unless it is asked for, an index that no file stores is no more a feature than a frame's is.
+    stored_names = (name for schema in schemas.values() for name in schema.names)
+    wanted = set(map(header_key, {*request.known_names, *stored_names}))
+    for file, own_ranges in ranges.items():
+        for name in own_ranges:
+            if request.passes_on or header_key(name) in wanted:
+                schemas[file] = schemas[file].append(pa.field(name, pa.int64()))
     fields = _fields_by_name(schemas)
     stored = dict.fromkeys(name for own in fields.values() for name in own)
     parts = {file: _partition(file, path) for file in files}
@@ -53,7 +63,13 @@ def open_parquet(path: Location) -> RawFile:
                 pre_buffer=False,
                 coerce_int96_timestamp_unit=units[file],
             ) as reader:
+                done = 0
                 for batch in reader.iter_batches(batch_rows(len(names))):
+                    for name, ids in ranges[file].items():
+                        part = ids[done : done + len(batch)]
+                        counted = part.start + part.step * np.arange(len(part), dtype=np.int64)
+                        batch = batch.append_column(name, pa.array(counted))
+                    done += len(batch)
                     cells = [
                         batch[own[name].name]
                         if name in own
@@ -68,14 +84,28 @@ def open_parquet(path: Location) -> RawFile:
     )
 
 
-def _unit_and_schema(file: Location) -> tuple[str, Any]:
+def _footer(file: Location) -> tuple[str, Any, int]:
+    """The unit to read INT96 times in, the schema and the number of rows."""
     try:
         with pq.ParquetFile(seekable(file), coerce_int96_timestamp_unit="us") as reader:
+            n_rows = reader.metadata.num_rows
             if (unit := int96_unit(file, reader)) == "us":
-                return unit, reader.schema_arrow
-        return unit, pq.read_schema(seekable(file))
+                return unit, reader.schema_arrow, n_rows
+        return unit, pq.read_schema(seekable(file)), n_rows
     except pa.ArrowInvalid as error:
         raise InputError(f"{file.name} is damaged, or is not Parquet ({error})") from error
+
+
+def _range_index(schema: Any, n_rows: int) -> dict[str, range]:
+    """pandas stores a named index of evenly spaced ids only as a note of its ends."""
+    with suppress(LookupError, TypeError, ValueError):  # No such note, or not one of pandas'.
+        (index,) = schema.pandas_metadata["index_columns"]
+        name, ids = index["name"], range(index["start"], index["stop"], index["step"])
+        is_new = name is not None and header_key(name) not in map(header_key, schema.names)
+        # A tool that drops or splits rows copies the note, which then no longer fits them.
+        if is_new and len(ids) == n_rows:
+            return {str(name): ids}
+    return {}
 
 
 def _fields_by_name(schemas: dict[Location, Any]) -> dict[Location, dict[str, Any]]:

@@ -39,6 +39,8 @@ class Request:
         The summaries of numbers and times in earlier rows.
     by
         The column of sites, each of which is also summarised by itself.
+    passes_on
+        Whether the columns that are not read are written out again.
     """
 
     role: str
@@ -64,6 +66,7 @@ class Request:
     carried: Carried | None = None
     sample_seed: int | None = None
     by: str | None = None
+    passes_on: bool = False
 
     @property
     def where(self) -> str:

@@ -299,7 +299,7 @@ def _open_raw(path: Location, file: TableFile, request: Request) -> RawFile:
     if not path.exists():
         raise InputError("there is no such file or folder.")
     if path.is_dir() or suffix in (".parquet", ".pq"):
-        return parquet.open_parquet(path)
+        return parquet.open_parquet(path, request)
     if suffix in (".xlsx", ".xlsm"):
         return workbook.open_workbook(path, request, file.sheet, file.header_row)
     if suffix in (".jsonl", ".ndjson"):

@@ -84,7 +84,7 @@ def mapped_file(
 ) -> Iterator[Batch]:
     from sourceward._io.passing import passed_on
 
-    plan, opened = fitted.plan, OpenFile(file, serving_request(fitted))
+    plan, opened = fitted.plan, OpenFile(file, serving_request(fitted).but(passes_on=True))
     changed = {name for n in plan.members(plan.adapted) for name in (n, plan.origins[n])}
     heirs = {str(origin): str(name) for name, origin in plan.origins.items()}
     for stored, typed in opened.batches():
@@ -123,7 +123,7 @@ def predicted_file(predictor: Predictor, file: TableFile, request: Request) -> I
         table = matched_rows(rows, predictor.plan, predictor.watch)
         yield Batch(pa.table(prediction_columns(predictor, table)))
         return
-    opened, origins = OpenFile(file, request), predictor.plan.origins
+    opened, origins = OpenFile(file, request.but(passes_on=True)), predictor.plan.origins
     read = {origins[name] for name in predictor.model.schema.names}
     for stored, typed in opened.batches():
         table = matched_rows(typed, predictor.plan, predictor.watch)
