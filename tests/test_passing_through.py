@@ -250,3 +250,18 @@ def test_an_index_is_no_feature_and_is_not_made_up_for_rows_that_it_does_not_fit
     pq.write_table(pq.read_table("t.parquet")[5:], "cut.parquet")
     adapted.transform_file("cut.parquet", "o.csv")
     assert list(written("o.csv")) == ["x"]
+
+
+@pytest.mark.parametrize("method", ["transform_file", "predict_file"])
+@pytest.mark.parametrize("output", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "xlsx"])
+def test_a_header_keeps_its_spaces_unless_its_column_is_read(adapted, method, suffix, output):
+    rows = pd.DataFrame({" x ": [100.0, 102.0], " Sp ": ["a", "b"]})
+    if suffix == "jsonl":
+        rows.to_json("t.jsonl", orient="records", lines=True)
+    else:
+        getattr(rows, f"to_{suffix.replace('xlsx', 'excel')}")(f"t.{suffix}", index=False)
+    getattr(adapted, method)(f"t.{suffix}", f"o.{output}")
+    found = written(f"o.{output}")
+    assert found.pop(" Sp ") == ["a", "b"]
+    assert list(found) == ["x" if method == "transform_file" else "prediction"]

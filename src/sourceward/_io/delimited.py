@@ -80,7 +80,14 @@ def open_delimited(
             yield Batch(pa.table(list(map(_without_empty_text, table.columns)), kept))
 
     schema = pa.schema([(name, pa.string()) for name in kept])
-    return RawFile(schema, batches, kept, separator, marks_missing=False)
+    spelled = _as_spelled(header, lines[records[at - 1][1] if at else 0 : n_lines], separator)
+    return RawFile(schema, batches, kept, separator, marks_missing=False, headers=spelled)
+
+
+def _as_spelled(header: list[str], lines: list[str], separator: str) -> list[str]:
+    """With the spaces that lead its cells, unless they stand before a quote."""
+    cells = next(csv.reader((line.removeprefix("\ufeff") for line in lines), delimiter=separator))
+    return cells if [c.strip() for c in cells] == [c.strip() for c in header] else header
 
 
 def _encoding(path: Location) -> str:

@@ -41,7 +41,7 @@ def open_delta(path: Location) -> RawFile:
         )
         return map(Batch, rebatched(pa.table(batch.columns, names=names) for batch in found))
 
-    return RawFile(schema, batches, (), is_typed=True)
+    return RawFile(schema, batches, (), is_typed=True, headers=dataset.schema.names)
 
 
 def _refuse_features(table: Any) -> None:

@@ -79,8 +79,14 @@ def open_parquet(path: Location, request: Request) -> RawFile:
                     yield pa.table(cells, names=names).cast(schema)
 
     lacking = {n: f for f, own in fields.items() for n in stored.keys() - own - parts[f].keys()}
+    headers = [field.name for own in fields.values() for field in own.values()]
     return RawFile(
-        schema, lambda: map(Batch, rebatched(pieces())), keys, is_typed=True, lacking=lacking
+        schema,
+        lambda: map(Batch, rebatched(pieces())),
+        keys,
+        is_typed=True,
+        lacking=lacking,
+        headers=headers,
     )
 
 

@@ -17,22 +17,29 @@ def passed_on(
     keys: Mapping[str, str],
     kept: Collection[str],
     read: Mapping[str, Any],
+    headers: Mapping[str, str],
 ) -> Batch:
     """The batch to write.
 
     `keys` gives the table's name for each key of the stored records. The `kept` columns only pass
     through. `read` gives, for those whose text was read, what each cell would be written as.
+    `headers` gives the name to write, where that is not the table's.
     """
     fields = [stored.table.field(f.name) if f.name in kept else f for f in table.schema]
     columns = [stored.table[n] if n in kept else table[n] for n in table.column_names]
-    whole = pa.table(columns, schema=pa.schema(fields, _pandas_dtypes(stored.table, kept)))
+    headers = {name: header for name, header in headers.items() if name in kept}
+    fields = [f.with_name(headers.get(f.name, f.name)) for f in fields]
+    notes = _pandas_dtypes(stored.table, {headers.get(name, name) for name in kept})
+    whole = pa.table(columns, schema=pa.schema(fields, notes))
     if stored.records is None:
         return Batch(whole)
     is_plain = {n: _are_same(stored.table[n], cells) for n, cells in read.items()}
     nested = {keys[key]: kind for key, kind in stored.nested.items() if keys.get(key) in kept}
+    nested = {headers.get(name, name): kind for name, kind in nested.items()}
+    keys = {key: headers.get(name, name) for key, name in keys.items()}
 
     def records() -> Iterator[Record]:
-        worked = {n: plain_cells(whole[n], n) for n in whole.column_names if n not in kept}
+        worked = {n: plain_cells(table[n], n) for n in table.column_names if n not in kept}
         for at, record in enumerate(stored.records or ()):
             row = {keys[key]: cell for key, cell in record.items() if key in keys}
             for name, cells in worked.items():

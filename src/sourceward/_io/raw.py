@@ -46,7 +46,7 @@ class RawFile:
     `untyped` names the text columns whose format does not say that they are text. A format
     `is_typed` if it fixes each column's type, and `marks_missing` if it tells a missing cell from
     an empty text. `lacking` gives, for a column that only some of a folder's files have, one that
-    does not.
+    does not. `headers` are the names as the file spells them, with any spaces around them.
     """
 
     schema: Any
@@ -56,6 +56,7 @@ class RawFile:
     is_typed: bool = False
     marks_missing: bool = True
     lacking: Mapping[str, Location] = field(default_factory=dict)
+    headers: Sequence[str] = ()
 
 
 def seekable(path: Location) -> Any:

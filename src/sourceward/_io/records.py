@@ -1,5 +1,6 @@
 """Rows in which each cell has its own type, and JSON Lines, which holds such rows."""
 
+import dataclasses
 import io
 import json
 from collections import defaultdict
@@ -49,7 +50,8 @@ def open_json_lines(path: Location, known: Collection[object]) -> RawFile:
             raise InputError(f"line {number} spells a key in two ways. Keep one, or rename one.")
         return renamed
 
-    return from_records(records, [])
+    raw = from_records(records, [])  # It reads every line, and so meets every key.
+    return dataclasses.replace(raw, headers=list(names))
 
 
 def _json_record(line: str, number: int) -> Record:

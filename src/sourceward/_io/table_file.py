@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -136,6 +137,13 @@ class OpenFile:
             totals.refuse_total()
             if self._ends_in_max_or_min:
                 totals.refuse_extremes()
+
+    @cached_property
+    def padded_headers(self) -> dict[str, str]:
+        """The file's own spelling of each column that is not read, where it has stray spaces."""
+        first = {header.strip(): header for header in reversed(self._raw.headers)}
+        unread = (name for name in self.names if name not in self._wanted)
+        return {name: first[name] for name in unread if first.get(name, name) != name}
 
     @property
     def percentages(self) -> dict[Name, Percent]:

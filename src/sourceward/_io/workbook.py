@@ -1,5 +1,6 @@
 """One sheet of an xlsx workbook."""
 
+import dataclasses
 import re
 import warnings
 import zipfile
@@ -63,11 +64,12 @@ def open_workbook(
     used = {n: names[n] for n in sorted(set[int]().union(*filter(None, rows[at:])))}
     below = [row for n, row in enumerate(rows) if n > at and (row or n not in continued)]
     data = _data_rows(below, used, request, last_stated - (len(rows) - len(below)))
-    return from_records(
+    raw = from_records(
         lambda: ({name: (row or {}).get(n) for n, name in used.items()} for row in data),
         list(used.values()),
         marks_missing=False,
     )
+    return dataclasses.replace(raw, headers=opening[at])
 
 
 def _data_rows(rows: list[Row], names: dict[int, str], request: Request, least: int) -> list[Row]:

@@ -107,7 +107,7 @@ def mapped_file(
         kept = places.keys() & set(opened.names) - touched - opened.text_columns.keys()
         names = (name if name in places else heirs.get(name, name) for name in opened.names)
         keys = {key: n for key, n in zip(opened.headers, names, strict=True) if n in places}
-        yield passed_on(mapped, stored, keys, kept, written)
+        yield passed_on(mapped, stored, keys, kept, written, opened.padded_headers)
     warn_of_new_spellings(plan, opened.spellings)
 
 
@@ -130,7 +130,7 @@ def predicted_file(predictor: Predictor, file: TableFile, request: Request) -> I
         extras = [at for at, name in enumerate(table.names) if name not in read]
         scored = with_predictions(stored.table.select(extras), prediction_columns(predictor, table))
         keys = {opened.headers[at]: opened.names[at] for at in extras}
-        yield passed_on(scored, stored, keys, set(keys.values()), {})
+        yield passed_on(scored, stored, keys, set(keys.values()), {}, opened.padded_headers)
     warn_of_new_spellings(predictor.plan, opened.spellings)
 
 
