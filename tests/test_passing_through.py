@@ -265,3 +265,11 @@ def test_a_header_keeps_its_spaces_unless_its_column_is_read(adapted, method, su
     found = written(f"o.{output}")
     assert found.pop(" Sp ") == ["a", "b"]
     assert list(found) == ["x" if method == "transform_file" else "prediction"]
+
+
+@pytest.mark.parametrize("text", ["Source: the planning office", "END", "Max", "Total"])
+def test_a_last_json_record_with_only_a_text_is_a_row(adapted, text):
+    rows = [{"x": 100, "n": 1}, {"x": 102, "n": 2}, {"name": text}]
+    Path("t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    adapted.transform_file("t.jsonl", "o.parquet")
+    assert written("o.parquet")["name"] == [None, None, text]

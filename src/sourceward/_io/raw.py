@@ -47,6 +47,7 @@ class RawFile:
     `is_typed` if it fixes each column's type, and `marks_missing` if it tells a missing cell from
     an empty text. `lacking` gives, for a column that only some of a folder's files have, one that
     does not. `headers` are the names as the file spells them, with any spaces around them.
+    A format `has_notes` if people write remarks below its rows.
     """
 
     schema: Any
@@ -57,6 +58,7 @@ class RawFile:
     marks_missing: bool = True
     lacking: Mapping[str, Location] = field(default_factory=dict)
     headers: Sequence[str] = ()
+    has_notes: bool = True
 
 
 def seekable(path: Location) -> Any:

@@ -51,7 +51,7 @@ def open_json_lines(path: Location, known: Collection[object]) -> RawFile:
         return renamed
 
     raw = from_records(records, [])  # It reads every line, and so meets every key.
-    return dataclasses.replace(raw, headers=list(names))
+    return dataclasses.replace(raw, headers=list(names), has_notes=False)
 
 
 def _json_record(line: str, number: int) -> Record:

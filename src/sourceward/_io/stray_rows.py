@@ -52,7 +52,9 @@ def refuse_subtotals(batch: Any, known_levels: Collection[str]) -> None:
         )
 
 
-def refuse_footer(last_rows: Any, known_levels: Mapping[str, Collection[str]]) -> bool:
+def refuse_footer(
+    last_rows: Any, known_levels: Mapping[str, Collection[str]], has_notes: bool
+) -> bool:
     """A closing row with a label such as Total or Mean, or with a note and nothing else.
 
     Returns whether the last row is labelled Max or Min, and so must be judged by its numbers.
@@ -67,7 +69,9 @@ def refuse_footer(last_rows: Any, known_levels: Mapping[str, Collection[str]]) -
         filled = [name for name, cell in row.items() if cell is not None]
         label, is_complete = row[filled[0]], full.issubset(filled)
         known = known_levels.get(filled[0], ())
-        if isinstance(label, str) and not _is_known(label, known):
+        # A lone text sums nothing up, so without notes it can only be data.
+        may_be_stray = has_notes or len(filled) > 1
+        if may_be_stray and isinstance(label, str) and not _is_known(label, known):
             word, above = label.strip().lower(), rows[filled[0]][:at]
             is_unique = pc.sum(pc.equal(rows[filled[0]], label)).as_py() == 1
             if re.fullmatch(_TOTAL, word) and (is_unique or known):

@@ -173,7 +173,8 @@ class OpenFile:
         if not last:
             yield Batch(self._renamed(self._raw.schema.empty_table()))
         elif not self._raw.is_typed:
-            self._ends_in_max_or_min = stray_rows.refuse_footer(pa.concat_tables(last), levels)
+            rows = pa.concat_tables(last)
+            self._ends_in_max_or_min = stray_rows.refuse_footer(rows, levels, self._raw.has_notes)
 
     def _on_the_sources_clock(self, table: Any, zone: str) -> Any:
         from sourceward._io.clocks import on_the_sources_clock
