@@ -242,3 +242,17 @@ def test_new_sites_and_levels_that_are_people_are_not_named(people):
     assert not leaks(str(results), new.site)
     assert {"new_sites", "new_levels"} <= {alert.kind for alert in checked.alerts}
     assert {"east", "north", "south"} < set(evaluated.groups)
+
+
+@pytest.mark.parametrize("fit", ["auto", "all"])
+@pytest.mark.parametrize("form", [int, "CUST-{}".format])
+def test_people_are_counted_over_all_sites(form, fit, tmp_path):
+    random, place = np.random.default_rng(0), np.arange(N) % 30
+    old, new = (np.array([*map(form, numbers(random, 30))])[place] for _ in "ab")
+    target = pd.DataFrame({"who": new, "site": (place // 10).astype(str)})
+    for who in (new, old, np.array([form(1), form(2), form(3)])[place % 3]):
+        adapted = sw.adapt(None, pd.DataFrame({"who": who}), target, by="site", **FITS[fit])
+        adapted.save(path := tmp_path / "a.json")
+        text = path.read_text() + json.dumps(adapted.summary())
+        assert not [cell for cell in set(new) if str(cell) in text]
+        assert adapted.check(target).status == "ok"

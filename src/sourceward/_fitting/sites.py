@@ -22,6 +22,7 @@ from sourceward._models.black_box import BlackBox
 from sourceward._problem.candidates import FEWEST_ROWS, asked_for
 from sourceward._problem.settings import Settings
 from sourceward._profiles.domain import Domain
+from sourceward._profiles.privacy import coded_columns
 from sourceward._results.fitted import Fitted
 from sourceward._steps.plan import Plan
 from sourceward._steps.sites import Sites
@@ -52,7 +53,8 @@ def fit_sites(
     labelled = labelled and of_known_sites(labelled, column, list(domains), notes)
     traits = _site_traits(domains, declared)
     asked = asked_for(declared.schema, settings.columns) - {column.name}
-    settings = dataclasses.replace(settings, columns=list(asked))
+    coded = coded_columns(arriving.profile) - {column.name}
+    settings = dataclasses.replace(settings, columns=list(asked), coded=coded)
     own = dataclasses.replace(settings, columns=[n for n in asked if n not in traits])
     sites = decide_each(source, domains, own, declared, model, labelled, metric)
 

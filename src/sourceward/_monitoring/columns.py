@@ -130,7 +130,7 @@ class ColumnCheck:
         rows = min(self._of_cells.rows_then, self._of_cells.rows_now, MAX_LEVELS)
         count = self._now.n_distinct
         # Levels that would be withheld again, such as a few addresses, may be as they were.
-        if 0 < count < LEAST_VARIETY * rows and any(map(self._privacy.allows, self._now.names)):
+        if 0 < count < LEAST_VARIETY * rows and self._public(list(self._now.names)):
             message = f"holds only {count} values, where it held identifiers or free text"
             yield self._alert("constant", 1, message)
 

@@ -79,7 +79,9 @@ class Problem:
         steps = (s for s in self.plan.row_steps if s.column in self.plan.declared)
         profiles = [self.source.profile, self.target.profile]
         profiles += [] if self.target is self.arriving else [self.arriving.profile]
-        return Privacy(profiles, declared_levels(steps))
+        coded = self.settings.coded
+        coded |= {name for name, origin in self.plan.origins.items() if origin in coded}
+        return Privacy(profiles, declared_levels(steps), coded)
 
     @cached_property
     def shown(self) -> tuple[TableProfile, TableProfile]:

@@ -22,7 +22,8 @@ Cost = Callable[[Any, Any], float] | Any
 class Settings:
     """`adapt` describes each. A `TransportMap` sets those from `columns` to `seed`.
 
-    A fit that `is_saved` must hold no value that could name a person.
+    A fit that `is_saved` must hold no value that could name a person. `coded` are the arriving
+    columns that hold many people's numbers over all sites, though one site may hold few.
     """
 
     strategy: str = "all"
@@ -43,6 +44,7 @@ class Settings:
     has_source: bool = True
     force: bool = False
     is_saved: bool = False
+    coded: frozenset[Name] = frozenset()
 
     def __post_init__(self) -> None:
         check_choice("strategy", self.strategy, ("auto", "all", "greedy"))

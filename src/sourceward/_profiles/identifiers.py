@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 NAMES_NOBODY = re.compile(r"True|False|-?\d{1,4}(\.\d+)?(e-\d+)?|")
 _ADDRESS = re.compile(r"[^\s@]@[^\s@]+\.\w")
 _BARE_RUN = re.compile(r"[+(]*(?:\d[ ().-]{0,2}){9,}")
-# Among other text, a point joins digits only in threes. Otherwise it is a fraction's or a version's.
+# Among other text, a point joins digits only in threes. Any other is of a fraction or a version.
 _FRACTION = re.compile(r"(?<=\d)\.\d{4,}")
 _RUN = re.compile(r"(?:\d(?:[ ()-]{1,2}|\.(?=\d{3}))?){9,}")
 

@@ -29,17 +29,25 @@ TOKEN_WEIGHT = 1e-15
 
 
 class Privacy:
-    """Which levels of some domains may be saved. `declared` ones are the user's own words."""
+    """Which levels of some domains may be saved. `declared` ones are the user's own words.
 
-    def __init__(self, profiles: Sequence[TableProfile], declared: Iterable[str] = ()) -> None:
-        self._public = set(declared)
+    The `coded` columns are known to hold many long codes or numbers, if only a few in these rows.
+    """
+
+    def __init__(
+        self,
+        profiles: Sequence[TableProfile],
+        declared: Iterable[str] = (),
+        coded: Collection[Name] = (),
+    ) -> None:
+        self._public, self._coded = set(declared), coded
         by_column: dict[Name, list[tuple[LevelProfile, float]]] = {}
         for profile in profiles:
             for name, summary in profile.by_name.items():
                 if isinstance(summary, LevelProfile) and name in profile.schema.types:
                     by_column.setdefault(name, []).append((summary, few_rows(profile)))
-        for summaries in by_column.values():
-            self._public |= _common_levels(summaries)
+        for name, summaries in by_column.items():
+            self._public |= _common_levels(summaries, name in coded)
 
     def allows(self, level: str) -> bool:
         return level in self._public or bool(NAMES_NOBODY.fullmatch(level))
@@ -52,7 +60,7 @@ class Privacy:
     def summary(self, profile: TableProfile, name: Name) -> Any:
         summary = profile[name]
         if profile.schema.features[name] == "number":
-            return blurred(summary, few_rows(profile))
+            return blurred(summary, few_rows(profile), name in self._coded)
         if not isinstance(summary, LevelProfile) or name not in profile.schema.types:
             return summary
         is_hidden = np.array([not self.allows(level) for level in summary.names], bool)
@@ -82,12 +90,24 @@ def without_private_values(profile: TableProfile) -> TableProfile:
     return replace(privacy.shown(profile), schema=replace(profile.schema, columns=columns))
 
 
+def coded_columns(profile: TableProfile) -> frozenset[Name]:
+    """Those that hold so many long codes or numbers that none is saved."""
+
+    def count(name: Name, summary: Any) -> int:
+        if profile.schema.features[name] == "number":
+            return int(np.sum(private_numbers(summary, 0.0)))
+        is_levels = isinstance(summary, LevelProfile)
+        return len(identifiers(summary.names, FEWEST_VALUES)) if is_levels else 0
+
+    return frozenset(n for n, own in profile.by_name.items() if count(n, own) >= FEWEST_VALUES)
+
+
 def few_rows(profile: TableProfile) -> float:
     """The weight of `FEW_ROWS` average rows."""
     return FEW_ROWS * profile.weight / max(profile.n_rows, 1) * (1 + 1e-9)
 
 
-def _common_levels(summaries: Sequence[tuple[LevelProfile, float]]) -> set[str]:
+def _common_levels(summaries: Sequence[tuple[LevelProfile, float]], is_coded: bool) -> set[str]:
     """Of one column, in any of its domains; or none, if it names people."""
     common = {n for s, few in summaries for n, w in zip(s.names, s.weights, strict=True) if w > few}
     weights: dict[str, float] = {}
@@ -97,7 +117,7 @@ def _common_levels(summaries: Sequence[tuple[LevelProfile, float]]) -> set[str]:
     is_rare = np.array([name not in common for name in weights], bool)
     if _is_mostly_rare(np.array([*weights.values()]), is_rare):
         return set()
-    return common - identifiers(weights, FEWEST_VALUES)
+    return common - identifiers(weights, 1 if is_coded else FEWEST_VALUES)
 
 
 def _is_mostly_rare(weights: Floats, is_rare: Any) -> bool:
@@ -107,7 +127,7 @@ def _is_mostly_rare(weights: Floats, is_rare: Any) -> bool:
     return bool(weights[is_rare].sum() > (weights.sum() - weights.max()) / 2)
 
 
-def private_numbers(summary: NumberProfile, few: float) -> Any:
+def private_numbers(summary: NumberProfile, few: float, is_coded: bool = False) -> Any:
     """Which of its values could be a person's number."""
     values, is_rare = summary.values, summary.weights <= few
     if not len(values) or max(-values[0], values[-1]) < RECORD_NUMBER:
@@ -115,7 +135,7 @@ def private_numbers(summary: NumberProfile, few: float) -> Any:
     sizes = np.abs(values)
     is_long = (sizes >= RECORD_NUMBER) & (sizes < LARGEST_INTEGER) & (values == np.rint(values))
     is_personal = is_long & (sizes >= PERSONAL_NUMBER)
-    is_private = is_personal & (is_rare | (is_personal.sum() >= FEWEST_VALUES))
+    is_private = is_personal & (is_rare | (is_coded or is_personal.sum() >= FEWEST_VALUES))
     is_private |= is_long & is_rare & _is_mostly_rare(summary.weights, is_rare & is_long)
     for at in np.flatnonzero(is_private & ~is_rare):  # Such as 99999999, for an unknown one.
         is_private[at] = len(set(f"{sizes[at]:.0f}")) > 1
@@ -146,9 +166,9 @@ def real_values(summary: NumberProfile) -> Floats:
     return summary.values[summary.weights > 1e3 * TOKEN_WEIGHT * summary.total]
 
 
-def blurred(summary: NumberProfile, few: float) -> NumberProfile:
+def blurred(summary: NumberProfile, few: float, is_coded: bool) -> NumberProfile:
     """The same distribution, at round numbers in place of the private ones."""
-    is_private = private_numbers(summary, few)
+    is_private = private_numbers(summary, few, is_coded)
     if is_counted_out(summary) and summary.n_distinct > 2:
         ends = summary.values[[0, -1]]
         return _between(_outside(ends, _steps(ends, np.inf) * 10), np.arange(2.0), summary)
