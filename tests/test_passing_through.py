@@ -222,3 +222,54 @@ def test_long_integers_that_a_repair_leaves_alone_keep_their_digits(as_library):
     target.to_csv("t.csv", index=False)
     with pytest.raises(sw.SourcewardError, match="'n' holds integers too long for the floats"):
         adapted.transform_file("t.csv", "out.parquet")
+
+
+@pytest.mark.parametrize("method", ["transform_file", "predict_file"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [range(500, 1100)],
+        [range(LONG + 900, LONG, -3), range(7, 9), range(0)],
+        [range(500, 800), [17, 3, 5]],
+    ],
+)
+def test_a_named_index_of_evenly_spaced_ids(adapted, method, suffix, parts, monkeypatch):
+    monkeypatch.setattr("sourceward._io.raw.BATCH_CELLS", 1)
+    Path("t").mkdir()
+    for at, ids in enumerate(parts):
+        rows = pd.DataFrame({"x": 100.0}, pd.Index(ids, name="cust"))
+        rows.to_parquet(f"t/{at}.parquet", row_group_size=70)
+    getattr(adapted, method)("t", f"o.{suffix}")
+    assert list(map(int, written(f"o.{suffix}")["cust"])) == [n for ids in parts for n in ids]
+
+
+def test_an_index_is_no_feature_and_is_not_made_up_for_rows_that_it_does_not_fit(adapted):
+    (SOURCE * 2).rename_axis("cust").to_parquet("t.parquet")
+    assert len(sw.adapt(None, "t.parquet", SOURCE * 2).reasons) == 1
+    pq.write_table(pq.read_table("t.parquet")[5:], "cut.parquet")
+    adapted.transform_file("cut.parquet", "o.csv")
+    assert list(written("o.csv")) == ["x"]
+
+
+@pytest.mark.parametrize("method", ["transform_file", "predict_file"])
+@pytest.mark.parametrize("output", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "xlsx"])
+def test_a_header_keeps_its_spaces_unless_its_column_is_read(adapted, method, suffix, output):
+    rows = pd.DataFrame({" x ": [100.0, 102.0], " Sp ": ["a", "b"]})
+    if suffix == "jsonl":
+        rows.to_json("t.jsonl", orient="records", lines=True)
+    else:
+        getattr(rows, f"to_{suffix.replace('xlsx', 'excel')}")(f"t.{suffix}", index=False)
+    getattr(adapted, method)(f"t.{suffix}", f"o.{output}")
+    found = written(f"o.{output}")
+    assert found.pop(" Sp ") == ["a", "b"]
+    assert list(found) == ["x" if method == "transform_file" else "prediction"]
+
+
+@pytest.mark.parametrize("text", ["Source: the planning office", "END", "Max", "Total"])
+def test_a_last_json_record_with_only_a_text_is_a_row(adapted, text):
+    rows = [{"x": 100, "n": 1}, {"x": 102, "n": 2}, {"name": text}]
+    Path("t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    adapted.transform_file("t.jsonl", "o.parquet")
+    assert written("o.parquet")["name"] == [None, None, text]

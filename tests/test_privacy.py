@@ -40,6 +40,7 @@ COLUMNS = {
     "numbers as text": lambda r, tag: numbers(r).astype(str),
     "numbers of many rows": lambda r, tag: r.choice(numbers(r, 40), N),
     "texts of many rows": lambda r, tag: r.choice(numbers(r, 40), N).astype(str),
+    "codes of many rows": lambda r, tag: r.choice([f"CUST-{n}" for n in numbers(r, 40)], N),
     "numbers as categories": lambda r, tag: pd.Categorical(numbers(r)),
     "numbers among zeros": lambda r, tag: numbers(r) * (r.random(N) < 0.02),
     "numbers in turn": lambda r, tag: 100_000_000 + N * len(tag) + np.arange(N),
@@ -72,7 +73,7 @@ def leaks(text, *columns):
     cells = {str(cell).removesuffix(".0") for column in columns for cell in column.dropna()}
     tokens = set(re.findall(r"(?<![\d.])\d+", text.replace(",", " ")))
     found = {cell for cell in cells if len(cell) > 5 and cell.isdecimal() and cell in tokens}
-    return found | set(re.findall(r"Secret|@example", text))
+    return found | set(re.findall(r"Secret|@example|CUST-", text))
 
 
 @pytest.mark.parametrize("fit", FITS)
@@ -163,3 +164,95 @@ def test_a_model_that_needs_rare_levels_is_served_but_saved_only_on_the_users_wo
     assert_array_equal(
         sw.load(tmp_path / "a.json", by_code).predict(rows.astype(str)), by_code(rows)
     )
+
+
+@pytest.mark.parametrize("repairs", [None, {"who": Recode({"phone": "web"})}])
+@pytest.mark.parametrize("spelled", [str.upper, " {}  ".format, lambda s: s.replace(" ", "\xa0")])
+@pytest.mark.parametrize("secrets", [addresses("a", 2) * 20, ["Secret O'Neil", 'Secret "Al" \\']])
+def test_no_spelling_of_a_withheld_level_is_quoted(secrets, spelled, repairs, tmp_path):
+    rows = pd.DataFrame({"who": [*secrets, *["web", "shop", "phone"] * 100]})
+    rows.to_csv(source := tmp_path / "source.csv", index=False)
+    rows.assign(who=rows.who.map(spelled)).to_csv(target := tmp_path / "target.csv", index=False)
+    adapted = sw.adapt(None, source, target, repairs=repairs, force=bool(repairs))
+    adapted.save(path := tmp_path / "a.json")
+    assert not re.findall("(?i)secret|@example", path.read_text() + str(adapted))
+
+
+def saved_levels(levels, tmp_path):
+    rows = pd.DataFrame({"who": levels * 10})
+    sw.adapt(None, rows, rows).save(path := tmp_path / "a.json")
+    text = path.read_text()
+    return [level for level in levels if level in text]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("CUST-1234567{}", "QQ1234567{}C", "1234567{}X", "C1000000{}", "tel. (555) 123-45{}"),
+        *("QQ 12 34 56 7{} C", "CPF 123.456.789-{}", "1985-03-12-12{}", "19850312-12{}"),
+    ],
+)
+def test_a_code_with_a_long_run_of_digits_is_not_saved(form, tmp_path):
+    assert not saved_levels([form.format(f"{at:02}") for at in range(28)], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("2024-01-{0}", "2024-01-{0} 10:30:00.123456789", "{0}.01.2024-{0}.02.2024"),
+        *("week 2024-01-{0}-2024-02-{0}", "202401{0}-202402{0}", "SW{0} 1AA", "100{0}"),
+        *("SKU-1234-{0}", "{0}0000-{0}9999", "EUR {0}00000-{0}50000", "{0}0 001-{0}5 000"),
+        *("over {0}00000000", "(0.1234567{0}1, 0.2345678{0}1]", "Chrome 1{0}.0.6099.109"),
+    ],
+)
+def test_dates_ranges_and_short_codes_are_saved(form, tmp_path):
+    levels = [form.format(at) for at in range(10, 32)]
+    assert saved_levels(levels, tmp_path) == levels
+
+
+PEOPLE = [
+    addresses("a", 10),
+    list(range(123456780, 123456790)),
+    ["CUST-123456789", "CUST-987654321"],
+]
+
+
+@pytest.mark.parametrize("people", PEOPLE)
+def test_groups_that_are_people_are_judged_under_neutral_names(people):
+    rows = domain("one rare level", "old").assign(who=np.resize(people[::-1], N))
+    adapted = sw.adapt(model, rows[["x"]], rows[["x"]])
+    result = adapted.evaluate(rows, "y", by="who")
+    assert not leaks(json.dumps(result.to_dict()) + str(result), rows.who)
+    by_place = adapted.evaluate(rows, "y", by=rows.who.factorize()[0])
+    assert [e.before for e in result.groups.values()] == [
+        e.before for e in by_place.groups.values()
+    ]
+    assert re.fullmatch(r"\(group 0?1\)", next(iter(result.groups)))
+
+
+@pytest.mark.filterwarnings("ignore:.*(is new|were not used)")
+@pytest.mark.parametrize("people", [*PEOPLE, [f"Secret {at}" for at in range(150)]])
+def test_new_sites_and_levels_that_are_people_are_not_named(people):
+    rows = domain("one rare level", "old")
+    new = rows.assign(site=np.resize(people, N).astype(str), x=rows.x * 100)
+    later = pd.concat([rows.assign(who=new.site), new, rows[:60].assign(site="east")])
+    adapted = sw.adapt(model, rows, rows, by="site", ignore=["y"], labeled=(later, "y"))
+    checked, evaluated = adapted.check(later), adapted.evaluate(later, "y")
+    results = [adapted.notes, checked, checked.to_dict(), evaluated, evaluated.to_dict()]
+    assert not leaks(str(results), new.site)
+    assert {"new_sites", "new_levels"} <= {alert.kind for alert in checked.alerts}
+    assert {"east", "north", "south"} < set(evaluated.groups)
+
+
+@pytest.mark.parametrize("fit", ["auto", "all"])
+@pytest.mark.parametrize("form", [int, "CUST-{}".format])
+def test_people_are_counted_over_all_sites(form, fit, tmp_path):
+    random, place = np.random.default_rng(0), np.arange(N) % 30
+    old, new = (np.array([*map(form, numbers(random, 30))])[place] for _ in "ab")
+    target = pd.DataFrame({"who": new, "site": (place // 10).astype(str)})
+    for who in (new, old, np.array([form(1), form(2), form(3)])[place % 3]):
+        adapted = sw.adapt(None, pd.DataFrame({"who": who}), target, by="site", **FITS[fit])
+        adapted.save(path := tmp_path / "a.json")
+        text = path.read_text() + json.dumps(adapted.summary())
+        assert not [cell for cell in set(new) if str(cell) in text]
+        assert adapted.check(target).status == "ok"

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -137,6 +138,13 @@ class OpenFile:
             if self._ends_in_max_or_min:
                 totals.refuse_extremes()
 
+    @cached_property
+    def padded_headers(self) -> dict[str, str]:
+        """The file's own spelling of each column that is not read, where it has stray spaces."""
+        first = {header.strip(): header for header in reversed(self._raw.headers)}
+        unread = (name for name in self.names if name not in self._wanted)
+        return {name: first[name] for name in unread if first.get(name, name) != name}
+
     @property
     def percentages(self) -> dict[Name, Percent]:
         types = (column.type for column in self.text_columns.values())
@@ -165,7 +173,8 @@ class OpenFile:
         if not last:
             yield Batch(self._renamed(self._raw.schema.empty_table()))
         elif not self._raw.is_typed:
-            self._ends_in_max_or_min = stray_rows.refuse_footer(pa.concat_tables(last), levels)
+            rows = pa.concat_tables(last)
+            self._ends_in_max_or_min = stray_rows.refuse_footer(rows, levels, self._raw.has_notes)
 
     def _on_the_sources_clock(self, table: Any, zone: str) -> Any:
         from sourceward._io.clocks import on_the_sources_clock
@@ -299,7 +308,7 @@ def _open_raw(path: Location, file: TableFile, request: Request) -> RawFile:
     if not path.exists():
         raise InputError("there is no such file or folder.")
     if path.is_dir() or suffix in (".parquet", ".pq"):
-        return parquet.open_parquet(path)
+        return parquet.open_parquet(path, request)
     if suffix in (".xlsx", ".xlsm"):
         return workbook.open_workbook(path, request, file.sheet, file.header_row)
     if suffix in (".jsonl", ".ndjson"):

@@ -84,7 +84,7 @@ def mapped_file(
 ) -> Iterator[Batch]:
     from sourceward._io.passing import passed_on
 
-    plan, opened = fitted.plan, OpenFile(file, serving_request(fitted))
+    plan, opened = fitted.plan, OpenFile(file, serving_request(fitted).but(passes_on=True))
     changed = {name for n in plan.members(plan.adapted) for name in (n, plan.origins[n])}
     heirs = {str(origin): str(name) for name, origin in plan.origins.items()}
     for stored, typed in opened.batches():
@@ -107,7 +107,7 @@ def mapped_file(
         kept = places.keys() & set(opened.names) - touched - opened.text_columns.keys()
         names = (name if name in places else heirs.get(name, name) for name in opened.names)
         keys = {key: n for key, n in zip(opened.headers, names, strict=True) if n in places}
-        yield passed_on(mapped, stored, keys, kept, written)
+        yield passed_on(mapped, stored, keys, kept, written, opened.padded_headers)
     warn_of_new_spellings(plan, opened.spellings)
 
 
@@ -123,14 +123,14 @@ def predicted_file(predictor: Predictor, file: TableFile, request: Request) -> I
         table = matched_rows(rows, predictor.plan, predictor.watch)
         yield Batch(pa.table(prediction_columns(predictor, table)))
         return
-    opened, origins = OpenFile(file, request), predictor.plan.origins
+    opened, origins = OpenFile(file, request.but(passes_on=True)), predictor.plan.origins
     read = {origins[name] for name in predictor.model.schema.names}
     for stored, typed in opened.batches():
         table = matched_rows(typed, predictor.plan, predictor.watch)
         extras = [at for at, name in enumerate(table.names) if name not in read]
         scored = with_predictions(stored.table.select(extras), prediction_columns(predictor, table))
         keys = {opened.headers[at]: opened.names[at] for at in extras}
-        yield passed_on(scored, stored, keys, set(keys.values()), {})
+        yield passed_on(scored, stored, keys, set(keys.values()), {}, opened.padded_headers)
     warn_of_new_spellings(predictor.plan, opened.spellings)
 
 
