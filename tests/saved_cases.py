@@ -210,6 +210,15 @@ def with_functions(model):
     return sw.adapt(model, SOURCE, TARGET, repairs=repairs)
 
 
+def with_fractions_spared(model):
+    cents = Convert(0.01, spare_fractions=[(0, 20)])
+    return sw.adapt(model, SOURCE, in_cents(TARGET), repairs={"load": cents})
+
+
+def in_cents(rows):
+    return rows.assign(load=(rows.load * 100).round())
+
+
 def with_a_suggestion(model):
     return sw.adapt(model, SOURCE, TARGET.assign(plan=None).astype({"plan": SOURCE.plan.dtype}))
 
@@ -342,6 +351,7 @@ CASES = {
     "marker": Case(mapping_all(marked), imputing(), marked(ROWS)),
     "stamped": Case(with_a_suggestion, chance),
     "stamped_in_a_note": Case(mapping_all(), chance),
+    "spared_fractions": Case(with_fractions_spared, chance, in_both_forms(in_cents)),
     "spared": Case(
         with_spared_cells, chance, in_both_forms(lambda r: r.eval("load = load * 1000"))
     ),
