@@ -225,10 +225,12 @@ def test_both_queries_equal_predict(spark, kind, tmp_path):
 
 
 def test_a_mended_feed_fails_the_job_unless_it_is_forced(spark):
-    from tests import test_mended as feed
-
-    adapted = sw.adapt(None, feed.SOURCE, feed.in_celsius(feed.CLEAN))
-    mended = spark.createDataFrame(feed.LATER).coalesce(1)
+    source, target, later = (
+        pd.DataFrame({"temp": cells})
+        for cells in np.random.default_rng(0).normal(55, 15, (3, 600)).round()
+    )
+    adapted = sw.adapt(None, source, (target - 32) / 1.8)
+    mended = spark.createDataFrame(later).coalesce(1)
     with pytest.raises(Exception, match="holds values in the source's form"):
         adapted.transform(mended).collect()
-    assert adapted.transform(mended, force=True).count() == len(feed.LATER)
+    assert adapted.transform(mended, force=True).count() == len(later)
