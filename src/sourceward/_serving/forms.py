@@ -226,19 +226,33 @@ class LevelForms:
     impossible: frozenset[str]
 
     def may_be_mended(self, cells: Levels) -> bool:
-        return int(np.count_nonzero(cells.codes >= 0)) >= FEWEST_CELLS
+        """A quick test, which most honest batches fail."""
+        known = cells[cells.codes >= 0]
+        if len(known.codes) < FEWEST_CELLS:
+            return False
+        if self._has_impossible(known):
+            return True
+        # Shares come round, as seasons do.
+        least = _chance(len(known.codes)) + ALIKE
+        return self._drift <= APART and _variation(self.broken, known) > least
 
     def are_mended(self, cells: Levels, repaired: Levels, by_shape: bool) -> bool:
         known = cells[cells.codes >= 0]
-        if _has_impossible(known.places(dict.fromkeys(self.impossible, 1), 0, 0)):
+        if self._has_impossible(known):
             return True
-        drift = distance(*self.sound)
-        # Shares come round, as seasons do.
-        if drift > APART or not by_shape or not _can_show_a_shape(known.codes):
+        if not (by_shape and _can_show_a_shape(known.codes)):
             return False
         as_is, after = (min(_variation(s, own) for s in self.sound) for own in (known, repaired))
         distances = as_is, after, _variation(self.broken, known)
-        return _has_the_sources_shape(distances, drift, len(known.codes))
+        return _has_the_sources_shape(distances, self._drift, len(known.codes))
+
+    def _has_impossible(self, known: Levels) -> bool:
+        places = dict.fromkeys(self.impossible, 1)
+        return bool(places) and _has_impossible(known.places(places, 0, 0))
+
+    @cached_property
+    def _drift(self) -> float:
+        return distance(*self.sound)
 
     def spoiled(self, cells: Levels, served: Levels) -> Any:
         is_sound = cells.places(dict.fromkeys(self.sound[0].names, 1), 0, 0) > 0
