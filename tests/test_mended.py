@@ -121,6 +121,15 @@ def test_a_few_cells_of_neither_form_do_not_stop_a_batch_that_is_spared():
         adapted.transform(LATER.assign(wind=LATER.wind.mask(LATER.index % 3 == 0, 120)))
 
 
+def test_cells_that_are_still_broken_are_not_counted_as_spoiled():
+    shares = pd.DataFrame({"x": np.random.default_rng(0).beta(2, 5, 4000).round(3) * 100})
+    shares.loc[0, "x"] = 0.2
+    adapted = sw.adapt(None, shares[:2000], shares[2000:] / 100)
+    sound = shares[2000:].query("x > 10")[:500]
+    mixed = pd.concat([shares[3000:3500] / 100, sound])
+    assert_allclose(adapted.transform(mixed).x, np.r_[shares.x[3000:3500], sound.x])
+
+
 def test_a_correction_scores_a_row_alike_in_both_forms():
     target, y = FAULTS["a fraction"](CLEAN), outcomes(odds(CLEAN) + np.abs(CLEAN.humid - 60) / 5)
     adapted = sw.adapt(model, SOURCE, target, labeled=(target, y))

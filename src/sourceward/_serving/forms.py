@@ -28,6 +28,8 @@ FEWEST_INDEPENDENT, FEWEST_IN_A_RUN, MOST_AUTOCORRELATION = 50, 150, 0.35
 RISK = 1e-3
 # So many cells that cannot be broken are no strays.
 IMPOSSIBLE_SHARE, IMPOSSIBLE_CELLS = 0.1, 5
+# If so little of the source lies in the broken range, the cells there are taken to be broken.
+RARE_OVERLAP = 0.01
 # For each cell that is spared.
 MOST_STRAYS = 0.05
 # Distances between distributions, from 0 to 1: at which two are alike, and clearly are not.
@@ -131,7 +133,9 @@ class NumberForms:
             is_changed &= served != np.floor(cells + 0.5)
         source, broken = self.sound[0], self.broken
         is_broken = within(cells, (fitting_range(broken),)) & (self._beyond(cells) > 0)
-        is_broken |= _among(cells, broken) & ~within(cells, (fitting_range(source),))
+        overlap = (source.weights + source.gaps)[_among(source.values, broken)].sum() / source.total
+        could_be_sound = within(cells, (fitting_range(source),)) & (overlap > RARE_OVERLAP)
+        is_broken |= _among(cells, broken) & ~could_be_sound
         return is_changed & ~is_broken
 
     def are_strays(self, cells: Floats, served: Floats, is_spoiled: Any) -> bool:
