@@ -7,7 +7,7 @@ from sourceward._fitting.repairs import Repairs
 from sourceward._problem.problem import Problem
 from sourceward._profiles.distances import distance
 from sourceward._profiles.numbers import NumberProfile
-from sourceward._serving.forms import ALIKE, APART, IMPOSSIBLE_SHARE
+from sourceward._serving.forms import ALIKE, APART, IMPOSSIBLE_SHARE, in_range_of
 from sourceward._serving.mended import repaired_column
 from sourceward._steps.spare import within
 from sourceward._steps.step import Stage
@@ -48,7 +48,7 @@ def _spares_only_some(problem: Problem, name: Name, arriving: NumberProfile) -> 
         return False
     values, weights = arriving.values, arriving.weights + arriving.gaps
     is_spared = within(values, steps[0].spare)
-    could_be_sound = within(values, (tuple(problem.source.profile[name].values[[0, -1]]),))
+    could_be_sound = in_range_of(values, problem.source.profile[name])
     is_spoiled = could_be_sound & ~is_spared & (steps[0](values) != values)
     return bool(weights[is_spared].sum() >= IMPOSSIBLE_SHARE * weights.sum() and is_spoiled.any())
 

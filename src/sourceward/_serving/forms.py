@@ -30,7 +30,7 @@ RISK = 1e-3
 IMPOSSIBLE_SHARE, IMPOSSIBLE_CELLS = 0.1, 5
 # If so little of the source lies in the broken range, the cells there are taken to be broken.
 RARE_OVERLAP = 0.01
-# For each cell that is spared.
+# The most cells of neither form that a served batch may hold, for each cell that is spared.
 MOST_STRAYS = 0.05
 # Distances between distributions, from 0 to 1: at which two are alike, and clearly are not.
 ALIKE, APART = 0.1, 0.2
@@ -50,7 +50,7 @@ def _has_impossible(is_impossible: Any) -> bool:
     return bool(count >= max(IMPOSSIBLE_SHARE * len(is_impossible), IMPOSSIBLE_CELLS))
 
 
-def _among(cells: Floats, summary: NumberProfile) -> Any:
+def in_range_of(cells: Floats, summary: NumberProfile) -> Any:
     return within(cells, (tuple(summary.values[[0, -1]]),))
 
 
@@ -133,9 +133,11 @@ class NumberForms:
             is_changed &= served != np.floor(cells + 0.5)
         source, broken = self.sound[0], self.broken
         is_broken = within(cells, (fitting_range(broken),)) & (self._beyond(cells) > 0)
-        overlap = (source.weights + source.gaps)[_among(source.values, broken)].sum() / source.total
+        overlap = (source.weights + source.gaps)[
+            in_range_of(source.values, broken)
+        ].sum() / source.total
         could_be_sound = within(cells, (fitting_range(source),)) & (overlap > RARE_OVERLAP)
-        is_broken |= _among(cells, broken) & ~could_be_sound
+        is_broken |= in_range_of(cells, broken) & ~could_be_sound
         return is_changed & ~is_broken
 
     def are_strays(self, cells: Floats, served: Floats, is_spoiled: Any) -> bool:
@@ -145,7 +147,7 @@ class NumberForms:
         """
         is_spared = np.isclose(served, cells, 1e-6, 0) & (cells != 0)
         are_few = np.count_nonzero(is_spoiled) <= MOST_STRAYS * np.count_nonzero(is_spared)
-        return bool(are_few and not _among(cells[is_spoiled], self.sound[0]).any())
+        return bool(are_few and not in_range_of(cells[is_spoiled], self.sound[0]).any())
 
     @cached_property
     def _steps(self) -> list[tuple[Floats, Floats, Floats]]:

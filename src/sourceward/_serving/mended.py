@@ -15,11 +15,7 @@ from sourceward._profiles.levels import LevelProfile
 from sourceward._profiles.numbers import NumberProfile
 from sourceward._results.fitted import Fitted
 from sourceward._results.sparing import as_formula, sound_ranges, sparing_none
-from sourceward._serving.forms import (
-    FEWEST_CELLS,
-    LevelForms,
-    NumberForms,
-)
+from sourceward._serving.forms import FEWEST_CELLS, LevelForms, NumberForms
 from sourceward._steps.plan import Plan
 from sourceward._steps.recode import Replace
 from sourceward._steps.step import RowStep, Run, Stage

@@ -21,8 +21,8 @@ from sourceward._value import require
 class Linear(RowStep, frozen=True, tag="convert"):
     """Converts the cells whose size is over `above` and under `below`, but for those in `keep`.
 
-    Cells in `spare` are sound as they stand. It is None until a fit has looked for such cells.
-    So are those in `spare_fractions` that are not whole numbers.
+    Cells in `spare` are sound as they stand, as are those in `spare_fractions` that are not whole.
+    `spare` is None until a fit has looked for such cells.
     """
 
     scale: float
