@@ -310,3 +310,19 @@ def test_long_integers_reach_the_model_whole_beside_missing_cells(library):
     assert_array_equal(adapted.predict(rows), last_digit(rows))
     assert_array_equal(adapted.predict([{"id": id} for id in ids]), last_digit(rows))
     assert_array_equal(adapted.predict({"id": ids[1]}), last_digit(rows)[1:2])
+
+
+def test_a_site_in_another_spelling_is_refused():
+    source = pd.DataFrame({"x": np.random.default_rng(0).normal(50, 5, 600)})
+    target = source.assign(site=np.repeat(["North", "South"], 300))
+    target.loc[:299, "x"] *= 1000
+    adapted = sw.adapt(None, source, target, by="site")
+    with pytest.raises(sw.SourcewardError, match="'NORTH', which was spelled 'North'"):
+        adapted.transform(target.assign(site=target.site.str.upper()))
+
+
+def test_a_recode_to_another_spelling_of_a_source_level_is_refused():
+    source = pd.DataFrame({"colour": ["red", "blue"] * 300})
+    repairs = {"colour": sw.repairs.Recode({"rouge": "Red"})}
+    with pytest.raises(sw.SourcewardError, match="'Red', which the source spells 'red'"):
+        sw.adapt(None, source, source.replace("red", "rouge"), repairs=repairs)
