@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import sourceward as sw
-from sourceward._evaluation.metrics import resolve_metric
+from sourceward._fit.metrics import resolve_metric
 from sourceward._models.outputs import Output
 from tests.support import linear_model
 

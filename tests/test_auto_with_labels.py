@@ -7,7 +7,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import sourceward as sw
-from sourceward._corrections.ridge import fit_ridge
+from sourceward._fit.correct.ridge import fit_ridge
 from tests.support import linear_model, outcomes, population
 
 SOURCE, SOURCE_ODDS = population(3000, 30)

@@ -9,12 +9,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from sourceward import _format
 from sourceward._api.loading import KINDS
-from sourceward._format import version1
-from sourceward._results.fitted import Fitted
-from sourceward._results.sparing import with_sound_cells_spared
-from sourceward._steps.step import RowStep, ScoreStep
+from sourceward._runtime import saving
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.saving import version1
+from sourceward._runtime.sparing import with_sound_cells_spared
+from sourceward._runtime.steps.step import RowStep, ScoreStep
 from sourceward._value import Value
 from tests.saved_cases import CASES, FIXTURES, answers
 
@@ -79,15 +79,15 @@ def test_every_field_and_choice_of_version_1_is_in_one_of_its_fixtures():
 
 
 def test_every_field_and_choice_of_the_latest_version_is_in_some_fixture():
-    contents = tuple(_format.load(path, KINDS) for path in SAVED)
+    contents = tuple(saving.load(path, KINDS) for path in SAVED)
     assert [*uncovered(Value, [*structs_in(contents)])] == []
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_file_is_saved_again_whole_in_the_latest_version(path, tmp_path):
     sw.load(path).save(again := tmp_path / "again.json")
-    assert json.loads(again.read_text())["version"] == _format.FORMAT_VERSION
-    contents = [_format.load(file, KINDS) for file in (again, path)]
+    assert json.loads(again.read_text())["version"] == saving.FORMAT_VERSION
+    contents = [saving.load(file, KINDS) for file in (again, path)]
     contents = [with_sound_cells_spared(c) if isinstance(c, Fitted) else c for c in contents]
     found, expected = (msgspec.json.encode(c, enc_hook=np.ndarray.tolist) for c in contents)
     assert found == expected

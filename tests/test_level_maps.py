@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sourceward._data.levels import Levels
 
 import sourceward as sw
 from sourceward._compiled import kernels
-from sourceward._profiles.levels import LevelProfile
-from sourceward._tables.levels import Levels
-from sourceward._transport.levels import fit_level_map
-from sourceward._transport.plans import optimal_plan
+from sourceward._data.level_profile import LevelProfile
+from sourceward._runtime.maps.levels import fit_level_map
+from sourceward._runtime.maps.plans import optimal_plan
 
 counts = st.dictionaries(st.sampled_from("abcdefghij"), st.integers(1, 500), min_size=2)
 

@@ -9,9 +9,9 @@ from scipy import stats
 import sourceward as sw
 from benchmarks.compression import ORDERS, SHAPES, after_merges, counted_and_sorted
 from sourceward._compiled import kernels
-from sourceward._profiles.counting import LEAST_ROWS, profile_long_column
-from sourceward._profiles.distances import distance, wasserstein
-from sourceward._profiles.numbers import EXACT_VALUES, profile_numbers
+from sourceward._data.counting import LEAST_ROWS, profile_long_column
+from sourceward._data.distances import distance, wasserstein
+from sourceward._data.number_profile import EXACT_VALUES, profile_numbers
 from tests.support import content
 
 rows = st.lists(

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
 
 import sourceward as sw
-from sourceward._corrections.nested_ridge import Nested, batches_of
-from sourceward._corrections.ridge import fit_ridge
+from sourceward._fit.correct.nested_ridge import Nested, batches_of
+from sourceward._fit.correct.ridge import fit_ridge
 from tests.feeds import SOURCE
 from tests.site_cases import FAULTS, branches, risk, true_logits
 from tests.support import outcomes

@@ -9,12 +9,11 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import sourceward as sw
-from sourceward._corrections import retraining
-from sourceward._corrections.losses import Loss
-from sourceward._evaluation.labelled import Outcomes
-from sourceward._profiles import sampling
-from sourceward._profiles.privacy import Privacy
-from sourceward._tables import as_table
+from sourceward._data import as_table, sampling
+from sourceward._data.privacy import Privacy
+from sourceward._fit.correct import retraining
+from sourceward._fit.correct.losses import Loss
+from sourceward._fit.labelled import Outcomes
 from tests.support import linear_model, outcomes, population
 
 

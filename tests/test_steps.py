@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sourceward as sw
-from sourceward._steps import step_kinds
+from sourceward._runtime.steps import step_kinds
 from tests.step_cases import CASES, SOURCE, assert_same_rows, fitted, risk
 from tests.test_export_onnx import run
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import sklearn.exceptions
 
+from sourceward._data.schema import Schema
 from sourceward._errors import SourcewardError
-from sourceward._tables.schema import Schema
 
 
 class NotFittedError(SourcewardError, sklearn.exceptions.NotFittedError):  # type: ignore[misc]

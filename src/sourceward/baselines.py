@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
+from sourceward._data import as_table
+from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, check_choice
 from sourceward._estimators import record_columns, require_fitted
 from sourceward._io.profile import Profile
-from sourceward._tables import as_table
-from sourceward._tables.table import Table
-from sourceward._transport.pot import load_pot
+from sourceward._runtime.maps.pot import load_pot
 from sourceward._value import Floats
 
 __all__ = ["CORAL", "JointTransport"]

@@ -9,12 +9,12 @@
 [nan, 60.0, 61.0]
 """
 
-from sourceward._steps.apply import Apply
-from sourceward._steps.convert import Convert
-from sourceward._steps.fill import Fill
-from sourceward._steps.keep import Keep
-from sourceward._steps.recode import Missing, Recode
-from sourceward._steps.rename import From
-from sourceward._steps.transport import Transport
+from sourceward._runtime.steps.apply import Apply
+from sourceward._runtime.steps.convert import Convert
+from sourceward._runtime.steps.fill import Fill
+from sourceward._runtime.steps.keep import Keep
+from sourceward._runtime.steps.recode import Missing, Recode
+from sourceward._runtime.steps.rename import From
+from sourceward._runtime.steps.transport import Transport
 
 __all__ = ["Apply", "Convert", "Fill", "From", "Keep", "Missing", "Recode", "Transport"]

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sourceward import _format
 from sourceward._atomic import refuse_overwriting, report_suffix, write_text
+from sourceward._data.pairing import paired
+from sourceward._data.schema import Name
+from sourceward._data.table import Table
 from sourceward._errors import InputError, import_extra, names_in
 from sourceward._io.domains import read_domain
 from sourceward._io.inputs import as_file, is_spark, is_stream
@@ -19,20 +21,18 @@ from sourceward._models.black_box import BlackBox
 from sourceward._models.links import Form
 from sourceward._report.summary import summarise
 from sourceward._report.text import as_text
-from sourceward._results.findings import Evidence, Step
-from sourceward._results.fitted import Fitted
-from sourceward._serving import batches
-from sourceward._serving.binding import bind
-from sourceward._serving.mended import Watch
-from sourceward._serving.predictor import Predictor
-from sourceward._serving.rows import matched_rows, rows_to_score, transform_rows
-from sourceward._tables.pairing import paired
-from sourceward._tables.schema import Name
-from sourceward._tables.table import Table
+from sourceward._runtime import saving
+from sourceward._runtime.findings import Evidence, Step
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.serving import batches
+from sourceward._runtime.serving.binding import bind
+from sourceward._runtime.serving.mended import Watch
+from sourceward._runtime.serving.predictor import Predictor
+from sourceward._runtime.serving.rows import matched_rows, rows_to_score, transform_rows
 
 if TYPE_CHECKING:
-    from sourceward._evaluation.comparison import Evaluation
-    from sourceward._monitoring import CheckResult
+    from sourceward._operation import CheckResult
+    from sourceward._operation.comparison import Evaluation
 
 
 class _NoSuchOutput(InputError, AttributeError):
@@ -286,7 +286,7 @@ class Adapter:
             The file to write. An adapter that is there is replaced once the new one is whole.
         """
         refuse_overwriting(path, *self._inputs)
-        _format.save(path, "adapter", self._to_share())
+        saving.save(path, "adapter", self._to_share())
 
     def summary(self) -> dict[str, Any]:
         """Give the report's content as plain data.
@@ -317,7 +317,7 @@ class Adapter:
         text = json.dumps(self.summary(), indent=1) if as_json else as_page(self.summary())
         if path is not None:
             refuse_overwriting(path, *self._inputs)
-            _format.refuse_replacing(path, "report")
+            saving.refuse_replacing(path, "report")
             write_text(path, text)
         return text
 
@@ -337,8 +337,8 @@ class Adapter:
         CheckResult
             Its `status` is "ok" unless it has `alerts`, or the rows are too few.
         """
-        from sourceward._monitoring.rows import check_rows
-        from sourceward._monitoring.sites import check_sites
+        from sourceward._operation.rows import check_rows
+        from sourceward._operation.sites import check_sites
 
         sites = self._fitted.plan.sites
         request = batches.serving_request(self._fitted).but(
@@ -486,7 +486,7 @@ class Adapter:
     def _answer(self, rows: Any, answer: Callable[[Predictor, Table], Any], force: bool) -> Any:
         predictor = self._predictor(force)
         if is_spark(rows):
-            from sourceward._serving.spark import predict_spark
+            from sourceward._runtime.serving.spark import predict_spark
 
             return predict_spark(predictor, rows)
         if is_stream(rows):

@@ -18,12 +18,15 @@ from sourceward._api.labels import (
     with_encoded_labels,
 )
 from sourceward._api.sealing import sealed
+from sourceward._data.domain import Domain, rows_of
+from sourceward._data.schema import Name
 from sourceward._errors import InputError, check_choice, names_in
-from sourceward._evaluation.aims import aim_of_metric, aim_on_the_source
-from sourceward._evaluation.metrics import check_metric, resolve_metric
-from sourceward._fitting.pipeline import fit
-from sourceward._fitting.sites import fit_sites
-from sourceward._format import is_saved
+from sourceward._fit.aims import aim_of_metric, aim_on_the_source
+from sourceward._fit.metrics import check_metric, resolve_metric
+from sourceward._fit.pipeline import fit
+from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_of
+from sourceward._fit.sites.pipeline import fit_sites
+from sourceward._fit.transports import check_not_empty
 from sourceward._io.carried import Carried
 from sourceward._io.profile import Profile
 from sourceward._io.repairs_file import read_repairs
@@ -34,14 +37,11 @@ from sourceward._models.callers.objectives import UNKNOWN
 from sourceward._models.inference import Hints
 from sourceward._models.links import Task
 from sourceward._models.score_column import ScoreColumn
-from sourceward._problem.candidates import check_not_empty
-from sourceward._problem.settings import BlockOutput, Columns, Cost, Settings, seed_of
-from sourceward._profiles.domain import Domain, rows_of
-from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
-from sourceward._serving.binding import request_for
-from sourceward._tables.schema import Name
-from sourceward._transport.levels import Unseen
-from sourceward._transport.numbers import Tails
+from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted
+from sourceward._runtime.maps.levels import Unseen
+from sourceward._runtime.maps.numbers import Tails
+from sourceward._runtime.saving import is_saved
+from sourceward._runtime.serving.binding import request_for
 
 TRIAL_ROWS = 1_000
 

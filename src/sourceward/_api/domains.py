@@ -9,9 +9,15 @@ from typing import Any
 from msgspec import structs
 
 from sourceward._api.score_columns import read_lone_target, with_score_column
-from sourceward._detectors.other_names import Match, other_names
+from sourceward._data.domain import Domain
+from sourceward._data.names import header_key, respelled_headers
+from sourceward._data.schema import Name
+from sourceward._data.table_profile import TableProfile
 from sourceward._errors import AbsentColumnError, InputError, SourcewardError
-from sourceward._fitting.declared import Declared
+from sourceward._fit.repair.declared import Declared
+from sourceward._fit.repair.detectors.other_names import Match, other_names
+from sourceward._fit.settings import Settings
+from sourceward._fit.transports import asked_for
 from sourceward._io.carried import Carried
 from sourceward._io.domains import read_domain
 from sourceward._io.inputs import as_file, is_path, is_stream
@@ -19,14 +25,8 @@ from sourceward._io.request import Request, request_like
 from sourceward._io.times import read_times
 from sourceward._locations import FilePath
 from sourceward._models.callers import Caller
-from sourceward._problem.candidates import asked_for
-from sourceward._problem.settings import Settings
-from sourceward._profiles.domain import Domain
-from sourceward._profiles.table_profile import TableProfile
-from sourceward._serving.binding import with_settled_levels
-from sourceward._steps.rename import From
-from sourceward._tables.names import header_key, respelled_headers
-from sourceward._tables.schema import Name
+from sourceward._runtime.serving.binding import with_settled_levels
+from sourceward._runtime.steps.rename import From
 
 
 def read_domains(

@@ -5,26 +5,26 @@ from typing import Any
 import numpy as np
 
 from sourceward._api.labels import LabelArguments
+from sourceward._data.identifiers import identifiers, neutral_names
+from sourceward._data.levels import Levels, factorize
+from sourceward._data.pairing import paired
+from sourceward._data.synthetic import synthetic_rows
+from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, listed, warn
-from sourceward._evaluation.comparison import Evaluation, check_groups, compare
-from sourceward._evaluation.contradiction import contradicts, direction
-from sourceward._evaluation.copies import with_copies_grouped
-from sourceward._evaluation.labelled import Labelled
-from sourceward._evaluation.metrics import Metric, resolve_metric
-from sourceward._fitting.baseline import baseline_notes, unadapted_scores
-from sourceward._fitting.class_notes import contradiction
+from sourceward._fit.baseline import baseline_notes, unadapted_scores
+from sourceward._fit.class_notes import contradiction
+from sourceward._fit.contradiction import contradicts, direction
+from sourceward._fit.copies import with_copies_grouped
+from sourceward._fit.labelled import Labelled
+from sourceward._fit.metrics import Metric, resolve_metric
 from sourceward._io.carried import Carried
-from sourceward._profiles.identifiers import identifiers, neutral_names
-from sourceward._profiles.synthetic import synthetic_rows
-from sourceward._results.findings import Evidence
-from sourceward._results.fitted import ROWS_TO_DESCRIBE, Fitted
-from sourceward._serving.batches import serving_request
-from sourceward._serving.mended import Mended
-from sourceward._serving.other_sites import warn_of_other_sites
-from sourceward._serving.predictor import Predictor
-from sourceward._tables.levels import Levels, factorize
-from sourceward._tables.pairing import paired
-from sourceward._tables.table import Table
+from sourceward._operation.comparison import Evaluation, check_groups, compare
+from sourceward._runtime.findings import Evidence
+from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted
+from sourceward._runtime.serving.batches import serving_request
+from sourceward._runtime.serving.mended import Mended
+from sourceward._runtime.serving.other_sites import warn_of_other_sites
+from sourceward._runtime.serving.predictor import Predictor
 
 _MISMATCHED = "These rows are not in the form that the adapter is for, so it is not judged."
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sourceward._results.fitted import Fitted
-from sourceward._steps.transport import MapLevels, MapNumbers
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.steps.transport import MapLevels, MapNumbers
 
 
 def idle_notes(changed: Mapping[str, Any], fitted: Fitted) -> list[str]:

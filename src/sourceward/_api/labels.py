@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._corrections.losses import as_scores
+from sourceward._data.domain import Domain
+from sourceward._data.joining import concatenate
+from sourceward._data.levels import factorize
+from sourceward._data.pairing import paired
+from sourceward._data.schema import Schema
+from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, require_columns
-from sourceward._evaluation.labelled import Labelled, Outcomes, encode_outcomes
+from sourceward._fit.correct.losses import as_scores
+from sourceward._fit.labelled import Labelled, Outcomes, encode_outcomes
 from sourceward._io.carried import Carried, column_cells
 from sourceward._io.inputs import Batches, checked_weights, is_spark
 from sourceward._io.request import Request
 from sourceward._models.outputs import Output
-from sourceward._profiles.domain import Domain
-from sourceward._tables.joining import concatenate
-from sourceward._tables.levels import factorize
-from sourceward._tables.pairing import paired
-from sourceward._tables.schema import Schema
-from sourceward._tables.table import Table
 
 MAX_LABELS = 1_000_000
 _WHERE = "the labelled rows"
@@ -121,7 +121,7 @@ class LabelArguments:
     def _tables(self, request: Request, schema: Schema) -> list[Table]:
         data = self.rows
         if is_spark(data):
-            from sourceward._tables.spark import collected, on_the_sessions_clock
+            from sourceward._data.spark import collected, on_the_sessions_clock
 
             data = collected(on_the_sessions_clock(data.limit(MAX_LABELS + 1), schema))
         tables, n_rows = [], 0

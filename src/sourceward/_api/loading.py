@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from sourceward import _format
 from sourceward._api.adapter import Adapter
 from sourceward._classifiers.stored import LinearModel
+from sourceward._data.table_profile import TableProfile
 from sourceward._errors import InputError
 from sourceward._io.profile import Profile
 from sourceward._locations import FilePath
 from sourceward._models.score_column import ScoreColumn
-from sourceward._profiles.table_profile import TableProfile
-from sourceward._results.fitted import Fitted
-from sourceward._results.sparing import with_sound_cells_spared
-from sourceward._serving.binding import bind
+from sourceward._runtime import saving
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.serving.binding import bind
+from sourceward._runtime.sparing import with_sound_cells_spared
 from sourceward._value import Value
 
 KINDS: dict[str, type[Value]] = {
@@ -40,7 +40,7 @@ def load(path: FilePath, model: Any = None, *, other_model: bool = False) -> Any
     Adapter, Profile or FeatureAbsenceClassifier
         Whichever the file holds.
     """
-    value = _format.load(path, KINDS)
+    value = saving.load(path, KINDS)
     if isinstance(value, Fitted):
         value = with_sound_cells_spared(value)
         if model is None and value.output and value.output.score_column:

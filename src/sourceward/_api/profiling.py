@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sourceward import _format
 from sourceward._api.domains import paths_among
+from sourceward._data.pairing import paired
+from sourceward._data.schema import Name
 from sourceward._errors import names_in
 from sourceward._io.domains import read_domain
 from sourceward._io.profile import Profile
 from sourceward._io.request import Request
-from sourceward._tables.pairing import paired
-from sourceward._tables.schema import Name
+from sourceward._runtime import saving
 
 
 def profile(
@@ -67,5 +67,5 @@ def profile(
     )
     return Profile(
         read_domain(table, request).profile,
-        [path for path in paths_among(table) if not _format.is_saved(path)],
+        [path for path in paths_among(table) if not saving.is_saved(path)],
     )

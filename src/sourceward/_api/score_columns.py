@@ -8,24 +8,24 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._api.labels import GivenLabels
-from sourceward._corrections.ridge import fit_ridge
-from sourceward._detectors.codes import as_written, lone_codes
-from sourceward._detectors.evidence import TRACE
+from sourceward._data.domain import Domain
+from sourceward._data.levels import factorize
+from sourceward._data.number_profile import NumberProfile, profile_numbers
+from sourceward._data.schema import ColumnType, Name, Schema
+from sourceward._data.table import ColumnTable, Table
+from sourceward._data.table_profile import conform
 from sourceward._errors import InputError, listed, require_columns
-from sourceward._evaluation.labelled import encode_outcomes, unusable_because
+from sourceward._fit.correct.ridge import fit_ridge
+from sourceward._fit.labelled import encode_outcomes, unusable_because
+from sourceward._fit.repair.detectors.codes import as_written, lone_codes
+from sourceward._fit.repair.detectors.evidence import TRACE
+from sourceward._fit.settings import Settings
 from sourceward._io.domains import read_domain
 from sourceward._io.request import Request
 from sourceward._models.black_box import BlackBox, open_black_box
 from sourceward._models.inference import Hints
 from sourceward._models.outputs import Output, are_probabilities
 from sourceward._models.score_column import column_caller, given_scores, no_score
-from sourceward._problem.settings import Settings
-from sourceward._profiles.domain import Domain
-from sourceward._profiles.numbers import NumberProfile, profile_numbers
-from sourceward._profiles.table_profile import conform
-from sourceward._tables.levels import factorize
-from sourceward._tables.schema import ColumnType, Name, Schema
-from sourceward._tables.table import ColumnTable, Table
 
 # Of the intercept, and of the slope for each deviation of the points: wide enough to say nothing.
 LOGIT_DEVIATIONS = np.array([10.0, 5.0])

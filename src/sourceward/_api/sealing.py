@@ -8,18 +8,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward import __version__
+from sourceward._data.domain import Domain, rows_of
+from sourceward._data.levels import positions
+from sourceward._data.privacy import FEW_ROWS, Privacy
+from sourceward._data.sampling import SAMPLE_ROWS
+from sourceward._data.schema import Name
 from sourceward._errors import listed
-from sourceward._fitting.withholding import with_private_values_withheld, with_public_dtypes
+from sourceward._fit.withholding import with_private_values_withheld, with_public_dtypes
 from sourceward._models.black_box import BlackBox
-from sourceward._profiles.domain import Domain, rows_of
-from sourceward._profiles.privacy import FEW_ROWS, Privacy
-from sourceward._profiles.sampling import SAMPLE_ROWS
-from sourceward._results.fitted import Fitted, Stamp
-from sourceward._results.sparing import with_sound_cells_spared
-from sourceward._serving.binding import with_fingerprint, with_the_models_levels
-from sourceward._steps.recode import declared_levels
-from sourceward._tables.levels import positions
-from sourceward._tables.schema import Name
+from sourceward._runtime.fitted import Fitted, Stamp
+from sourceward._runtime.serving.binding import with_fingerprint, with_the_models_levels
+from sourceward._runtime.sparing import with_sound_cells_spared
+from sourceward._runtime.steps.recode import declared_levels
 
 TRIED_ROWS = 50
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import InputError
-from sourceward._fitting.baseline import unadapted_scores
-from sourceward._results.fitted import Fitted
-from sourceward._results.thresholds import Thresholds
-from sourceward._serving.predictor import Predictor
-from sourceward._serving.rows import matched_rows
+from sourceward._fit.baseline import unadapted_scores
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.serving.predictor import Predictor
+from sourceward._runtime.serving.rows import matched_rows
+from sourceward._runtime.thresholds import Thresholds
 
 
 def check_threshold(fitted: Fitted, threshold: Any) -> float:

@@ -6,22 +6,22 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
 from sourceward._api.domains import target_request
+from sourceward._data.schema import Name
 from sourceward._errors import InputError, names_in
 from sourceward._estimators import record_columns, require_fitted
-from sourceward._fitting.declared import Declared
-from sourceward._fitting.finishing import whole_plan
-from sourceward._fitting.greedy import choose_all
-from sourceward._fitting.repairs import find_repairs
+from sourceward._fit.finishing import whole_plan
+from sourceward._fit.greedy import choose_all
+from sourceward._fit.repair.declared import Declared
+from sourceward._fit.repair.search import find_repairs
+from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_of
+from sourceward._fit.transports import asked_for
 from sourceward._io.domains import read_domain
 from sourceward._io.request import Request
-from sourceward._problem.candidates import asked_for
-from sourceward._problem.settings import BlockOutput, Columns, Cost, Settings, seed_of
-from sourceward._serving.rows import transform_rows
-from sourceward._steps.plan import Plan
-from sourceward._tables.schema import Name
-from sourceward._transport.levels import Unseen
-from sourceward._transport.numbers import Tails
-from sourceward._transport.row_hash import RowHash
+from sourceward._runtime.maps.levels import Unseen
+from sourceward._runtime.maps.numbers import Tails
+from sourceward._runtime.maps.row_hash import RowHash
+from sourceward._runtime.serving.rows import transform_rows
+from sourceward._runtime.steps.plan import Plan
 
 
 class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
-from sourceward import _format
 from sourceward._classifiers import rates as absence
 from sourceward._classifiers.encoding import fit_encoding
 from sourceward._classifiers.inputs import checked_classes, checked_row_weights
@@ -19,14 +18,15 @@ from sourceward._classifiers.objectives import Objective, Training
 from sourceward._classifiers.solving import Solution, solve
 from sourceward._classifiers.stored import LinearModel
 from sourceward._classifiers.transfers import TRANSFERS, Dropout, Transfer, size_ratios
+from sourceward._data import as_table
+from sourceward._data.pairing import paired
+from sourceward._data.schema import Name
+from sourceward._data.table_profile import effective_rows
 from sourceward._errors import InputError, check_choice, names_in
 from sourceward._estimators import record_columns, require_fitted
 from sourceward._io.profile import Profile
 from sourceward._locations import FilePath
-from sourceward._profiles.table_profile import effective_rows
-from sourceward._tables import as_table
-from sourceward._tables.pairing import paired
-from sourceward._tables.schema import Name
+from sourceward._runtime import saving
 from sourceward._value import Floats
 
 
@@ -259,7 +259,7 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             {name: value for name, value in given.items() if name not in mappings},
             mappings,
         )
-        _format.save(path, "classifier", stored)
+        saving.save(path, "classifier", stored)
 
     @classmethod
     def _restored(cls, stored: LinearModel) -> Self:

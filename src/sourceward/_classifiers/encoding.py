@@ -6,14 +6,14 @@ import numpy as np
 import scipy.sparse
 from msgspec.structs import replace
 
+from sourceward._data.level_profile import LevelProfile, profile_levels
+from sourceward._data.levels import by_key, level_key, positions
+from sourceward._data.matrices import MatrixTable
+from sourceward._data.privacy import Privacy
+from sourceward._data.schema import ColumnType, Name, Schema
+from sourceward._data.table import Table
+from sourceward._data.table_profile import TableProfile, conform
 from sourceward._errors import AbsentColumnError, InputError, listed, warn
-from sourceward._profiles.levels import LevelProfile, profile_levels
-from sourceward._profiles.privacy import Privacy
-from sourceward._profiles.table_profile import TableProfile, conform
-from sourceward._tables.levels import by_key, level_key, positions
-from sourceward._tables.matrices import MatrixTable
-from sourceward._tables.schema import ColumnType, Name, Schema
-from sourceward._tables.table import Table
 from sourceward._value import Floats, Value, require
 
 MAX_ENCODED_LEVELS = 1_000

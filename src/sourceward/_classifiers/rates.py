@@ -8,8 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import gammaln
 
 from sourceward._classifiers.encoding import magnitudes
+from sourceward._data.schema import Name
 from sourceward._errors import InputError, require_columns
-from sourceward._tables.schema import Name
 from sourceward._value import Floats
 
 # Labelled target rows choose one of these factors on every feature's odds of absence.

@@ -102,10 +102,10 @@ def blocks_of(values: list[str] | None) -> dict[str, list[str]]:
 
 
 def model_from(reference: str, trusted: bool) -> Any:
-    from sourceward import _format
     from sourceward._models.loading import load_model
+    from sourceward._runtime import saving
 
-    if not _format.is_saved(reference):
+    if not saving.is_saved(reference):
         return load_model(reference, trusted)
     model = sw.load(reference)
     if isinstance(model, sw.Adapter | sw.Profile):

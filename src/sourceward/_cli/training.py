@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from sourceward import _format
 from sourceward._api.labels import column_values
 from sourceward._api.loading import load
 from sourceward._classifiers.absence import FeatureAbsenceClassifier
+from sourceward._data.joining import concatenate
+from sourceward._data.table import Table
 from sourceward._errors import InputError, require_columns
 from sourceward._io.inputs import Batches
 from sourceward._io.request import Request, request_like
@@ -15,12 +16,11 @@ from sourceward._io.writing import write_batches
 from sourceward._models.black_box import BlackBox
 from sourceward._models.callers import caller_of
 from sourceward._models.outputs import Output
-from sourceward._serving.batches import predicted_file
-from sourceward._serving.predictor import Predictor
-from sourceward._steps.plan import Plan
-from sourceward._tables.joining import concatenate
-from sourceward._tables.table import Table
-from sourceward._transport.row_hash import RowHash
+from sourceward._runtime import saving
+from sourceward._runtime.maps.row_hash import RowHash
+from sourceward._runtime.serving.batches import predicted_file
+from sourceward._runtime.serving.predictor import Predictor
+from sourceward._runtime.steps.plan import Plan
 
 
 def read_source(
@@ -47,7 +47,7 @@ def read_source(
 
 
 def read_target(file: TableFile, source: Any) -> Any:
-    if _format.is_saved(file.path):
+    if saving.is_saved(file.path):
         return load(file.path)
     if not isinstance(source, Table):
         return read_svmlight(file.path, source.shape[1])[0]

@@ -6,11 +6,14 @@ from functools import cache
 from typing import Any
 
 from sourceward._compiled.hashing import roll, scramble
+from sourceward._data.levels import level_value
+from sourceward._data.number_profile import NumberProfile
+from sourceward._data.schema import ColumnType, Name
 from sourceward._errors import InputError, listed, warn
 from sourceward._models.outputs import Output
-from sourceward._profiles.numbers import NumberProfile
-from sourceward._results.fitted import Fitted
-from sourceward._steps.expressions import (
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.maps.row_hash import KeyColumn, to_24_bits
+from sourceward._runtime.steps.expressions import (
     Arriving,
     Constant,
     Expression,
@@ -20,12 +23,9 @@ from sourceward._steps.expressions import (
     lookup,
     one_of,
 )
-from sourceward._steps.plan import Plan
-from sourceward._steps.score_expressions import Scores, ScoreScope
-from sourceward._steps.step import Stage
-from sourceward._tables.levels import level_value
-from sourceward._tables.schema import ColumnType, Name
-from sourceward._transport.row_hash import KeyColumn, to_24_bits
+from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.steps.score_expressions import Scores, ScoreScope
+from sourceward._runtime.steps.step import Stage
 
 ONE_CALL = "Fit again with `max_calls=1`, or with `inputs_only=True`."
 

@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from sourceward._data.names import unmangled
+from sourceward._data.schema import ColumnType, Name
 from sourceward._errors import InputError, listed
 from sourceward._export.lowering import (
     arriving_cell,
@@ -21,10 +23,8 @@ from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer, rename_uses
 from sourceward._export.onnx_scores import ScoreTail
 from sourceward._locations import locate
 from sourceward._models.onnx_files import side_files, whole_graph
-from sourceward._results.fitted import Fitted
-from sourceward._steps.expressions import Arriving, Expression
-from sourceward._tables.names import unmangled
-from sourceward._tables.schema import ColumnType, Name
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.steps.expressions import Arriving, Expression
 
 OPSET, OLDEST_OPSET, ML_OPSET, IR_VERSION = 18, 13, 2, 9
 _TYPES = {"text": TensorProto.STRING, "bool": TensorProto.BOOL, "float32": TensorProto.FLOAT}

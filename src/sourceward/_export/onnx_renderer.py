@@ -8,9 +8,11 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from sourceward._compiled.hashing import MODULUS
+from sourceward._data.levels import level_name, level_number, names_a_number
+from sourceward._data.schema import Name
 from sourceward._errors import InputError
 from sourceward._export.lowering import nodes_in
-from sourceward._steps.expressions import (
+from sourceward._runtime.steps.expressions import (
     Arriving,
     Choice,
     Constant,
@@ -21,8 +23,6 @@ from sourceward._steps.expressions import (
     Piecewise,
     Type,
 )
-from sourceward._tables.levels import level_name, level_number, names_a_number
-from sourceward._tables.schema import Name
 
 PREFIX = "sourceward/"
 # Stands for the text of a number that Cast would round. It is no level, so look-ups pass over it.

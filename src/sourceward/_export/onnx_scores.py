@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from sourceward._data.schema import ColumnType
 from sourceward._errors import InputError, import_extra, listed
 from sourceward._export.lowering import Lowered, lowered_scores
 from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer, rename_uses
 from sourceward._models.callers.onnx import named_outputs
 from sourceward._models.outputs import Output
-from sourceward._results.fitted import Fitted
-from sourceward._serving.binding import bind
-from sourceward._steps.expressions import Arriving, Constant, Expression, choose
-from sourceward._steps.score_expressions import ScoreScope
-from sourceward._tables.schema import ColumnType
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.serving.binding import bind
+from sourceward._runtime.steps.expressions import Arriving, Constant, Expression, choose
+from sourceward._runtime.steps.score_expressions import ScoreScope
 
 VOTE_ERROR = 1e-5
 

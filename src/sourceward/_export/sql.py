@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sourceward._data.schema import ColumnType, Name
 from sourceward._errors import InputError, check_choice, listed, warn
 from sourceward._export.lowering import Lowered, check_rows_alone, lowered, nodes_in
 from sourceward._export.sql_dialects import DIALECTS, Dialect
@@ -11,9 +12,15 @@ from sourceward._export.sql_nodes import Stored, columns_in, native
 from sourceward._export.sql_renderer import SqlRenderer, for_engine
 from sourceward._export.sql_scores import columns_before_maps, prediction_cells, score_names
 from sourceward._export.sql_select import select
-from sourceward._results.fitted import Fitted
-from sourceward._steps.expressions import Arriving, Choice, Entry, Expression, Lookup, Piecewise
-from sourceward._tables.schema import ColumnType, Name
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.steps.expressions import (
+    Arriving,
+    Choice,
+    Entry,
+    Expression,
+    Lookup,
+    Piecewise,
+)
 
 MAX_BRANCHES = 100_000
 READABLE_BRANCHES = 200

@@ -10,11 +10,18 @@ import re
 
 import numpy as np
 
+from sourceward._data.levels import TRUTH_WORDS, level_name, level_number, names_a_number
+from sourceward._data.schema import Name
 from sourceward._export.sql_dialects import Dialect, Storage
 from sourceward._export.sql_nodes import Stored, Switch, native
-from sourceward._steps.expressions import Arriving, Constant, Expression, Lookup, choose, lookup
-from sourceward._tables.levels import TRUTH_WORDS, level_name, level_number, names_a_number
-from sourceward._tables.schema import Name
+from sourceward._runtime.steps.expressions import (
+    Arriving,
+    Constant,
+    Expression,
+    Lookup,
+    choose,
+    lookup,
+)
 
 EXACT_INTEGERS = 2.0**53
 

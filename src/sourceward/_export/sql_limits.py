@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
+from sourceward._data.schema import Name
 from sourceward._errors import InputError, warn
 from sourceward._export.sql_dialects import Dialect
-from sourceward._tables.schema import Name
 
 _SMALLER = "Adapt fewer columns, or export ONNX."
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from sourceward._data.schema import Name
 from sourceward._export.lowering import nodes_in
-from sourceward._steps.expressions import Constant, Expression, Type
-from sourceward._tables.schema import Name
+from sourceward._runtime.steps.expressions import Constant, Expression, Type
 
 
 @dataclass(frozen=True, eq=False)

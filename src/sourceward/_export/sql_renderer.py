@@ -9,6 +9,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.generator import Generator
 
+from sourceward._data.schema import Name
 from sourceward._errors import InputError
 from sourceward._export.lowering import column_behind, rewritten
 from sourceward._export.sql_arithmetic import Arithmetic
@@ -16,7 +17,7 @@ from sourceward._export.sql_dialects import Dialect
 from sourceward._export.sql_levels import named, parsed, read, with_other_spellings
 from sourceward._export.sql_nodes import Array, Native, Split, Stored, Switch
 from sourceward._export.sql_tables import BRANCHES_A_CASE, entry, looked_up, piecewise
-from sourceward._steps.expressions import (
+from sourceward._runtime.steps.expressions import (
     Arriving,
     Choice,
     Constant,
@@ -27,7 +28,6 @@ from sourceward._steps.expressions import (
     Piecewise,
     Type,
 )
-from sourceward._tables.schema import Name
 
 _TYPES = {
     "number": exp.DataType.Type.DOUBLE,

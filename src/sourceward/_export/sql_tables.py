@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from sourceward._compiled.hashing import MODULUS
+from sourceward._data.levels import level_number, names_a_number
 from sourceward._export.sql_dialects import Dialect
 from sourceward._export.sql_nodes import Array, Split, Switch, columns_in, native, unused_prefix
-from sourceward._steps.expressions import (
+from sourceward._runtime.steps.expressions import (
     Constant,
     Entry,
     Expression,
@@ -17,7 +18,6 @@ from sourceward._steps.expressions import (
     Type,
     choose,
 )
-from sourceward._tables.levels import level_number, names_a_number
 
 BRANCHES_A_CASE = 16
 

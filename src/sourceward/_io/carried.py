@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data.building import numpy_column
+from sourceward._data.table import Table
 from sourceward._errors import InputError, listed
-from sourceward._tables.building import numpy_column
-from sourceward._tables.table import Table
 
 
 def column_cells(table: Table, name: str) -> Any:

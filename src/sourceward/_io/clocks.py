@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sourceward._data.number_profile import NumberProfile
+from sourceward._data.schema import ColumnType
 from sourceward._errors import InputError
 from sourceward._io.spelling import Appearance
-from sourceward._profiles.numbers import NumberProfile
-from sourceward._tables.schema import ColumnType
 
 _YEAR_MICROSECONDS = 365.2425 * 86_400e6
 # A two-digit year is read if one century brings it within FAR years of the known dates, and no

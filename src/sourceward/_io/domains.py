@@ -4,22 +4,22 @@ import dataclasses
 from itertools import chain
 from typing import Any
 
-from sourceward import _format
+from sourceward._data.domain import Domain
+from sourceward._data.table_profile import (
+    TableProfile,
+    conform,
+)
 from sourceward._errors import InputError
 from sourceward._io.inputs import Batches, as_file, is_path, is_spark
 from sourceward._io.profile import Profile
 from sourceward._io.request import Request
 from sourceward._io.summarising import summarise
-from sourceward._profiles.domain import Domain
-from sourceward._profiles.table_profile import (
-    TableProfile,
-    conform,
-)
+from sourceward._runtime import saving
 
 
 def read_domain(data: Any, request: Request) -> Domain:
-    if is_path(data) and _format.is_saved(as_file(data).path):
-        data = Profile(_format.load(as_file(data).path, {"profile": TableProfile}))
+    if is_path(data) and saving.is_saved(as_file(data).path):
+        data = Profile(saving.load(as_file(data).path, {"profile": TableProfile}))
     if isinstance(data, Profile):
         if request.weights is not None:
             raise InputError("A profile's rows cannot be weighted afterwards. Profile them again.")

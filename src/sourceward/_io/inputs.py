@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data import as_table
+from sourceward._data.schema import Name, Percent
+from sourceward._data.table import Table
 from sourceward._errors import InputError
 from sourceward._io.request import Request
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
-from sourceward._tables import as_table
-from sourceward._tables.schema import Name, Percent
-from sourceward._tables.table import Table
 from sourceward._value import Floats
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sourceward._data.names import header_key
 from sourceward._errors import InputError
 from sourceward._io import delta, table_logs
 from sourceward._io.int96 import int96_unit
@@ -24,7 +25,6 @@ from sourceward._io.raw import (
 )
 from sourceward._io.request import Request
 from sourceward._locations import Location, parts_below
-from sourceward._tables.names import header_key
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from sourceward import _format
 from sourceward._atomic import refuse_overwriting
+from sourceward._data.privacy import without_private_values
+from sourceward._data.schema import Name
+from sourceward._data.table_profile import TableProfile, merge_tables
 from sourceward._errors import InputTypeError
 from sourceward._locations import FilePath
-from sourceward._profiles.privacy import without_private_values
-from sourceward._profiles.table_profile import TableProfile, merge_tables
-from sourceward._tables.schema import Name
+from sourceward._runtime import saving
 
 
 class Profile:
@@ -59,7 +59,7 @@ class Profile:
             The file to write. A profile that is there is replaced once the new one is whole.
         """
         refuse_overwriting(path, *self._inputs)
-        _format.save(path, "profile", without_private_values(self._content))
+        saving.save(path, "profile", without_private_values(self._content))
 
     def __repr__(self) -> str:
         return f"Profile({self.n_rows:,} rows, {len(self.columns):,} columns)"

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from sourceward._data.names import header_key
+from sourceward._data.schema import MAX_COLUMNS
 from sourceward._errors import InputError, listed
 from sourceward._locations import Location, Url
-from sourceward._tables.names import header_key
-from sourceward._tables.schema import MAX_COLUMNS
 
 BATCH_CELLS = 4_000_000
 HEADER_SEARCH_ROWS = 200

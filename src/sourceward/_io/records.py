@@ -10,6 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from sourceward._data.names import header_key
+from sourceward._data.schema import check_width
 from sourceward._errors import InputError
 from sourceward._io.cells import Shape, as_text, json_number
 from sourceward._io.raw import (
@@ -21,8 +23,6 @@ from sourceward._io.raw import (
     opened,
 )
 from sourceward._locations import Location
-from sourceward._tables.names import header_key
-from sourceward._tables.schema import check_width
 
 
 def open_json_lines(path: Location, known: Collection[object]) -> RawFile:

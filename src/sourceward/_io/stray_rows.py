@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sourceward._data.levels import level_key
 from sourceward._errors import InputError
-from sourceward._tables.levels import level_key
 
 FOOTER_ROWS = 5
 SUMMED_COLUMNS = 20

@@ -4,19 +4,19 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from sourceward._errors import InputError, require_columns
-from sourceward._io.inputs import checked_weights
-from sourceward._io.request import Request
-from sourceward._profiles.by_site import BySite
-from sourceward._profiles.domain import Domain
-from sourceward._profiles.sampling import Sampler
-from sourceward._profiles.table_profile import (
+from sourceward._data.by_site import BySite
+from sourceward._data.domain import Domain
+from sourceward._data.sampling import Sampler
+from sourceward._data.schema import Schema
+from sourceward._data.table import Table
+from sourceward._data.table_profile import (
     TableProfile,
     merge_stream,
     profile_table,
 )
-from sourceward._tables.schema import Schema
-from sourceward._tables.table import Table
+from sourceward._errors import InputError, require_columns
+from sourceward._io.inputs import checked_weights
+from sourceward._io.request import Request
 
 # Larger tables are profiled in pieces, which bounds memory and sorts faster.
 PIECE_ROWS = 2**20

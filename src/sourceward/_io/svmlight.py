@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from sourceward._data.schema import MAX_COLUMNS
 from sourceward._errors import InputError
 from sourceward._io.table_file import format_suffix
 from sourceward._locations import FilePath, local_copy, locate
-from sourceward._tables.schema import MAX_COLUMNS
 
 
 def is_svmlight(path: FilePath) -> bool:

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from sourceward._data.levels import ANY_LEVELS
+from sourceward._data.names import respelled_headers
+from sourceward._data.schema import ColumnType, Name, Percent
 from sourceward._errors import (
     InputError,
     InputTypeError,
@@ -23,9 +26,6 @@ from sourceward._io.raw import Batch, RawFile
 from sourceward._io.request import Request
 from sourceward._locations import FilePath, Location, check_path, locate
 from sourceward._running import progress
-from sourceward._tables.levels import ANY_LEVELS
-from sourceward._tables.names import respelled_headers
-from sourceward._tables.schema import ColumnType, Name, Percent
 
 if TYPE_CHECKING:
     from sourceward._io.spelling import Appearance

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data.levels import names_a_number
+from sourceward._data.table import Table
 from sourceward._errors import InputError
-from sourceward._tables.levels import names_a_number
-from sourceward._tables.table import Table
 
 # Spellings whose order no convention can change: 2024-03, 2024-03-31 12:00, 2024Q1 and Mar 2024.
 _PLAIN_DATE = re.compile(

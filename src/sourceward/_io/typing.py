@@ -11,6 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sourceward._data.levels import TRUTH_WORDS, by_key, level_key
+from sourceward._data.number_profile import NumberProfile
+from sourceward._data.schema import ColumnType, Name, Percent
 from sourceward._errors import InputError, listed
 from sourceward._io.spelling import (
     BOOLEANS,
@@ -22,9 +25,6 @@ from sourceward._io.spelling import (
     parse_durations,
     parse_numbers,
 )
-from sourceward._profiles.numbers import NumberProfile
-from sourceward._tables.levels import TRUTH_WORDS, by_key, level_key
-from sourceward._tables.schema import ColumnType, Name, Percent
 
 # Percentages are read by the source if one reading is within this factor of its typical size.
 LIKE_THE_SOURCE = 3.0

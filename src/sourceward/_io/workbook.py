@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from sourceward._data.names import header_key
 from sourceward._errors import InputError, SourcewardError, import_extra, listed
 from sourceward._io.empty_rows import is_padding, unread
 from sourceward._io.raw import (
@@ -22,7 +23,6 @@ from sourceward._io.raw import (
 from sourceward._io.records import from_records
 from sourceward._io.request import Request
 from sourceward._locations import Location, local_copy
-from sourceward._tables.names import header_key
 
 MAX_UNPACKED_BYTES = 2**30
 MAX_CELLS = 50_000_000

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data import as_table
+from sourceward._data.schema import Schema
+from sourceward._data.table import Table
 from sourceward._errors import InputError, ModelError, SourcewardError, listed
 from sourceward._models.callers import Call, Caller
 from sourceward._models.inference import (
@@ -17,9 +20,6 @@ from sourceward._models.inference import (
 )
 from sourceward._models.outputs import Output, as_array
 from sourceward._models.shortcut import Shortcut
-from sourceward._tables import as_table
-from sourceward._tables.schema import Schema
-from sourceward._tables.table import Table
 from sourceward._value import Floats
 
 # The most cells that one call gets, so that a copy of the rows stays small.

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sourceward._data.levels import level_name
 from sourceward._errors import InputError, InputTypeError, ModelError, listed
 from sourceward._models.callers import Caller
 from sourceward._models.links import Form
-from sourceward._tables.levels import level_name
 
 MAX_CLASSES = 1_000
 NAME_THEM = "Name them in the order of the model's scores, with `classes=`."

@@ -8,12 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from sourceward._data.levels import level_name
 from sourceward._errors import InputError, ModelError, check_choice, listed
 from sourceward._models.callers import Caller
 from sourceward._models.classes import in_order_of_choices, named_classes, unnamed_classes
 from sourceward._models.links import Form, Task
 from sourceward._models.outputs import Output, are_probabilities
-from sourceward._tables.levels import level_name
 
 # One-against-rest margins pick the model's class except at ties of its pairwise votes.
 MOSTLY = 0.8

@@ -11,9 +11,9 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from sourceward._data.levels import factorize, level_name
 from sourceward._errors import InputError, ModelError, listed
 from sourceward._models.links import LINKS, Form, Link, Task
-from sourceward._tables.levels import factorize, level_name
 from sourceward._value import Floats, Value, require
 
 # Keeps logits finite. Votes get a softer one: a hard label is no proof.

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data import as_table
 from sourceward._errors import InputError, InputTypeError
 from sourceward._models.callers.caller import Caller
-from sourceward._tables import as_table
 from sourceward._value import Floats
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data.levels import positions
+from sourceward._data.schema import ColumnType, Schema
+from sourceward._data.table import Table
 from sourceward._models.callers import Call, Caller
-from sourceward._tables.levels import positions
-from sourceward._tables.schema import ColumnType, Schema
-from sourceward._tables.table import Table
 
 
 @dataclass(frozen=True)

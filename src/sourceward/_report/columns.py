@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._profiles.levels import LevelProfile
-from sourceward._profiles.numbers import NumberProfile
-from sourceward._profiles.privacy import is_counted_out
+from sourceward._data.level_profile import LevelProfile
+from sourceward._data.number_profile import NumberProfile
+from sourceward._data.privacy import is_counted_out
+from sourceward._data.schema import Name
 from sourceward._report.comparisons import CHARTED_RANKS, examples, histograms
-from sourceward._results.findings import ColumnFinding, Evidence
-from sourceward._results.fitted import Fitted
-from sourceward._steps.recode import Replace
-from sourceward._steps.step import Stage
-from sourceward._steps.transport import MapLevels, MapNumbers
-from sourceward._tables.schema import Name
-from sourceward._transport.levels import LevelMap
+from sourceward._runtime.findings import ColumnFinding, Evidence
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.maps.levels import LevelMap
+from sourceward._runtime.steps.recode import Replace
+from sourceward._runtime.steps.step import Stage
+from sourceward._runtime.steps.transport import MapLevels, MapNumbers
 from sourceward._value import Floats
 
 SHOWN_LEVELS = 12

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._profiles.numbers import NumberProfile
-from sourceward._steps.plan import Plan
-from sourceward._steps.recode import Replace
-from sourceward._steps.step import Run, Stage
-from sourceward._tables.schema import Name
+from sourceward._data.number_profile import NumberProfile
+from sourceward._data.schema import Name
+from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.steps.recode import Replace
+from sourceward._runtime.steps.step import Run, Stage
 from sourceward._value import Floats
 
 BINS = 20

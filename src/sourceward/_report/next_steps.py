@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from sourceward._data.schema import Name
 from sourceward._errors import listed
 from sourceward._report.columns import shows_a_loss, troubled_columns
-from sourceward._results.fitted import Fitted
-from sourceward._tables.schema import Name
+from sourceward._runtime.fitted import Fitted
 
 
 def next_steps(fitted: Fitted) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import jinja2
 
+from sourceward._data.by_site import MAX_SITES
 from sourceward._errors import printable
-from sourceward._profiles.by_site import MAX_SITES
 from sourceward._report.summary import gathered
 
 LISTED_COLUMNS, SITES_ON_A_CARD = 50, 20

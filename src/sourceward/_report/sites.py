@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sourceward._data.schema import Name
 from sourceward._errors import listed
 from sourceward._report.columns import (
     can_be_charted,
@@ -11,9 +12,8 @@ from sourceward._report.columns import (
     shows_a_loss,
     troubled_columns,
 )
-from sourceward._results.fitted import Fitted
-from sourceward._serving.other_sites import fallback_of
-from sourceward._tables.schema import Name
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.serving.other_sites import fallback_of
 
 GRID_COLUMNS, CHARTED = 30, 12
 

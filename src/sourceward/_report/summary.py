@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data.number_profile import NumberProfile
+from sourceward._data.schema import Name
 from sourceward._errors import listed
-from sourceward._profiles.numbers import NumberProfile
 from sourceward._report.columns import (
     can_be_charted,
     column_entry,
@@ -15,12 +16,11 @@ from sourceward._report.columns import (
 )
 from sourceward._report.next_steps import next_steps
 from sourceward._report.sites import sites_entry, sites_verdict
-from sourceward._results.fitted import Fitted
-from sourceward._results.thresholds import Thresholds
-from sourceward._steps.correction import Correction
-from sourceward._steps.site_correction import SiteCorrection
-from sourceward._steps.step import Stage
-from sourceward._tables.schema import Name
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.steps.correction import Correction
+from sourceward._runtime.steps.site_correction import SiteCorrection
+from sourceward._runtime.steps.step import Stage
+from sourceward._runtime.thresholds import Thresholds
 
 REPORT_VERSION = 1
 DETAILED_COLUMNS = 40

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward._data import is_sparse
+from sourceward._data.levels import level_name
+from sourceward._data.schema import ColumnType, Dtype, Name
 from sourceward._errors import ModelError
 from sourceward._models.callers.decision_rules import Rule
 from sourceward._models.callers.objectives import UNKNOWN, Aim
 from sourceward._models.links import Form
-from sourceward._tables import is_sparse
-from sourceward._tables.levels import level_name
-from sourceward._tables.schema import ColumnType, Dtype, Name
 
 Call = Callable[[Any], Any]
 

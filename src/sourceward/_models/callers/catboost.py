@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
+from sourceward._data.levels import ANY_LEVELS
+from sourceward._data.schema import ColumnType
 from sourceward._errors import ModelError
 from sourceward._models.callers.caller import Caller, number_type, real_names
 from sourceward._models.callers.decision_rules import rule_of
-from sourceward._tables.levels import ANY_LEVELS
-from sourceward._tables.schema import ColumnType
 
 _CLASSIFYING = {
     "Logloss": "binary",

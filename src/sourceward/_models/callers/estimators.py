@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data.schema import ColumnType, Name
 from sourceward._errors import ModelError
 from sourceward._models.callers.caller import Call, Caller, Inputs, category_type
 from sourceward._models.callers.decision_rules import decider, rule_of
-from sourceward._tables.schema import ColumnType, Name
 
 _ENSEMBLES = "Voting", "Stacking", "OneVsRest", "MultiOutput"
 _WRAPPED = {

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data import as_table
+from sourceward._data.building import holds_exactly, numpy_column
+from sourceward._data.names import unmangled
+from sourceward._data.schema import ColumnType, Dtype
 from sourceward._errors import InputError, ModelError, listed
 from sourceward._models.callers.caller import Caller, dense_matrix
 from sourceward._models.onnx_files import make_picklable
-from sourceward._tables import as_table
-from sourceward._tables.building import holds_exactly, numpy_column
-from sourceward._tables.names import unmangled
-from sourceward._tables.schema import ColumnType, Dtype
 
 _DTYPES: dict[str, Dtype] = {
     "tensor(float)": "float32",

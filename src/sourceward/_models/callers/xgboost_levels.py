@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward._data.schema import ColumnType, Name
 from sourceward._errors import ModelError
-from sourceward._tables.schema import ColumnType, Name
 
 _GIVE_THE_DTYPE = (
     "Give the source as a frame or Parquet file with the categorical dtype of training."

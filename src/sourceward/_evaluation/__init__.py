@@ -1,1 +1,0 @@
-"""Labelled rows, metrics, and the evidence for a gain."""

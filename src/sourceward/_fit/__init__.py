@@ -1,0 +1,1 @@
+"""From two domains, a model and any labels to a plan and its findings. It reads no files."""

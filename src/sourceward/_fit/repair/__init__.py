@@ -1,0 +1,1 @@
+"""Decide how each column is repaired."""

@@ -1,0 +1,124 @@
+"""What the user asked of an adapter, and whether the model allows it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from sourceward._data.schema import Name
+from sourceward._errors import InputError, InputTypeError, check_choice
+from sourceward._models.outputs import Output
+from sourceward._runtime.maps.levels import Unseen
+from sourceward._runtime.maps.numbers import Tails
+from sourceward._runtime.steps.plan import MAX_CALLS
+
+BlockOutput = Literal["draw", "mean"]
+Columns = str | Sequence[Name] | None
+Cost = Callable[[Any, Any], float] | Any
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`adapt` describes each. A `TransportMap` sets those from `columns` to `seed`.
+
+    A fit that `is_saved` must hold no value that could name a person. `coded` are the arriving
+    columns that hold many people's numbers over all sites, though one site may hold few.
+    """
+
+    strategy: str = "all"
+    max_calls: int = 1
+    inputs_only: bool = False
+    align_scores: bool = False
+    positive_share: Any = None
+    columns: Columns = None
+    p: int = 1
+    tails: Tails = "clip"
+    costs: Mapping[Name, Cost] = field(default_factory=dict)
+    unseen: Unseen = "keep"
+    block_output: BlockOutput = "draw"
+    seed: int = 0
+    time: str | None = None
+    by: str | None = None
+    score_column: str | None = None
+    has_source: bool = True
+    force: bool = False
+    is_saved: bool = False
+    coded: frozenset[Name] = frozenset()
+
+    def __post_init__(self) -> None:
+        check_choice("strategy", self.strategy, ("auto", "all", "greedy"))
+        check_choice("p", self.p, (1, 2))
+        check_choice("tails", self.tails, get_args(Tails))
+        check_choice("unseen", self.unseen, get_args(Unseen))
+        check_choice("block_output", self.block_output, get_args(BlockOutput))
+        for argument in ("inputs_only", "align_scores", "force"):
+            check_choice(argument, getattr(self, argument), (False, True))
+        if isinstance(self.columns, str) and self.columns not in ("all", "numeric", "categorical"):
+            raise InputError(
+                "columns must be 'all', 'numeric', 'categorical' or a list of names; "
+                f"got {self.columns!r}. For one column, pass [{self.columns!r}]."
+            )
+        if isinstance(self.columns, Mapping):
+            raise InputTypeError(
+                "`columns=` lists the columns that may be mapped, and takes no dict. "
+                "Say what to do with each in `repairs=`."
+            )
+        for argument, column in (("time", self.time), ("by", self.by)):
+            if not isinstance(column, str | None):
+                raise InputTypeError(
+                    f"`{argument}=` takes the name of a column of the target and the labelled "
+                    f"rows; got {type(column).__name__}."
+                )
+        calls, share = self.max_calls, self.positive_share
+        if not (isinstance(calls, int | np.integer) and 1 <= calls <= MAX_CALLS):
+            raise InputError(
+                f"`max_calls=` must be an integer from 1 to {MAX_CALLS:,}; got {calls!r}."
+            )
+        is_share = isinstance(share, float | np.floating) and 0 < share < 1
+        if not (is_share or share in (None, "estimate")):
+            raise InputError(
+                f"`positive_share=` must be between 0 and 1, or 'estimate'; got {share!r}."
+            )
+        if self.align_scores and share is not None:
+            raise InputError(
+                "`align_scores=True` assumes that the share of positives is unchanged. "
+                "Drop it or `positive_share=`."
+            )
+
+    @property
+    def calls(self) -> int:
+        return 1 if self.inputs_only else int(self.max_calls)
+
+    @property
+    def maps_scores(self) -> bool:
+        return self.align_scores or self.positive_share is not None
+
+    def check_fits(self, output: Output | None) -> None:
+        if not self.maps_scores:
+            return
+        if self.inputs_only or output is None:
+            asked = "`align_scores=True`" if self.align_scores else "`positive_share=`"
+            raise InputError(
+                f"{asked} changes the model's output, so it needs a model, "
+                "and cannot go with `inputs_only=True`."
+            )
+        if self.align_scores and (output.width > 1 or output.form == "vote"):
+            raise InputError(
+                "`align_scores=True` needs a model that gives one score a row: binary or "
+                "regression."
+            )
+        if not self.align_scores and not output.gives_one_chance:
+            raise InputError("`positive_share=` needs a binary model that gives probabilities.")
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    if not isinstance(random_state, int | np.integer) or not 0 <= random_state < 2**32:
+        raise InputError(
+            f"`random_state=` must be an integer from 0 to 2**32 - 1; got {random_state!r}."
+        )
+    return int(random_state)

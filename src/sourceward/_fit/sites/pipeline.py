@@ -1,0 +1,158 @@
+"""One adapter for many sites: each site's own repairs, and then one correction for them all."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from sourceward._data.domain import Domain
+from sourceward._data.levels import by_key, level_key
+from sourceward._data.privacy import coded_columns
+from sourceward._data.schema import ColumnType, Name
+from sourceward._errors import InputError, listed, warn
+from sourceward._fit.auto import corrects
+from sourceward._fit.finishing import finish
+from sourceward._fit.labelled import Labelled
+from sourceward._fit.metrics import Metric
+from sourceward._fit.pipeline import SOURCE_LABELS_UNUSED, Decision, decide
+from sourceward._fit.repair.declared import Declared
+from sourceward._fit.settings import Settings
+from sourceward._fit.sites.decisions import decide_each
+from sourceward._fit.sites.findings import with_site_findings
+from sourceward._fit.sites.labels import learn_across_sites, of_known_sites
+from sourceward._fit.transports import FEWEST_ROWS, asked_for
+from sourceward._models.black_box import BlackBox
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.steps.sites import Sites
+from sourceward._runtime.steps.step import RowStep
+from sourceward._runtime.steps.transport import Transport
+
+# So few rows show nothing of a site, which is served as a new one would be.
+FEWEST_TO_FIT = 10
+# A column describes the site if it has one value at this share of them.
+MOST_SITES = 0.9
+
+
+def fit_sites(
+    source: Domain,
+    arriving: Domain,
+    settings: Settings,
+    declared: Declared,
+    model: BlackBox | None = None,
+    labelled: Labelled | None = None,
+    metric: Metric | None = None,
+    names_classes: bool = False,
+) -> Fitted:
+    """As `fit`, for a target with `sites`."""
+    domains, notes = _fitted_sites(arriving, declared, str(settings.by))
+    column = arriving.profile.schema.types[str(settings.by)]
+    labelled = labelled and of_known_sites(labelled, column, list(domains), notes)
+    traits = _site_traits(domains, declared)
+    asked = asked_for(declared.schema, settings.columns) - {column.name}
+    coded = coded_columns(arriving.profile) - {column.name}
+    settings = dataclasses.replace(settings, columns=list(asked), coded=coded)
+    own = dataclasses.replace(settings, columns=[n for n in asked if n not in traits])
+    sites = decide_each(source, domains, own, declared, model, labelled, metric)
+
+    with warnings.catch_warnings(action="ignore"):  # Each site has had its own.
+        bare = dataclasses.replace(settings, strategy="greedy", time=None, force=True)
+        current = _since_breaks(arriving, sites, column)
+        pooled = decide(source, current, bare, declared.at(None), model, None, metric)
+    fallback = pooled.plan.with_steps(_common_steps(sites, pooled.plan))
+    routes = {name: site.plan.as_route for name, site in sites.items()}
+    plan = replace(
+        fallback,
+        sites=Sites.of(column, fallback.as_route, routes),
+        draws=max(site.plan.draws for site in sites.values()),
+    )
+    problem = dataclasses.replace(pooled.problem, settings=settings)
+    choice, supervision = dataclasses.replace(pooled.choice, notes=[]), None
+    if model and metric and labelled:
+        choice, supervision = learn_across_sites(
+            problem, plan, sites, choice, model, labelled, metric, names_classes
+        )
+        plan = replace(plan, score_steps=tuple(filter(None, [choice.correction])))
+    if source.carried is not None and not (supervision and model and corrects(settings, model)):
+        notes.append(SOURCE_LABELS_UNUSED)
+    choice = dataclasses.replace(choice, notes=[*notes, *choice.notes])
+    fitted = finish(problem, pooled.scorer, supervision, choice, plan)
+    return with_site_findings(fitted, sites, traits, model, supervision, choice.held_out)
+
+
+def _fitted_sites(
+    arriving: Domain, declared: Declared, column: str
+) -> tuple[dict[str, Domain], list[str]]:
+    sizes = {name: site.profile.n_rows for name, site in arriving.sites.items()}
+    kept = [
+        n for n, size in sizes.items() if size >= (2 if n in declared.at_sites else FEWEST_TO_FIT)
+    ]
+    if not kept:
+        raise InputError(
+            f"No value of column {column!r}, which `by=` names, is in {FEWEST_TO_FIT} rows of the "
+            "target. Name the column that says which site a row is from."
+        )
+    notes = []
+    if absent := [name for name in declared.at_sites if name not in sizes]:
+        notes.append(
+            f"Repairs are declared for site {listed(absent)}, but the target has no such rows, so "
+            f"they are not used. Its sites include {listed(sizes)}."
+        )
+    if tiny := [name for name in sizes if name not in kept]:
+        notes.append(
+            f"Site {listed(tiny)} has under {FEWEST_TO_FIT} rows, so it is served as a new one."
+        )
+    unique = set(by_key(sizes, level_key).values())
+    if twins := [name for name in sizes if name not in unique]:
+        notes.append(
+            f"Sites {listed(twins)} differ only in how they are spelled, but are taken for "
+            "different ones. If they are one site, spell it one way."
+        )
+    if missing := arriving.profile.n_rows - sum(sizes.values()):
+        notes.append(f"{missing:,} of the target's rows have no {column!r}, and took no part.")
+    for note in notes:
+        warn(note)
+    return {
+        name: dataclasses.replace(arriving.sites[name], spellings=arriving.spellings)
+        for name in kept
+    }, notes
+
+
+def _since_breaks(arriving: Domain, sites: Mapping[str, Decision], column: ColumnType) -> Domain:
+    """Rows from before a site's break would distort the alert rates of the feed as it is now."""
+    since = {name: site.since for name, site in sites.items() if site.since is not None}
+    if not since or arriving.sample is None:
+        return arriving
+    levels, is_current = arriving.sample.sites(column), np.ones(arriving.sample.n_rows, bool)
+    for code, name in enumerate(levels.names):
+        if name in since:
+            is_current &= (levels.codes != code) | (arriving.carried >= since[name])
+    return arriving.part(np.flatnonzero(is_current))
+
+
+def _site_traits(domains: Mapping[str, Domain], declared: Declared) -> set[Name]:
+    """Columns such as a hospital's number of beds, which are constant with no fault."""
+    traits = set()
+    for name, column in declared.arriving_types().items():
+        summaries = (domain.profile.by_name.get(column.name) for domain in domains.values())
+        constants: list[Any] = [s for s in summaries if s is not None and s.n_distinct == 1]
+        values = {s.names[0] if column.kind == "category" else s.values[0] for s in constants}
+        if len(values) > 1 and len(constants) >= MOST_SITES * len(domains):
+            traits.add(name)
+    return traits
+
+
+def _common_steps(sites: Mapping[str, Decision], fallback: Plan) -> list[RowStep]:
+    """The repairs that every site of some size needs alike, which a new one will need too."""
+    plans = [s.plan for s in sites.values() if s.own_rows.profile.n_rows >= FEWEST_ROWS]
+    common = [
+        name
+        for name in (plans[0].adapted if len(plans) > 1 else ())
+        if name not in fallback.by_column
+        and Transport() not in plans[0].repairs_of(name)
+        and all(plan.repairs_of(name) == plans[0].repairs_of(name) for plan in plans)
+    ]
+    return [step for name in common for step in plans[0].by_column[name]]

@@ -1,0 +1,191 @@
+"""Take out of a finished fit the values that may not be saved.
+
+Maps, tables and summaries are fitted without them from the start. What is left are the levels that
+found repairs name, the levels of categorical dtypes, and sentences.
+"""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from sourceward._data.level_profile import LevelProfile
+from sourceward._data.levels import level_key, level_name, positions
+from sourceward._data.privacy import FEW_ROWS, Privacy, few_rows, private_numbers
+from sourceward._data.schema import Name, Schema
+from sourceward._data.table_profile import TableProfile
+from sourceward._errors import listed
+from sourceward._runtime.findings import Findings, Suggestion
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.steps.recode import Missing, Recode, Replace, Respell
+from sourceward._runtime.steps.step import Repair, RowStep
+from sourceward._runtime.steps.transport import MapLevels
+
+WITHHELD = "(withheld)"
+_QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+_NUMBER = re.compile(r"(?<![\d.])\d(?:,?\d){4,}(?!\d)")
+
+
+def with_private_values_withheld(
+    fitted: Fitted, profiles: Sequence[TableProfile], privacy: Privacy
+) -> Fitted:
+    """`profiles` are of the domains as they came. The dtypes are left to `with_public_dtypes`."""
+    dropped: dict[Name, None] = {}
+
+    def public_plan(plan: Plan) -> Plan:
+        steps = []
+        for step in plan.row_steps:
+            is_declared = step.column in plan.declared and not isinstance(step, Respell)
+            column = plan.schema.types.get(step.column)
+            is_levels = column is not None and column.kind == "category"
+            kept = _public_step(step, privacy) if is_levels and not is_declared else step
+            if kept is None or len(kept.expected_levels) < len(step.expected_levels):
+                dropped[step.column] = None
+            steps += [] if kept is None else [kept]
+        return replace(plan, row_steps=tuple(steps))
+
+    plan = fitted.plan
+    routes = [public_plan(route) for route in plan.routes]
+    sites = plan.sites and replace(plan.sites, routes=tuple(route.as_route for route in routes))
+    plan = replace(plan, row_steps=routes[0].row_steps, sites=sites)
+    redacted = _redaction(profiles, privacy)
+
+    def public(findings: Findings, plan: Plan) -> Findings:
+        columns = tuple(
+            replace(
+                column,
+                adapted=column.adapted and column.name in plan.adapted,
+                reason=redacted(column.reason),
+                suggestion=_public_suggestion(column.suggestion, privacy, redacted)
+                if plan.schema.features[column.name] == "category"
+                else column.suggestion,
+            )
+            for column in findings.columns
+        )
+        return replace(findings, columns=columns, notes=tuple(map(redacted, findings.notes)))
+
+    findings = public(fitted.findings, plan)
+    note = (
+        f"Some levels of {listed(dropped)} are not repaired, since those of {FEW_ROWS} rows or "
+        "fewer are never saved. To repair them, name them with Recode in `repairs=`."
+    )
+    findings = replace(findings, notes=(*findings.notes, *[note] * bool(dropped)))
+    by_site = {name: public(own, plan.route_of(name)) for name, own in (fitted.sites or {}).items()}
+    return replace(fitted, plan=plan, findings=findings, sites=by_site or fitted.sites)
+
+
+def with_public_dtypes(
+    fitted: Fitted, profiles: Sequence[TableProfile], privacy: Privacy
+) -> Fitted:
+    held = {level for profile in profiles for level in _levels_in(profile)}
+
+    def public(schema: Schema) -> Schema:
+        return replace(schema, columns=tuple(privacy.dtype(c, held) for c in schema.columns))
+
+    plan = fitted.plan
+    sites = plan.sites and replace(plan.sites, column=privacy.dtype(plan.sites.column, held))
+    arriving = plan.arriving_schema and public(plan.arriving_schema)
+    plan = replace(plan, schema=public(plan.schema), arriving_schema=arriving, sites=sites)
+    return replace(fitted, plan=plan)
+
+
+def _levels_in(profile: TableProfile) -> list[str]:
+    summaries = (s for s in profile.summaries if isinstance(s, LevelProfile))
+    return [level for summary in summaries for level in summary.names]
+
+
+def _allows_pair(old: Any, new: Any, privacy: Privacy) -> bool:
+    """Another spelling of a common level gives nothing away."""
+    old, new = str(level_name(old)), level_name(new)
+    is_new_public = new is None or privacy.allows(new)
+    return is_new_public and (privacy.allows(old) or level_key(old) == level_key(new or ""))
+
+
+def _public_step(step: RowStep, privacy: Privacy) -> RowStep | None:
+    if isinstance(step, Replace):
+        pairs = tuple(pair for pair in step.pairs if _allows_pair(*pair, privacy))
+        return replace(step, pairs=pairs) if pairs else None
+    if not isinstance(step, MapLevels) or step.map.is_stochastic:
+        return step
+    levels = step.map
+    if all(map(privacy.allows, (*levels.origins, *levels.images))):
+        return step
+    images = tuple(filter(privacy.allows, levels.images))
+    pairs = tuple(
+        (old, new)
+        for old, at in zip(levels.origins, levels.destinations, strict=True)
+        if _allows_pair(old, new := levels.images[at], privacy)
+    )
+    if not pairs:
+        return None
+    place = positions(images)
+    public = replace(
+        levels,
+        origins=tuple(str(old) for old, _ in pairs),
+        images=images,
+        starts=np.arange(len(pairs) + 1),
+        destinations=np.array([place[str(new)] for _, new in pairs]),
+        shares=np.ones(len(pairs)),
+    )
+    return replace(step, map=public)
+
+
+def _public_suggestion(
+    suggestion: Suggestion | None, privacy: Privacy, redacted: Callable[[str], str]
+) -> Suggestion | None:
+    if suggestion is None:
+        return None
+    repairs: list[Repair] = []
+    for repair in suggestion.repairs:
+        if isinstance(repair, Recode):
+            kept = {k: v for k, v in repair.mapping.items() if _allows_pair(k, v, privacy)}
+            repairs += [Recode(kept)] if kept else []
+        elif isinstance(repair, Missing):
+            values = [value for value in repair.values if _allows_pair(value, None, privacy)]
+            repairs += [Missing(*values)] if values else []
+        else:
+            repairs.append(repair)
+    return Suggestion.of(redacted(suggestion.reason), repairs) if repairs else None
+
+
+def _redaction(profiles: Sequence[TableProfile], privacy: Privacy) -> Callable[[str], str]:
+    """Sentences quote a level as `repr` does, and give a number in full or with commas."""
+    names = {name for profile in profiles for name in profile.schema.features}
+    levels = {level for profile in profiles for level in _levels_in(profile)}
+    # A file's reader respells its cells, so a sentence may quote a spelling that no profile lists.
+    keys = {level_key(level) for level in levels if not privacy.allows(level)}
+    keys -= {level_key(level) for level in levels if keys and privacy.allows(level)}
+    numbers = {
+        abs(value)
+        for profile in profiles
+        for name, kind in profile.schema.features.items()
+        if kind == "number"
+        for value in profile[name]
+        .values[private_numbers(profile[name], few_rows(profile))]
+        .tolist()
+    }
+
+    def withheld(found: re.Match[str]) -> str:
+        text = _unquoted(found[0])
+        is_private = text in levels or level_key(text) in keys
+        return WITHHELD if is_private and not (privacy.allows(text) or text in names) else found[0]
+
+    def rounded(found: re.Match[str]) -> str:
+        number = float(found[0].replace(",", ""))
+        return f"{float(f'{number:.3g}'):,.0f}" if number in numbers else found[0]
+
+    def redacted(sentence: str) -> str:
+        return _NUMBER.sub(rounded, _QUOTED.sub(withheld, sentence))
+
+    return redacted
+
+
+def _unquoted(quoted: str) -> str:
+    try:
+        return str(ast.literal_eval(quoted))
+    except (SyntaxError, ValueError):  # Quotes that `repr` did not write.
+        return quoted[1:-1]

@@ -1,1 +1,0 @@
-"""Bounded, mergeable summaries of tables. Maps are fitted from these, never from rows."""

@@ -1,1 +1,0 @@
-"""What a fit gives: a plan, and the findings behind it."""

@@ -1,0 +1,226 @@
+"""A change of units."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sourceward._data.levels import cell_number
+from sourceward._data.schema import Name, Schema
+from sourceward._data.table import Table
+from sourceward._errors import InputError
+from sourceward._runtime.steps.expressions import Constant, Expression, Scope, choose
+from sourceward._runtime.steps.spare import Ranges, checked_ranges, if_within, within
+from sourceward._runtime.steps.step import Fitting, Repair, RowStep, Run
+from sourceward._value import require
+
+
+class Linear(RowStep, frozen=True, tag="convert"):
+    """Converts the cells whose size is over `above` and under `below`, but for those in `keep`.
+
+    Cells in `spare` are sound as they stand, as are those in `spare_fractions` that are not whole.
+    `spare` is None until a fit has looked for such cells.
+    """
+
+    scale: float
+    offset: float = 0.0
+    whole: bool = False
+    keep: tuple[float, ...] = ()
+    above: float | None = None
+    below: float | None = None
+    spare: Ranges | None = None
+    spare_fractions: Ranges = ()
+
+    kinds: ClassVar[tuple[str, ...]] = ("number",)
+
+    def __post_init__(self) -> None:
+        require(self.scale != 0, "a scale is zero")
+
+    def __call__(self, cells: Any) -> Any:
+        with np.errstate(over="ignore"):
+            converted = cells * self.scale + self.offset
+        if self.spare:
+            converted = np.where(within(cells, self.spare), cells, converted)
+        if self.spare_fractions:
+            with np.errstate(invalid="ignore"):
+                is_fraction = np.abs(cells - np.floor(cells + 0.5)) >= self._least_fraction
+            is_spared = is_fraction & within(cells, self.spare_fractions)
+            converted = np.where(is_spared, cells, converted)
+        converted = np.floor(converted + 0.5) if self.whole else converted
+        return np.where(self.reaches(cells), converted, cells) if self.spares_some else converted
+
+    @property
+    def _least_fraction(self) -> float:
+        """Half of the source's last digit. Less is the noise of arithmetic."""
+        return abs(self.scale) / 2
+
+    @property
+    def spares_some(self) -> bool:
+        return bool(self.keep) or self.above is not None or self.below is not None
+
+    def reaches(self, cells: Any) -> Any:
+        reached = ~np.isin(cells, with_float32(self.keep))
+        if self.above is not None:
+            reached &= np.abs(cells) > self.above
+        if self.below is not None:
+            reached &= np.abs(cells) < self.below
+        return reached
+
+    def changes(self, table: Table, run: Run) -> dict[Name, Any]:
+        cells, marker = table.floats(self.column), run.schema.types[self.column].missing_marker
+        converted = self(cells)
+        return {
+            self.column: converted
+            if marker is None
+            else np.where(cells == marker, cells, converted)
+        }
+
+    @classmethod
+    def apply_together(cls, steps: Sequence[Self], table: Table, run: Run) -> Table:
+        """In one change of the table where they can be, since each change may copy a matrix."""
+        if len({step.column for step in steps}) < len(steps):
+            return super().apply_together(steps, table, run)
+        return table.with_columns({s.column: s.changes(table, run)[s.column] for s in steps})
+
+    def on_cell(self, cell: Any, run: Run) -> Any:
+        number = cell_number(cell, self.column)
+        if math.isnan(number) or number == run.schema.types[self.column].missing_marker:
+            return cell
+        if self.spares_some or self.spare_fractions:
+            return float(self(number))
+        if not any(low <= number <= high for low, high in self.spare or ()):
+            number = number * self.scale + self.offset
+        return float(math.floor(number + 0.5)) if self.whole and math.isfinite(number) else number
+
+    def lower(self, scope: Scope) -> Expression:
+        cell = scope.as_number(self.column)
+        converted = if_within(cell, self.spare or (), cell, cell * self.scale + self.offset)
+        if self.spare_fractions:
+            fraction = cell.combined("subtract", cell.rounded()).size()
+            is_fraction = Constant("number", self._least_fraction).combined("at_most", fraction)
+            fractions = choose(is_fraction, cell, Constant("number", None))
+            converted = if_within(fractions, self.spare_fractions, cell, converted)
+        converted = converted.rounded() if self.whole else converted
+        spared = cell.is_unknown(scope.schema.types[self.column].missing_marker)
+        for code in with_float32(self.keep):
+            spared = spared.combined("either", cell.combined("equal", code))
+        if self.above is not None:
+            spared = spared.combined("either", cell.size().combined("at_most", self.above))
+        if self.below is not None:
+            limit = Constant("number", self.below)
+            spared = spared.combined("either", limit.combined("at_most", cell.size()))
+        return choose(spared, cell, converted)
+
+    def describe(self) -> str:
+        parts = [f"times {self.scale:.10g}"] if self.scale != 1 or not self.offset else []
+        if self.offset:
+            parts.append(f"{'plus' if self.offset > 0 else 'minus'} {abs(self.offset):.10g}")
+        parts += ["rounded"] * self.whole
+        limits = {"over": self.above, "under": self.below}
+        if sizes := [f"{word} {size:.10g}" for word, size in limits.items() if size is not None]:
+            parts.append(f"where its size is {' and '.join(sizes)}")
+        if self.keep:
+            parts.append("except for " + ", ".join(f"{code:.10g}" for code in self.keep))
+        return ", ".join(parts)
+
+    def as_repair(self, schema: Schema) -> Repair:
+        return Convert(
+            self.scale,
+            self.offset,
+            whole=self.whole,
+            keep=self.keep,
+            above=self.above,
+            below=self.below,
+            spare=self.spare or (),
+            spare_fractions=self.spare_fractions,
+        )
+
+    @property
+    def gives_whole_numbers(self) -> bool:
+        is_everywhere = self.above is None and self.below is None
+        return self.whole and is_everywhere and all(code.is_integer() for code in self.keep)
+
+
+@dataclass(frozen=True, repr=False)
+class Convert(Repair):
+    """Turn the target's units into the source's: the model gets `value * scale + offset`.
+
+    Parameters
+    ----------
+    scale : float
+        Any number but zero. A negative one reverses the scale.
+    offset : float
+    whole : bool
+        Round the result to a whole number.
+    keep : list of numbers
+        Codes that stay as they are, such as a -999 that the source holds too.
+    above, below : float, optional
+        For a column in two units: convert only cells whose absolute value is over or under this.
+    spare : list of (lowest, highest)
+        Cells in these ranges are in the source's units already, and are not converted. A fit sets
+        this for the conversions that it finds, in case the feed is mended. Repairs that differ in
+        nothing else are equal, since they undo the same fault.
+    spare_fractions : list of (lowest, highest)
+        The same, for the cells that are not whole numbers: 12.95 is no count of cents.
+
+    Examples
+    --------
+    >>> Convert(scale=0.45359237)  # The target is in pounds, and the source in kilograms.
+    Convert(scale=0.45359237)
+    """
+
+    scale: float = 1.0
+    offset: float = 0.0
+    _: KW_ONLY
+    whole: bool = False
+    keep: Sequence[float] = ()
+    above: float | None = None
+    below: float | None = None
+    spare: Sequence[tuple[float, float]] = field(default=(), compare=False)
+    spare_fractions: Sequence[tuple[float, float]] = field(default=(), compare=False)
+
+    _stage, _kinds = Linear.stage, Linear.kinds
+
+    def __post_init__(self) -> None:
+        for name in ("scale", "offset", "above", "below"):
+            if (value := getattr(self, name)) is not None or name in ("scale", "offset"):
+                object.__setattr__(self, name, finite_number(value, f"Convert's {name}"))
+        object.__setattr__(self, "keep", kept_codes(self.keep, "Convert"))
+        for name in ("spare", "spare_fractions"):
+            object.__setattr__(self, name, checked_ranges(getattr(self, name), "Convert"))
+        if not self.scale:
+            raise InputError("Convert's scale must not be zero, which would erase the column.")
+        if not isinstance(self.whole, bool):
+            raise InputError(f"Convert's whole must be true or false; got {self.whole!r}.")
+        low = self.above or 0.0
+        if low < 0 or (self.below is not None and self.below <= low):
+            raise InputError(
+                "Convert's above and below are sizes, so they need 0 <= above < below; got "
+                f"above={self.above}, below={self.below}."
+            )
+
+    def _step(self, column: Name, fitting: Fitting) -> RowStep:
+        limits = tuple(self.keep), self.above, self.below
+        spared = tuple(self.spare) or None, tuple(self.spare_fractions)
+        return Linear(column, self.scale, self.offset, self.whole, *limits, *spared)
+
+
+def finite_number(value: Any, what: str) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and abs(value) < 1e300):  # type: ignore[operator]
+        raise InputError(f"{what} must be a finite number; got {value!r}.")
+    return float(value)
+
+
+def kept_codes(codes: Any, repair: str) -> tuple[float, ...]:
+    codes = codes if isinstance(codes, list | tuple) else [codes]
+    return tuple(finite_number(code, f"Each code in {repair}'s keep") for code in codes)
+
+
+def with_float32(codes: Sequence[float]) -> list[float]:
+    """Each code, and what a float32 column holds in its place."""
+    with np.errstate(over="ignore"):
+        narrow = np.array(codes, np.float32).tolist()
+    return sorted({*codes, *filter(math.isfinite, narrow)})

@@ -1,0 +1,322 @@
+"""The steps of an adapter, in order. Serving needs nothing else but the model."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from sourceward._compiled import kernels_for
+from sourceward._data.levels import Levels
+from sourceward._data.parts import LazyTable, rows_by_code, scattered
+from sourceward._data.schema import Name, Schema
+from sourceward._data.table import Table
+from sourceward._models.outputs import Output
+from sourceward._runtime.maps.row_hash import RowHash
+from sourceward._runtime.steps.recode import Respell
+from sourceward._runtime.steps.sites import AnyRowStep, Route, Sites
+from sourceward._runtime.steps.step import Repair, RowStep, Run, ScoreStep, Stage
+from sourceward._value import Floats, Value, require
+
+MAX_CALLS = 1_000
+
+if TYPE_CHECKING:
+    AnyScoreStep = ScoreStep
+else:
+    AnyScoreStep = Any
+
+
+class Plan(Value, frozen=True):
+    """`schema` is what the model takes, and `arriving_schema` what arrives, if that differs.
+
+    Predictions average `draws` draws of any stochastic levels. The steps of `declared` columns are
+    the user's. With `sites`, each row goes through its site's steps, and the plan's own are those
+    of the fallback.
+    """
+
+    schema: Schema
+    row_hash: RowHash
+    row_steps: tuple[AnyRowStep, ...] = ()
+    score_steps: tuple[AnyScoreStep, ...] = ()
+    draws: int = 1
+    arriving_schema: Schema | None = None
+    declared: tuple[Name, ...] = ()
+    sites: Sites | None = None
+
+    def __post_init__(self) -> None:
+        require(self.draws > 0 and self.calls <= MAX_CALLS, "the number of calls is out of range")
+        for step in self.row_steps:
+            step.check(self.schema)
+        kinds = self.schema.features
+        for key in self.row_hash.columns:
+            fits = ("number", "time") if key.levels is None else ("category",)
+            require(
+                kinds.get(key.name) in fits, f"the hash of {key.name!r} does not fit its column"
+            )
+        if self.arriving_schema is not None or self.steps_at(Stage.NAME):
+            require(set(self.origins.values()) <= {None, *self.arriving.names}, "a column is lost")
+        if self.sites:
+            require(
+                self.sites.column.name in self.arriving.types and self.routes, "no site arrives"
+            )
+
+    # What it holds
+
+    @property
+    def arriving(self) -> Schema:
+        return self.arriving_schema or self.schema
+
+    @cached_property
+    def origins(self) -> dict[Name, Name | None]:
+        """The arriving column behind each of the model's, or None if there is none."""
+        renamed = {step.column: step.origin for step in self.steps_at(Stage.NAME)}  # type: ignore[attr-defined]
+        own = self.arriving.types.keys() - renamed.values()
+        return {
+            name: renamed.get(name, name if name in own else None) for name in self.schema.names
+        }
+
+    @cached_property
+    def absent(self) -> list[Name]:
+        return (
+            []
+            if self.arriving_schema is None
+            else [n for n, old in self.origins.items() if old is None]
+        )
+
+    @cached_property
+    def takes_the_models_columns(self) -> bool:
+        """Whether each arrives by itself, under its own name and type."""
+        schema, arriving = self.schema, self.arriving.types
+        kinds = {name: (column.kind, column.dtype) for name, column in arriving.items()}
+        is_same = all(kinds.get(c.name) == (c.kind, c.dtype) for c in schema.columns)
+        return is_same and not (schema.blocks or schema.model_names or self.steps_at(Stage.NAME))
+
+    def steps_at(self, stage: Stage) -> list[RowStep]:
+        return self._by_stage[stage]
+
+    @cached_property
+    def _by_stage(self) -> dict[Stage, list[RowStep]]:
+        changing = [step for step in self.row_steps if step.changes_cells]
+        return {stage: [step for step in changing if step.stage == stage] for stage in Stage}
+
+    @cached_property
+    def by_column(self) -> dict[Name, list[RowStep]]:
+        found: dict[Name, list[RowStep]] = {}
+        for step in sorted(self.row_steps, key=lambda step: step.stage):
+            found.setdefault(step.column, []).append(step)
+        return found
+
+    def repairs_of(self, name: Name) -> list[Repair]:
+        """The column's steps, as a user would declare them."""
+        return [step.as_repair(self.schema) for step in self.by_column.get(name, ())]
+
+    @cached_property
+    def adapted(self) -> list[Name]:
+        """The columns and blocks that some step changes."""
+        steps = (step for route in self.routes for step in route.row_steps)
+        return list(dict.fromkeys(step.column for step in steps if step.changes_cells))
+
+    def members(self, names: Iterable[Name]) -> list[Name]:
+        """With each block's columns in its place."""
+        return [member for n in names for member in self.schema.block_columns.get(n, (n,))]
+
+    @cached_property
+    def maps(self) -> dict[Name, RowStep]:
+        return {step.column: step for step in self.steps_at(Stage.MAP)}
+
+    @cached_property
+    def stochastic(self) -> list[Name]:
+        maps = (item for route in self.routes for item in route.maps.items())
+        return list(dict.fromkeys(name for name, step in maps if step.is_stochastic))
+
+    @cached_property
+    def spellings(self) -> dict[Name, Collection[str]]:
+        """By arriving column, the other spellings of its levels that fitting met."""
+        found: dict[Name, Collection[str]] = {}
+        for route in self.routes:
+            for step in (step for step in route.row_steps if isinstance(step, Respell)):
+                origin = route.origins[step.column] or step.column
+                found[origin] = {*found.get(origin, ()), *step.expected_levels}
+        return found
+
+    def expected_levels(self, origin: Name) -> set[str]:
+        """The levels of an arriving column that some step was made for."""
+        chains = (
+            route.by_column.get(route._heirs.get(origin, origin), ()) for route in self.routes
+        )
+        return {level for chain in chains for step in chain for level in step.expected_levels}
+
+    @cached_property
+    def _heirs(self) -> dict[Name | None, Name]:
+        return {origin: name for name, origin in self.origins.items()}
+
+    @property
+    def calls(self) -> int:
+        """Model calls a row."""
+        return self.draws + sum(step.model_calls for step in self.score_steps)
+
+    @property
+    def is_one_call(self) -> bool:
+        """Whether the model's own answer to the mapped rows is the whole result."""
+        return self.draws == 1 and not self.score_steps
+
+    def with_steps(self, steps: Iterable[RowStep]) -> "Plan":
+        return replace(self, row_steps=(*self.row_steps, *steps))
+
+    def with_maps(self, maps: Mapping[Name, RowStep]) -> "Plan":
+        others = (step for step in self.row_steps if step.stage != Stage.MAP)
+        return replace(self, row_steps=(*others, *maps.values()))
+
+    def only(self, names: Iterable[Name]) -> "Plan":
+        return self.with_maps({name: self.maps[name] for name in names})
+
+    def viewed(self, maps: Mapping[Name, RowStep], keeps_found: bool) -> "Plan":
+        """With these maps too, or in place of those that the fit found."""
+        kept = {n: step for n, step in self.maps.items() if keeps_found or n in self.declared}
+        return self.with_maps(kept | dict(maps))
+
+    # Its sites
+
+    @cached_property
+    def routes(self) -> Sequence["Plan"]:
+        """The plans that rows go through, with the fallback first. None of them has sites."""
+        if self.sites is None:
+            return [self]
+        bare = replace(self, sites=None, score_steps=())
+        return [replace(bare, **asdict(route)) for route in self.sites.routes]
+
+    @property
+    def as_route(self) -> Route:
+        return Route(self.row_hash, self.row_steps, self.declared)
+
+    def route_of(self, site: str | None) -> "Plan":
+        place = None if self.sites is None or site is None else self.sites.position.get(site)
+        return self.routes[0 if self.sites is None or place is None else self.sites.taken[place]]
+
+    def by_route(
+        self, table: Table, run: Callable[["Plan", Table], Table], sites: Levels | None = None
+    ) -> Table:
+        """Each row as `run` leaves it under its route. Only changed columns are gathered."""
+        if self.sites is None:
+            return run(self, table)
+        taken = self.sites.routes_of(sites or table.sites(self.sites.column))
+        whole, named = LazyTable.of(table, self.arriving), self.named(table)
+        pieces: dict[Name, list[tuple[Any, Any]]] = {}
+
+        def cells(rows: Table, name: Name) -> Any:
+            column = self.schema.types[name]
+            return rows.microseconds(column) if column.kind == "time" else rows.column(column)
+
+        for route, rows in zip(self.routes, rows_by_code(taken, len(self.routes)), strict=True):
+            moved = (name for name, origin in route.origins.items() if origin != self.origins[name])
+            if len(rows) and (changed := {*route._computed, *moved}):
+                part = run(route, whole.take(rows))
+                for name in changed:
+                    pieces.setdefault(name, []).append((rows, cells(part, name)))
+        # A column's type must not depend on which sites a batch holds.
+        for name in {*pieces, *(name for route in self.routes for name in route._computed)}:
+            if sum(len(rows) for rows, _ in pieces.setdefault(name, [])) < max(table.n_rows, 1):
+                pieces[name].insert(0, (slice(None), cells(named, name)))
+        return named.with_columns({n: scattered(own, table.n_rows) for n, own in pieces.items()})
+
+    @cached_property
+    def _computed(self) -> list[Name]:
+        """The columns that are changed by more than their name."""
+        steps = (step for step in self.row_steps if step.computes_cells)
+        return self.members(dict.fromkeys(step.column for step in steps))
+
+    # Running it, on a table that is matched to the arriving schema
+
+    def apply(
+        self, table: Table, draw: int = 0, draws: int = 1, sites: Levels | None = None
+    ) -> Table:
+        """The rows as the model should see them. `sites` are theirs, if those have been read."""
+        return self.by_route(
+            table, lambda plan, rows: plan.finish(plan.prepare(rows), draw, draws), sites
+        )
+
+    def named(self, table: Table) -> Table:
+        """The model's columns, with their cells as they arrive."""
+        table = self._through(Stage.NAME, table, Run(self.schema, self.row_hash))
+        return table.renamed(dict.fromkeys(self.absent)) if self.absent else table
+
+    def prepare(self, table: Table) -> Table:
+        table = self._through(Stage.PREPARE, self.named(table), Run(self.schema, self.row_hash))
+        columns = {
+            step.column: self.schema.types[step.column] for step in self.steps_at(Stage.PREPARE)
+        }
+        return (
+            table.with_columns({n: table.column(c) for n, c in columns.items()})
+            if columns
+            else table
+        )
+
+    def finish(self, prepared: Table, draw: int = 0, draws: int = 1) -> Table:
+        """The later stages, on prepared rows."""
+        kernels = kernels_for(prepared.n_rows, len(self.maps))
+        keys = self.row_hash.keys(prepared, self.schema, kernels) if self.stochastic else None
+        run = Run(self.schema, self.row_hash, keys, draw, draws, kernels)
+        return self._through(Stage.COMPLETE, self._through(Stage.MAP, prepared, run), run)
+
+    def _through(self, stage: Stage, table: Table, run: Run) -> Table:
+        for kind, steps in self._runs[stage]:
+            table = kind.apply_together(steps, table, run)
+        return table
+
+    @cached_property
+    def _runs(self) -> dict[Stage, list[tuple[Any, Sequence[RowStep]]]]:
+        # Maps do not depend on each other. Those of numbers go first, while a matrix is all floats.
+        maps = sorted(self.steps_at(Stage.MAP), key=lambda step: "number" not in step.kinds)
+        return {
+            stage: [(kind, list(run)) for kind, run in groupby(steps, type)]
+            for stage, steps in (self._by_stage | {Stage.MAP: maps}).items()
+        }
+
+    def scores(self, model: Callable[[Table], Floats], output: Output, table: Table) -> Floats:
+        sites = table.sites(self.sites.column) if self.sites else None
+        if sites:
+            drawn = (self.apply(table, draw, self.draws, sites) for draw in range(self.draws))
+            prepared = first = next(drawn)
+        else:
+            prepared = self.prepare(table)
+            if self.calls > 1:
+                prepared = prepared.compact(self.schema)
+            drawn = (self.finish(prepared, draw, self.draws) for draw in range(self.draws))
+            first = next(drawn)
+        scores = np.mean([model(first), *map(model, drawn)], axis=0)
+        scoring = _Scoring(self, model, output, self.schema, prepared, self._as_given(first), sites)
+        for step in self.score_steps:
+            scores = step.apply(scores, scoring)
+        return scores
+
+    @cached_property
+    def _narrow_changes(self) -> list[Name]:
+        types = (self.schema.types[name] for name in self.members(self.adapted))
+        return [c.name for c in types if (c.kind, c.dtype) == ("number", "float32")]
+
+    def _as_given(self, repaired: Table) -> Table:
+        """Rounded as the model's copy is, which is all that a later query can know of the rows."""
+        narrow = self._narrow_changes
+        if not (narrow and self.score_steps):
+            return repaired
+        with np.errstate(over="ignore"):
+            return repaired.with_columns(
+                {n: repaired.numbers(n).astype(np.float32) for n in narrow}
+            )
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    plan: Plan
+    model: Callable[[Table], Floats]
+    output: Output
+    schema: Schema
+    prepared: Table
+    repaired: Table
+    sites: Levels | None
+
+    def scores_with(self, maps: Mapping[Name, RowStep], keeps_found: bool) -> Floats:
+        return self.model(self.plan.viewed(maps, keeps_found).finish(self.prepared))
