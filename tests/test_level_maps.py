@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from sourceward._data.levels import Levels
 
 import sourceward as sw
 from sourceward._compiled import kernels
 from sourceward._data.level_profile import LevelProfile
+from sourceward._data.levels import Levels
 from sourceward._runtime.maps.levels import fit_level_map
 from sourceward._runtime.maps.plans import optimal_plan
 
