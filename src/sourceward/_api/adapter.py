@@ -13,6 +13,7 @@ from sourceward._data.pairing import paired
 from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._errors import InputError, import_extra, names_in
+from sourceward._io import batches
 from sourceward._io.domains import read_domain
 from sourceward._io.inputs import as_file, is_spark, is_stream
 from sourceward._io.table_file import TableFile, format_suffix
@@ -24,7 +25,6 @@ from sourceward._report.text import as_text
 from sourceward._runtime import saving
 from sourceward._runtime.findings import Evidence, Step
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.serving import batches
 from sourceward._runtime.serving.binding import bind
 from sourceward._runtime.serving.mended import Watch
 from sourceward._runtime.serving.predictor import Predictor
@@ -486,7 +486,7 @@ class Adapter:
     def _answer(self, rows: Any, answer: Callable[[Predictor, Table], Any], force: bool) -> Any:
         predictor = self._predictor(force)
         if is_spark(rows):
-            from sourceward._runtime.serving.spark import predict_spark
+            from sourceward._io.spark_serving import predict_spark
 
             return predict_spark(predictor, rows)
         if is_stream(rows):

@@ -18,6 +18,7 @@ from sourceward._api.labels import (
     with_encoded_labels,
 )
 from sourceward._api.sealing import sealed
+from sourceward._data.carried import Carried
 from sourceward._data.domain import Domain, rows_of
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, check_choice, names_in
@@ -27,7 +28,6 @@ from sourceward._fit.pipeline import fit
 from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_of
 from sourceward._fit.sites.pipeline import fit_sites
 from sourceward._fit.transports import check_not_empty
-from sourceward._io.carried import Carried
 from sourceward._io.profile import Profile
 from sourceward._io.repairs_file import read_repairs
 from sourceward._io.times import check_times, read_times

@@ -9,8 +9,10 @@ from typing import Any
 from msgspec import structs
 
 from sourceward._api.score_columns import read_lone_target, with_score_column
+from sourceward._data.carried import Carried
 from sourceward._data.domain import Domain
 from sourceward._data.names import header_key, respelled_headers
+from sourceward._data.request import Request, request_like
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import TableProfile
 from sourceward._errors import AbsentColumnError, InputError, SourcewardError
@@ -18,10 +20,8 @@ from sourceward._fit.repair.declared import Declared
 from sourceward._fit.repair.detectors.other_names import Match, other_names
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import asked_for
-from sourceward._io.carried import Carried
 from sourceward._io.domains import read_domain
 from sourceward._io.inputs import as_file, is_path, is_stream
-from sourceward._io.request import Request, request_like
 from sourceward._io.times import read_times
 from sourceward._locations import FilePath
 from sourceward._models.callers import Caller

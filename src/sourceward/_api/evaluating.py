@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._api.labels import LabelArguments
+from sourceward._data.carried import Carried
 from sourceward._data.identifiers import identifiers, neutral_names
 from sourceward._data.levels import Levels, factorize
 from sourceward._data.pairing import paired
@@ -17,11 +18,10 @@ from sourceward._fit.contradiction import contradicts, direction
 from sourceward._fit.copies import with_copies_grouped
 from sourceward._fit.labelled import Labelled
 from sourceward._fit.metrics import Metric, resolve_metric
-from sourceward._io.carried import Carried
+from sourceward._io.batches import serving_request
 from sourceward._operation.comparison import Evaluation, check_groups, compare
 from sourceward._runtime.findings import Evidence
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted
-from sourceward._runtime.serving.batches import serving_request
 from sourceward._runtime.serving.mended import Mended
 from sourceward._runtime.serving.other_sites import warn_of_other_sites
 from sourceward._runtime.serving.predictor import Predictor

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data.carried import Carried, column_cells
 from sourceward._data.domain import Domain
 from sourceward._data.joining import concatenate
 from sourceward._data.levels import factorize
-from sourceward._data.pairing import paired
+from sourceward._data.pairing import checked_weights, paired
+from sourceward._data.request import Request
 from sourceward._data.schema import Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, require_columns
 from sourceward._fit.correct.losses import as_scores
 from sourceward._fit.labelled import Labelled, Outcomes, encode_outcomes
-from sourceward._io.carried import Carried, column_cells
-from sourceward._io.inputs import Batches, checked_weights, is_spark
-from sourceward._io.request import Request
+from sourceward._io.inputs import Batches, is_spark
 from sourceward._models.outputs import Output
 
 MAX_LABELS = 1_000_000
@@ -121,7 +121,7 @@ class LabelArguments:
     def _tables(self, request: Request, schema: Schema) -> list[Table]:
         data = self.rows
         if is_spark(data):
-            from sourceward._data.spark import collected, on_the_sessions_clock
+            from sourceward._io.spark_frames import collected, on_the_sessions_clock
 
             data = collected(on_the_sessions_clock(data.limit(MAX_LABELS + 1), schema))
         tables, n_rows = [], 0

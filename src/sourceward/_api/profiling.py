@@ -5,11 +5,11 @@ from typing import Any
 
 from sourceward._api.domains import paths_among
 from sourceward._data.pairing import paired
+from sourceward._data.request import Request
 from sourceward._data.schema import Name
 from sourceward._errors import names_in
 from sourceward._io.domains import read_domain
 from sourceward._io.profile import Profile
-from sourceward._io.request import Request
 from sourceward._runtime import saving
 
 

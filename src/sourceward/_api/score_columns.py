@@ -11,6 +11,7 @@ from sourceward._api.labels import GivenLabels
 from sourceward._data.domain import Domain
 from sourceward._data.levels import factorize
 from sourceward._data.number_profile import NumberProfile, profile_numbers
+from sourceward._data.request import Request
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import ColumnTable, Table
 from sourceward._data.table_profile import conform
@@ -21,7 +22,6 @@ from sourceward._fit.repair.detectors.codes import as_written, lone_codes
 from sourceward._fit.repair.detectors.evidence import TRACE
 from sourceward._fit.settings import Settings
 from sourceward._io.domains import read_domain
-from sourceward._io.request import Request
 from sourceward._models.black_box import BlackBox, open_black_box
 from sourceward._models.inference import Hints
 from sourceward._models.outputs import Output, are_probabilities

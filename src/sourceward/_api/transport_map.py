@@ -6,6 +6,7 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
 from sourceward._api.domains import target_request
+from sourceward._data.request import Request
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, names_in
 from sourceward._estimators import record_columns, require_fitted
@@ -16,7 +17,6 @@ from sourceward._fit.repair.search import find_repairs
 from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_of
 from sourceward._fit.transports import asked_for
 from sourceward._io.domains import read_domain
-from sourceward._io.request import Request
 from sourceward._runtime.maps.levels import Unseen
 from sourceward._runtime.maps.numbers import Tails
 from sourceward._runtime.maps.row_hash import RowHash

@@ -6,10 +6,11 @@ from sourceward._api.labels import column_values
 from sourceward._api.loading import load
 from sourceward._classifiers.absence import FeatureAbsenceClassifier
 from sourceward._data.joining import concatenate
+from sourceward._data.request import Request, request_like
 from sourceward._data.table import Table
 from sourceward._errors import InputError, require_columns
+from sourceward._io.batches import predicted_file
 from sourceward._io.inputs import Batches
-from sourceward._io.request import Request, request_like
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import TableFile
 from sourceward._io.writing import write_batches
@@ -18,7 +19,6 @@ from sourceward._models.callers import caller_of
 from sourceward._models.outputs import Output
 from sourceward._runtime import saving
 from sourceward._runtime.maps.row_hash import RowHash
-from sourceward._runtime.serving.batches import predicted_file
 from sourceward._runtime.serving.predictor import Predictor
 from sourceward._runtime.steps.plan import Plan
 

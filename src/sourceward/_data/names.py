@@ -55,3 +55,8 @@ def placed(names: Sequence[Name], origins: Mapping[Name, Name | None]) -> dict[N
         elif heirs[name] not in present:
             layout[heirs[name]] = name
     return layout | dict(origins)
+
+
+def is_unnamed(name: object) -> bool:
+    """Whether a column is only the row index of whatever wrote the file."""
+    return bool(re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", str(name)))

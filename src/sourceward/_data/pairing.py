@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from sourceward._errors import InputError
+from sourceward._value import Floats
 
 
 def paired(rows: Any, values: Any, role: str) -> Any:
@@ -29,3 +32,13 @@ def _counts_rows(index: Any) -> bool:
     import pandas as pd
 
     return bool(index.equals(pd.RangeIndex(len(index))))
+
+
+def checked_weights(weights: Any) -> Floats:
+    try:
+        values = np.asarray(weights, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Weights must be numbers: {error}") from error
+    if values.ndim != 1 or not (np.isfinite(values) & (values >= 0)).all():
+        raise InputError("Weights must be one finite number a row, none negative or missing.")
+    return values

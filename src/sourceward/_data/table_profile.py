@@ -27,6 +27,8 @@ SUMMARY_TYPES: dict[Kind, type] = {
     "category": LevelProfile,
     "other": type(None),
 }
+# With fewer rows, a domain is too small to fit a map to or to check.
+FEWEST_ROWS = 50
 
 
 class TableProfile(Value, frozen=True):

@@ -9,13 +9,12 @@ from sourceward._data.domain import rows_of
 from sourceward._data.number_profile import NumberProfile, profile_numbers
 from sourceward._data.schema import Name
 from sourceward._data.table import Table
-from sourceward._data.table_profile import effective_rows, is_identifier, profile_table
+from sourceward._data.table_profile import FEWEST_ROWS, effective_rows, is_identifier, profile_table
 from sourceward._errors import listed
 from sourceward._fit.problem import SHIFT_RISK, Problem
 from sourceward._fit.repair.detectors.evidence import FEWEST_CELLS
 from sourceward._fit.repair.search import Repairs
 from sourceward._fit.supervision import Supervision
-from sourceward._fit.transports import FEWEST_ROWS
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE
 
 # A smaller distance changes little, however many rows show it.

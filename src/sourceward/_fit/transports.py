@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from sourceward._data.levels import block_vectors, level_name, level_value
 from sourceward._data.privacy import FEW_ROWS, is_counted_out
 from sourceward._data.schema import Name, Schema
-from sourceward._data.table_profile import TableProfile, effective_rows, is_identifier
+from sourceward._data.table_profile import FEWEST_ROWS, TableProfile, effective_rows, is_identifier
 from sourceward._errors import InputError, listed, require_columns, warn
 from sourceward._fit.settings import Columns, Cost, Settings
 from sourceward._runtime.maps.levels import fit_level_map
@@ -22,7 +22,6 @@ from sourceward._runtime.steps.step import RowStep
 from sourceward._runtime.steps.transport import MapLevels, MapNumbers
 from sourceward._value import Floats
 
-FEWEST_ROWS = 50
 _NEEDED = f"At least {FEWEST_ROWS} are needed for a map that means much, and 200 are better."
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from sourceward._data.request import Request
 from sourceward._errors import InputError
 from sourceward._io.empty_rows import without_padding
 from sourceward._io.quotes import check_quotes, unquoted
@@ -25,7 +26,6 @@ from sourceward._io.raw import (
     header_search_rows,
     opened,
 )
-from sourceward._io.request import Request
 from sourceward._locations import Location
 
 SEPARATORS = ",;\t|"

@@ -5,6 +5,8 @@ from itertools import chain
 from typing import Any
 
 from sourceward._data.domain import Domain
+from sourceward._data.request import Request
+from sourceward._data.summarising import summarise
 from sourceward._data.table_profile import (
     TableProfile,
     conform,
@@ -12,8 +14,6 @@ from sourceward._data.table_profile import (
 from sourceward._errors import InputError
 from sourceward._io.inputs import Batches, as_file, is_path, is_spark
 from sourceward._io.profile import Profile
-from sourceward._io.request import Request
-from sourceward._io.summarising import summarise
 from sourceward._runtime import saving
 
 

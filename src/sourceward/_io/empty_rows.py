@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sourceward._data.names import header_key
-from sourceward._io.request import Request
+from sourceward._data.request import Request
 
 
 def is_padding(n_rows: int, full: Collection[str], request: Request) -> bool:

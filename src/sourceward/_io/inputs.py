@@ -4,16 +4,12 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from sourceward._data import as_table
+from sourceward._data.request import Request
 from sourceward._data.schema import Name, Percent
 from sourceward._data.table import Table
-from sourceward._errors import InputError
-from sourceward._io.request import Request
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
-from sourceward._value import Floats
 
 
 class Batches:
@@ -60,13 +56,3 @@ def is_stream(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return bool(data) and len(getattr(data[0], "shape", ())) == 2
     return isinstance(data, Iterator) or hasattr(data, "read_next_batch")
-
-
-def checked_weights(weights: Any) -> Floats:
-    try:
-        values = np.asarray(weights, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Weights must be numbers: {error}") from error
-    if values.ndim != 1 or not (np.isfinite(values) & (values >= 0)).all():
-        raise InputError("Weights must be one finite number a row, none negative or missing.")
-    return values

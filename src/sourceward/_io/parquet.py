@@ -10,20 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sourceward._data.names import header_key
+from sourceward._data.names import header_key, is_unnamed
+from sourceward._data.request import Request
 from sourceward._errors import InputError
 from sourceward._io import delta, table_logs
 from sourceward._io.int96 import int96_unit
-from sourceward._io.raw import (
-    Batch,
-    RawFile,
-    batch_rows,
-    checked_names,
-    is_unnamed,
-    rebatched,
-    seekable,
-)
-from sourceward._io.request import Request
+from sourceward._io.raw import Batch, RawFile, batch_rows, checked_names, rebatched, seekable
 from sourceward._locations import Location, parts_below
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

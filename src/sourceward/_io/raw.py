@@ -171,8 +171,3 @@ def checked_names(cells: Sequence[str]) -> list[str]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"column {listed(repeated)} appears more than once. Rename one.")
     return names
-
-
-def is_unnamed(name: object) -> bool:
-    """Whether a column is only the row index of whatever wrote the file."""
-    return bool(re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", str(name)))

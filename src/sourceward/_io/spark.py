@@ -11,9 +11,14 @@ import pyarrow as pa
 from sourceward._data import as_table
 from sourceward._data.by_site import merged_by_site, site_sample_size
 from sourceward._data.domain import Domain
+from sourceward._data.request import Request
 from sourceward._data.sampling import sample_size
 from sourceward._data.schema import Schema
-from sourceward._data.spark import (
+from sourceward._data.summarising import summarise
+from sourceward._data.table_profile import merge_stream
+from sourceward._errors import InputError, require_columns
+from sourceward._io.raw import rebatched
+from sourceward._io.spark_frames import (
     collected,
     column_of,
     no_rows,
@@ -22,11 +27,6 @@ from sourceward._data.spark import (
     refuse_streaming,
     with_headers,
 )
-from sourceward._data.table_profile import merge_stream
-from sourceward._errors import InputError, require_columns
-from sourceward._io.raw import rebatched
-from sourceward._io.request import Request
-from sourceward._io.summarising import summarise
 
 # However many partitions there are, the driver receives at most this many profiles.
 PROFILES_TO_DRIVER = 8

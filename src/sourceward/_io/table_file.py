@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from sourceward._data.levels import ANY_LEVELS
 from sourceward._data.names import respelled_headers
+from sourceward._data.request import Request
 from sourceward._data.schema import ColumnType, Name, Percent
 from sourceward._errors import (
     InputError,
@@ -23,7 +24,6 @@ from sourceward._errors import (
     without_secrets,
 )
 from sourceward._io.raw import Batch, RawFile
-from sourceward._io.request import Request
 from sourceward._locations import FilePath, Location, check_path, locate
 from sourceward._running import progress
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sourceward._data.names import header_key
+from sourceward._data.request import Request
 from sourceward._errors import InputError, SourcewardError, import_extra, listed
 from sourceward._io.empty_rows import is_padding, unread
 from sourceward._io.raw import (
@@ -21,7 +22,6 @@ from sourceward._io.raw import (
     header_search_rows,
 )
 from sourceward._io.records import from_records
-from sourceward._io.request import Request
 from sourceward._locations import Location, local_copy
 
 MAX_UNPACKED_BYTES = 2**30

@@ -6,9 +6,8 @@ the same target raise none, whether they are few or many.
 
 from sourceward._data.domain import Domain, rows_of
 from sourceward._data.sampling import SAMPLE_ROWS
-from sourceward._data.table_profile import effective_rows
+from sourceward._data.table_profile import FEWEST_ROWS, effective_rows
 from sourceward._errors import InputError
-from sourceward._fit.transports import FEWEST_ROWS
 from sourceward._models.black_box import BlackBox
 from sourceward._operation.columns import TESTS_A_COLUMN, ColumnCheck
 from sourceward._operation.result import Alert, CheckResult

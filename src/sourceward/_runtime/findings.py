@@ -10,6 +10,9 @@ from sourceward._runtime.steps import repair_kinds
 from sourceward._runtime.steps.step import Repair
 from sourceward._value import Floats, Value, require
 
+# The reason of a column that needed nothing, which reports list last.
+UNSHIFTED = "no shift beyond chance"
+
 
 class PeriodGain(Value, frozen=True):
     """One period's labelled rows, scored by what was learned from earlier ones.

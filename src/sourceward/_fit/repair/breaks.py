@@ -9,6 +9,7 @@ import numpy as np
 from sourceward._data.domain import Domain
 from sourceward._data.schema import ColumnType, Name
 from sourceward._data.table import Table
+from sourceward._data.table_profile import FEWEST_ROWS
 from sourceward._errors import SourcewardError
 from sourceward._fit.labelled import Labelled
 from sourceward._fit.periods import time_name
@@ -16,7 +17,6 @@ from sourceward._fit.repair.declared import Declared
 from sourceward._fit.repair.detectors.detector import Finding
 from sourceward._fit.repair.search import Repairs, find_repairs
 from sourceward._fit.settings import Settings
-from sourceward._fit.transports import FEWEST_ROWS
 
 BINS, LEVELS = 10, 20
 # The share of a column's cells that must move at once, and the part of that between neighbours.

@@ -8,6 +8,7 @@ import numpy as np
 
 from sourceward._data.domain import Domain
 from sourceward._data.levels import positions
+from sourceward._data.table_profile import FEWEST_ROWS
 from sourceward._errors import SourcewardError, SourcewardWarning, listed
 from sourceward._fit.auto import corrects
 from sourceward._fit.labelled import Labelled
@@ -17,7 +18,6 @@ from sourceward._fit.repair.breaks import has_jumps
 from sourceward._fit.repair.declared import Declared
 from sourceward._fit.settings import Settings
 from sourceward._fit.sites.families import families, joined
-from sourceward._fit.transports import FEWEST_ROWS
 from sourceward._models.black_box import BlackBox
 from sourceward._running import progress
 from sourceward._runtime.steps.step import RowStep

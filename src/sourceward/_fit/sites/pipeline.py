@@ -12,6 +12,7 @@ from sourceward._data.domain import Domain
 from sourceward._data.levels import by_key, level_key
 from sourceward._data.privacy import coded_columns
 from sourceward._data.schema import ColumnType, Name
+from sourceward._data.table_profile import FEWEST_ROWS
 from sourceward._errors import InputError, listed, warn
 from sourceward._fit.auto import corrects
 from sourceward._fit.finishing import finish
@@ -23,7 +24,7 @@ from sourceward._fit.settings import Settings
 from sourceward._fit.sites.decisions import decide_each
 from sourceward._fit.sites.findings import with_site_findings
 from sourceward._fit.sites.labels import learn_across_sites, of_known_sites
-from sourceward._fit.transports import FEWEST_ROWS, asked_for
+from sourceward._fit.transports import asked_for
 from sourceward._models.black_box import BlackBox
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.steps.plan import Plan

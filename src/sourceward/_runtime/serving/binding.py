@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from sourceward._data.level_profile import LevelProfile
 from sourceward._data.levels import level_name
+from sourceward._data.request import Request
 from sourceward._data.schema import ColumnType, Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, ModelError, listed
-from sourceward._io.request import Request
 from sourceward._models.black_box import BlackBox, by_labels_alone, open_black_box
 from sourceward._models.callers import Caller, caller_of
 from sourceward._models.callers.onnx import AmbiguousOutput

@@ -61,7 +61,7 @@ def _from_words(table: Table, column: ColumnType, plan: Plan) -> Levels:
 
 def transform_rows(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
     if is_spark(rows):
-        from sourceward._runtime.serving.spark import transform_spark
+        from sourceward._io.spark_serving import transform_spark
 
         return transform_spark(plan, rows, watch)
     if _is_record(rows) and (row := transformed_row(plan, rows)) is not None:

@@ -7,8 +7,8 @@ from typing import Any
 from sourceward._errors import listed
 from sourceward._fit.repair.detectors.detector import Finding
 from sourceward._fit.repair.detectors.evidence import NOTABLE
+from sourceward._runtime.findings import UNSHIFTED
 
-UNSHIFTED = "no shift beyond chance"
 SENTENCES = {
     # Left alone
     "unshifted": UNSHIFTED,

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from sourceward._data import as_table
+from sourceward._data.request import Request, request_like
 from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._errors import InputError, listed, warn
 from sourceward._io.raw import Batch
-from sourceward._io.request import Request, request_like
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
 from sourceward._runtime.fitted import Fitted

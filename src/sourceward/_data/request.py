@@ -7,15 +7,14 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from sourceward._data.carried import Carried
 from sourceward._data.distances import Summary
 from sourceward._data.level_profile import LevelProfile
-from sourceward._data.names import unmangled
+from sourceward._data.names import is_unnamed, unmangled
 from sourceward._data.number_profile import NumberProfile
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, require_columns
-from sourceward._io.carried import Carried
-from sourceward._io.raw import is_unnamed
 
 Purpose = Literal["describe", "fit", "serve"]
 

@@ -8,7 +8,10 @@ from uuid import uuid4
 import pyarrow as pa
 
 from sourceward._data.schema import Name, Schema
-from sourceward._data.spark import (
+from sourceward._errors import InputError, ModelError
+from sourceward._io.batches import mapped_batch, prediction_columns, with_predictions
+from sourceward._io.raw import rebatched
+from sourceward._io.spark_frames import (
     column_of,
     instants_for_clocks,
     no_rows,
@@ -16,9 +19,6 @@ from sourceward._data.spark import (
     over_partitions,
     with_headers,
 )
-from sourceward._errors import InputError, ModelError
-from sourceward._io.raw import rebatched
-from sourceward._runtime.serving.batches import mapped_batch, prediction_columns, with_predictions
 from sourceward._runtime.serving.mended import Watch
 from sourceward._runtime.serving.predictor import Predictor
 from sourceward._runtime.serving.rows import matched_rows

@@ -6,6 +6,8 @@ from msgspec.structs import replace
 
 from sourceward._data.by_site import BySite
 from sourceward._data.domain import Domain
+from sourceward._data.pairing import checked_weights
+from sourceward._data.request import Request
 from sourceward._data.sampling import Sampler
 from sourceward._data.schema import Schema
 from sourceward._data.table import Table
@@ -15,8 +17,6 @@ from sourceward._data.table_profile import (
     profile_table,
 )
 from sourceward._errors import InputError, require_columns
-from sourceward._io.inputs import checked_weights
-from sourceward._io.request import Request
 
 # Larger tables are profiled in pieces, which bounds memory and sorts faster.
 PIECE_ROWS = 2**20
