@@ -122,6 +122,10 @@ class DeniedError(UnreachableError):
 Location = Path | Url
 
 
+class NamedFile:
+    """The base of `TableFile`, so that serving can recognise one without importing the readers."""
+
+
 def check_path(path: FilePath) -> None:
     if not isinstance(path, str | os.PathLike):
         raise InputTypeError(f"Expected the path of a file; got {type(path).__name__}.")
@@ -171,3 +175,7 @@ def local_copy(file: Location) -> Iterator[Path]:
             yield copy
         except InputError as error:
             raise InputError(str(error).replace(str(copy), str(file))) from error
+
+
+def is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike | NamedFile)

@@ -15,7 +15,7 @@ from sourceward._data.table import Table
 from sourceward._errors import InputError, import_extra, names_in
 from sourceward._io import batches
 from sourceward._io.domains import read_domain
-from sourceward._io.inputs import as_file, is_spark, is_stream
+from sourceward._io.inputs import as_file, is_spark, is_stream, transform_rows
 from sourceward._io.table_file import TableFile, format_suffix
 from sourceward._locations import FilePath, locate
 from sourceward._models.black_box import BlackBox
@@ -28,7 +28,7 @@ from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.serving.binding import bind
 from sourceward._runtime.serving.mended import Watch
 from sourceward._runtime.serving.predictor import Predictor
-from sourceward._runtime.serving.rows import matched_rows, rows_to_score, transform_rows
+from sourceward._runtime.serving.rows import matched_rows, rows_to_score
 
 if TYPE_CHECKING:
     from sourceward._operation import CheckResult

@@ -21,9 +21,9 @@ from sourceward._fit.repair.detectors.other_names import Match, other_names
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import asked_for
 from sourceward._io.domains import read_domain
-from sourceward._io.inputs import as_file, is_path, is_stream
+from sourceward._io.inputs import as_file, is_stream
 from sourceward._io.times import read_times
-from sourceward._locations import FilePath
+from sourceward._locations import FilePath, is_path
 from sourceward._models.callers import Caller
 from sourceward._runtime.serving.binding import with_settled_levels
 from sourceward._runtime.steps.rename import From

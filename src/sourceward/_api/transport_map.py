@@ -17,10 +17,10 @@ from sourceward._fit.repair.search import find_repairs
 from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_of
 from sourceward._fit.transports import asked_for
 from sourceward._io.domains import read_domain
+from sourceward._io.inputs import transform_rows
 from sourceward._runtime.maps.levels import Unseen
 from sourceward._runtime.maps.numbers import Tails
 from sourceward._runtime.maps.row_hash import RowHash
-from sourceward._runtime.serving.rows import transform_rows
 from sourceward._runtime.steps.plan import Plan
 
 

@@ -12,8 +12,9 @@ from sourceward._data.table_profile import (
     conform,
 )
 from sourceward._errors import InputError
-from sourceward._io.inputs import Batches, as_file, is_path, is_spark
+from sourceward._io.inputs import Batches, as_file, is_spark
 from sourceward._io.profile import Profile
+from sourceward._locations import is_path
 from sourceward._runtime import saving
 
 

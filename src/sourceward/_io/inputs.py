@@ -1,6 +1,5 @@
 """The forms in which rows and their weights arrive."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,10 @@ from sourceward._data.schema import Name, Percent
 from sourceward._data.table import Table
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
+from sourceward._locations import is_path
+from sourceward._runtime.serving.mended import Watch
+from sourceward._runtime.serving.rows import transform_table
+from sourceward._runtime.steps.plan import Plan
 
 
 class Batches:
@@ -40,8 +43,15 @@ class Batches:
         return self._file.percentages if self._file else {}
 
 
-def is_path(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike | TableFile)
+def transform_rows(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
+    """A table, a row, a stream of tables or a Spark DataFrame, repaired and in the same form."""
+    if is_spark(rows):
+        from sourceward._io.spark_serving import transform_spark
+
+        return transform_spark(plan, rows, watch)
+    if is_stream(rows):
+        return (transform_rows(plan, batch, watch) for batch in rows)
+    return transform_table(plan, rows, watch)
 
 
 def as_file(data: Any) -> TableFile:

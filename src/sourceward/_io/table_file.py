@@ -24,7 +24,7 @@ from sourceward._errors import (
     without_secrets,
 )
 from sourceward._io.raw import Batch, RawFile
-from sourceward._locations import FilePath, Location, check_path, locate
+from sourceward._locations import FilePath, Location, NamedFile, check_path, locate
 from sourceward._running import progress
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _MARKS = {"point": ".", "comma": ",", None: None}
 
 
 @dataclass(frozen=True, repr=False)
-class TableFile:
+class TableFile(NamedFile):
     """A table in a file, with the settings that an ambiguous file needs.
 
     A plain path works wherever this does. CSV, TSV and JSON Lines (all also gzipped), xlsx,

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from sourceward._models.callers import xgboost_levels
 from sourceward._models.callers.caller import (
@@ -32,6 +31,7 @@ _WRAPPERS_THRESHOLD = 0.5
 def booster(model: Any) -> Caller:
     """One that a wrapper saved answers as the wrapper did. Any other answers as it does itself."""
     import xgboost
+    from scipy.special import softmax
 
     wrapper = json.loads(model.attr("scikit_learn") or "{}").get("_estimator_type")
     best, rounds = int(model.attr("best_iteration") or -1) + 1, model.num_boosted_rounds()

@@ -10,7 +10,7 @@ from sourceward._data.records import record_table
 from sourceward._data.schema import ColumnType
 from sourceward._data.table import Table
 from sourceward._errors import InputTypeError, require_columns
-from sourceward._io.inputs import is_path, is_spark, is_stream
+from sourceward._locations import is_path
 from sourceward._runtime.serving.mended import Watch
 from sourceward._runtime.serving.one_row import transformed_row
 from sourceward._runtime.serving.other_sites import warn_of_other_sites
@@ -59,15 +59,10 @@ def _from_words(table: Table, column: ColumnType, plan: Plan) -> Levels:
     return Levels.of(levels.codes, names)
 
 
-def transform_rows(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
-    if is_spark(rows):
-        from sourceward._io.spark_serving import transform_spark
-
-        return transform_spark(plan, rows, watch)
+def transform_table(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
+    """One table or one row, repaired, in the container that it came in."""
     if _is_record(rows) and (row := transformed_row(plan, rows)) is not None:
         return row
-    if is_stream(rows):
-        return (transform_rows(plan, batch, watch) for batch in rows)
     mapped = plan.apply(matched_rows(rows, plan, watch)).native(plan.schema)
     return mapped.to_dict("records")[0] if _is_record(rows) else mapped
 
