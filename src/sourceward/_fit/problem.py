@@ -14,6 +14,7 @@ from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._data.table_profile import TableProfile, effective_rows
 from sourceward._errors import InputError
+from sourceward._fit.repair.filling import fit_fill
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import Candidates, asked_for
 from sourceward._runtime.steps.plan import Plan
@@ -102,6 +103,9 @@ class Problem:
         if column not in self.candidates:
             raise InputError(f"Column {column!r} cannot be transported: {self.obstacles[column]}.")
         return self.candidates[column]
+
+    def fill(self, column: Name) -> RowStep:
+        return fit_fill(column, self.source, self.shown, self.repaired_rows, self.seed)
 
     @cached_property
     def undeclared(self) -> list[Name]:

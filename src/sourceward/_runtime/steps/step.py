@@ -10,7 +10,6 @@ from sourceward._data.domain import Domain
 from sourceward._data.levels import Levels
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
-from sourceward._data.table_profile import TableProfile
 from sourceward._errors import InputError
 from sourceward._models.outputs import Output
 from sourceward._runtime.maps.row_hash import RowHash
@@ -157,7 +156,7 @@ class ScoreStep(Value, frozen=True, tag_field="step"):
 
 
 class Fitting(Protocol):
-    """What a repair may learn from. The target is as the earlier stages left it."""
+    """What a repair may ask of the fit. The target is as the earlier stages left it."""
 
     @property
     def source(self) -> Domain: ...
@@ -165,18 +164,9 @@ class Fitting(Protocol):
     @property
     def target(self) -> Domain: ...
 
-    @property
-    def repaired_rows(self) -> Table | None:
-        """Some of the target's rows as the model will get them, if that is settled."""
-
-    @property
-    def shown(self) -> tuple[TableProfile, TableProfile]:
-        """What may be saved of the source's profile and the target's."""
-
-    @property
-    def seed(self) -> int: ...
-
     def transport(self, column: Name) -> RowStep: ...
+
+    def fill(self, column: Name) -> RowStep: ...
 
 
 @dataclass(frozen=True, repr=False)
