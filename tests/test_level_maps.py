@@ -10,8 +10,7 @@ import sourceward as sw
 from sourceward._compiled import kernels
 from sourceward._data.level_profile import LevelProfile
 from sourceward._data.levels import Levels
-from sourceward._runtime.maps.levels import fit_level_map
-from sourceward._runtime.maps.plans import optimal_plan
+from sourceward._fit.optimal_transport import fit_level_map, optimal_plan
 
 counts = st.dictionaries(st.sampled_from("abcdefghij"), st.integers(1, 500), min_size=2)
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
 from sourceward._data.number_profile import profile_numbers
-from sourceward._runtime.maps.numbers import fit_number_map
+from sourceward._fit.optimal_transport import fit_number_map
 from tests.support import to_pandas
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* has only")

@@ -12,11 +12,16 @@ from sourceward._data.privacy import FEW_ROWS, is_counted_out
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table_profile import FEWEST_ROWS, TableProfile, effective_rows, is_identifier
 from sourceward._errors import InputError, listed, require_columns, warn
+from sourceward._fit.optimal_transport import (
+    MAX_SOLVED_LEVELS,
+    CostMatrix,
+    TooManyLevels,
+    fit_level_map,
+    fit_number_map,
+)
+from sourceward._fit.row_keys import fit_row_hash
 from sourceward._fit.settings import Columns, Cost, Settings
-from sourceward._runtime.maps.levels import fit_level_map
-from sourceward._runtime.maps.numbers import fit_number_map
-from sourceward._runtime.maps.plans import MAX_SOLVED_LEVELS, CostMatrix, TooManyLevels
-from sourceward._runtime.maps.row_hash import RowHash, fit_row_hash
+from sourceward._runtime.maps.row_hash import RowHash
 from sourceward._runtime.steps.plan import Plan
 from sourceward._runtime.steps.step import RowStep
 from sourceward._runtime.steps.transport import MapLevels, MapNumbers

@@ -1,18 +1,16 @@
 """Maps of categorical columns."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from sourceward._compiled.hashing import MODULUS, roll
-from sourceward._data.level_profile import LevelProfile
 from sourceward._data.levels import MISSING, Levels, block_vectors, positions
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, listed
-from sourceward._runtime.maps.plans import NEGLIGIBLE, CostMatrix, Plan, optimal_plan
 from sourceward._value import Floats, Integers, Value, require
 
 Unseen = Literal["keep", "missing", "most_frequent", "error"]
@@ -154,37 +152,6 @@ class LevelMap(Value, frozen=True, tag="levels"):
     @cached_property
     def _lists(self) -> tuple[list[int], list[int], list[int]]:
         return self.starts.tolist(), self.limits.tolist(), self.destinations.tolist()
-
-
-def fit_level_map(
-    source: LevelProfile, target: LevelProfile, cost: CostMatrix | None, unseen: Unseen
-) -> LevelMap:
-    plan = optimal_plan(source, target, cost)
-    return _level_map(source, target.names, plan, unseen)
-
-
-def renaming_map(source: LevelProfile, renamed: Mapping[str, str], unseen: Unseen) -> LevelMap:
-    destinations = np.array([source.position[image] for image in renamed.values()], dtype=np.int64)
-    plan = Plan(np.arange(len(renamed)), destinations, np.ones(len(renamed)))
-    return _level_map(source, tuple(renamed), plan, unseen)
-
-
-def _level_map(
-    source: LevelProfile, names: tuple[str, ...], plan: Plan, unseen: Unseen
-) -> LevelMap:
-    order = np.lexsort((-plan.mass, plan.origins))
-    kept = order[plan.mass[order] > NEGLIGIBLE]
-    origins, destinations, mass = plan.origins[kept], plan.destinations[kept], plan.mass[kept]
-    planned, starts = np.unique(origins, return_index=True)
-    commonest_first = np.argsort(-source.weights, kind="stable")
-    return LevelMap(
-        tuple([names[at] for at in planned.tolist()]),
-        tuple([source.names[at] for at in commonest_first.tolist()]),
-        np.append(starts, len(origins)),
-        np.argsort(commonest_first)[destinations],
-        mass / np.bincount(origins, mass)[origins],
-        unseen,
-    )
 
 
 def _unseen_error(name: Name, levels: list[str]) -> InputError:

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 
 from sourceward._compiled.knot_index import KnotIndex, index_knots
-from sourceward._data.number_profile import LARGEST, NumberProfile
 from sourceward._data.table import Numbers
 from sourceward._value import Floats, Value, require
 
@@ -89,59 +88,3 @@ class NumberMap(Value, frozen=True, tag="numbers"):
     @cached_property
     def _lists(self) -> tuple[list[float], list[Any]]:
         return self.knots.tolist(), self.segments.tolist()
-
-
-def fit_number_map(
-    source: NumberProfile, target: NumberProfile, p: int = 1, tails: Tails = "clip"
-) -> NumberMap:
-    """Send each target value to the barycentre of the source quantiles that its ranks cover.
-
-    The barycentre is their median for p=1 and their mean for p=2.
-    """
-    lower, upper = target.rank_intervals()
-    knots = target.values
-    if target.between is not None:
-        knots, lower, upper = _with_tie_edges(target, lower, upper)
-    images = source.quantiles((lower + upper) / 2) if p == 1 else _means(source, lower, upper)
-    images = np.maximum.accumulate(images)
-    inside_flat_run = np.zeros(len(images), dtype=bool)
-    inside_flat_run[1:-1] = images[:-2] == images[2:]
-    slope = source.spread / target.spread if tails == "linear" and target.spread else 0.0
-    kept = ~inside_flat_run
-    return NumberMap(knots[kept], images[kept], min(slope, LARGEST), source.whole and p == 1)
-
-
-def _with_tie_edges(target: NumberProfile, lower: Floats, upper: Floats) -> tuple[Floats, ...]:
-    """Add a knot on each side of a heavy tie.
-
-    Compression dropped the tie's neighbours. Without these knots they would be interpolated
-    towards the middle of the tie's ranks, far from their own.
-    """
-    values, gaps = target.values, target.gaps
-    heavy = np.flatnonzero(target.weights > 2 * target.weights.min())
-    left, right = heavy[gaps[heavy] > 0], heavy[np.append(gaps, 0)[heavy + 1] > 0]
-    edges = np.concatenate(
-        [
-            values[left] - (values[left] - values[left - 1]) * 1e-6,
-            values[right] + (values[right + 1] - values[right]) * 1e-6,
-        ]
-    )
-    ranks = np.concatenate([lower[left], upper[right]])
-    knots, first = np.unique(np.concatenate([values, edges]), return_index=True)
-    return knots, np.concatenate([lower, ranks])[first], np.concatenate([upper, ranks])[first]
-
-
-def _means(source: NumberProfile, lower: Floats, upper: Floats) -> Floats:
-    """The mean of the source's quantile function over each rank interval.
-
-    The rank axis is cut wherever either side has a step. The quantile function is linear on each
-    piece, so its value at the middle is its mean there.
-    """
-    cuts = np.unique(np.concatenate([*source.rank_intervals(), lower, upper]))
-    middles, widths = (cuts[:-1] + cuts[1:]) / 2, np.diff(cuts)
-    owner = np.minimum(np.searchsorted(upper, middles), len(upper) - 1)
-    widths = np.where(middles >= lower[owner], widths, 0)
-    medians = source.quantiles((lower + upper) / 2)
-    excess = np.bincount(owner, widths * (source.quantiles(middles) - medians[owner]), len(upper))
-    spans = upper - lower
-    return medians + np.divide(excess, spans, out=np.zeros(len(spans)), where=spans > 0)

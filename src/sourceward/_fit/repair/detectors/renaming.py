@@ -10,6 +10,7 @@ import numpy as np
 from sourceward._data.level_profile import LevelProfile
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import effective_rows
+from sourceward._fit.optimal_transport import renaming_map
 from sourceward._fit.repair.detectors.detector import Detector, Finding, Inspection
 from sourceward._fit.repair.detectors.evidence import (
     FEW_VALUES,
@@ -21,7 +22,6 @@ from sourceward._fit.repair.detectors.evidence import (
 )
 from sourceward._fit.repair.detectors.level_names import abbreviations, shape_of, style_of
 from sourceward._fit.repair.detectors.matching import DRIFTS, Pairs, pairing, summed, supports
-from sourceward._runtime.maps.levels import renaming_map
 from sourceward._runtime.steps.transport import MapLevels
 
 MAX_MATCHED_LEVELS = 300
