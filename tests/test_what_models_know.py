@@ -317,13 +317,12 @@ def test_values_that_turn_out_not_to_be_probabilities_are_passed_on_but_never_bu
 
 
 @pytest.mark.slow
-def test_solving_a_plan_loads_no_framework_and_leaves_pot_whole(python):
+def test_pot_is_imported_only_where_a_plan_has_no_closed_form(python):
     code = """
 import sys, pandas as pd, sourceward as sw
-rows = pd.DataFrame({"c": list("aab") * 50})
-sw.adapt(None, rows, rows[1::2], strategy="all", costs={"c": lambda a, b: float(a != b)})
-print("torch" in sys.modules)
-import ot, torch
-print(type(ot.emd(torch.ones(1), torch.ones(1), torch.ones(1, 1))).__name__)
+rows = pd.DataFrame({"c": list("aabcde") * 50})
+for costs in (None, {"c": lambda a, b: float(a != b)}):
+    sw.adapt(None, rows, rows[:-21], strategy="all", costs=costs)
+    print("ot" in sys.modules)
 """
-    assert python(code).split() == ["False", "Tensor"]
+    assert python(code).split() == ["False", "True"]

@@ -14,7 +14,6 @@ from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, check_choice
 from sourceward._estimators import record_columns, require_fitted
 from sourceward._io.profile import Profile
-from sourceward._runtime.maps.pot import load_pot
 from sourceward._value import Floats
 
 __all__ = ["CORAL", "JointTransport"]
@@ -199,7 +198,7 @@ class JointTransport(_JointMap):
 
     def _fit(self, source: Floats, target: Floats) -> None:
         check_choice("method", self.method, ("exact", "sinkhorn"))
-        ot = load_pot()
+        import ot
 
         cost, masses = ot.dist(target, source), (ot.unif(len(target)), ot.unif(len(source)))
         cost /= cost.mean() or 1.0

@@ -19,7 +19,6 @@ from sourceward._data.number_profile import LARGEST, NumberProfile
 from sourceward._errors import InputError
 from sourceward._runtime.maps.levels import LevelMap, Unseen
 from sourceward._runtime.maps.numbers import NumberMap, Tails
-from sourceward._runtime.maps.pot import load_pot
 from sourceward._value import Floats, Integers
 
 MAX_SOLVED_LEVELS = 5_000
@@ -234,7 +233,7 @@ def _solved(source: LevelProfile, target: LevelProfile, cost: CostMatrix) -> Cou
     if max(source.n_distinct, target.n_distinct) > MAX_SOLVED_LEVELS:
         raise TooManyLevels
     matrix = cost(target.names, source.names)
-    ot = load_pot()
+    import ot  # Slow: it imports torch too, if that is installed.
 
     with warnings.catch_warnings(action="ignore"):  # The status is checked instead.
         coupling, log = ot.emd(target.shares, source.shares, matrix, numItermax=10**8, log=True)
