@@ -5,7 +5,8 @@ to profiles, so their cost depends on the number of distinct values and not on t
 
 References
 ----------
-Zhang, Germain, Kessaci and Biernacki, ECML PKDD 2020.
+Zhang, Germain, Kessaci and Biernacki, "Target to Source Coordinate-wise Adaptation of Pre-trained
+Models", ECML PKDD 2020.
 """
 
 import warnings
@@ -45,12 +46,12 @@ def fit_number_map(
 ) -> NumberMap:
     """The monotone map of a number column, which is optimal for every convex cost.
 
-    With F the target's distribution function and Q the source's quantile function, a value x goes to
+    With F the target's distribution function and Q the source's quantile function, x goes to
 
         T(x) = argmin_y  integral from F(x-) to F(x) of |Q(u) - y|^p du.
 
-    That is Q(F(x)) where no values tie. A tie covers an interval of ranks, and goes to the median of
-    Q over that interval for p = 1, or to its mean for p = 2.
+    That is Q(F(x)) where no values tie. A tie covers an interval of ranks, and goes to the median
+    of Q over that interval for p = 1, or to its mean for p = 2.
 
     Parameters
     ----------
