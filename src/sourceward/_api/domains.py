@@ -12,7 +12,7 @@ from sourceward._api.score_columns import read_lone_target, with_score_column
 from sourceward._data.carried import Carried
 from sourceward._data.domain import Domain
 from sourceward._data.names import header_key, respelled_headers
-from sourceward._data.request import Request, request_like
+from sourceward._data.request import AbsentSiteError, Request, request_like
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import TableProfile
 from sourceward._errors import AbsentColumnError, InputError, SourcewardError
@@ -106,9 +106,9 @@ def read_target(
         )
     try:
         return read(declared)
+    except AbsentSiteError:
+        raise
     except AbsentColumnError as error:
-        if "`by=`" in str(error):
-            raise
         refusal = str(error)
     advice = "If it has another name, or is not collected, say so with From or Fill in `repairs=`."
     advice = advice if settings.score_column is None else ""

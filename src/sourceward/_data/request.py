@@ -14,9 +14,13 @@ from sourceward._data.names import is_unnamed, unmangled
 from sourceward._data.number_profile import NumberProfile
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
-from sourceward._errors import InputError, require_columns
+from sourceward._errors import AbsentColumnError, InputError, require_columns
 
 Purpose = Literal["describe", "fit", "serve"]
+
+
+class AbsentSiteError(AbsentColumnError):
+    """A table lacks the column that `by=` names, which no repair can stand in for."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,11 @@ class Request:
         """The schema of what arrives, where the model itself does not read the site."""
         if self.by is None:
             return schema
-        require_columns([self.by], table.names, self.where, "`by=` must name its column of sites.")
+        try:
+            fix = "`by=` must name its column of sites."
+            require_columns([self.by], table.names, self.where, fix)
+        except AbsentColumnError as error:
+            raise AbsentSiteError(*error.args) from None
         column = schema.types.get(self.by) or table.column_type(self.by)
         if column.kind not in ("number", "category"):
             raise InputError(
