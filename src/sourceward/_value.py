@@ -23,6 +23,6 @@ def plain(field: Any) -> Any:
 
 
 def require(condition: object, problem: str) -> None:
-    """An invariant of a `Value`; on loading, a breach is reported as damage."""
+    """An invariant of a `Value`; on loading, a breach refuses the file."""
     if not condition:
         raise ValueError(problem)

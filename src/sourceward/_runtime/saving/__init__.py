@@ -86,22 +86,23 @@ def load(path: FilePath, kinds: Mapping[str, type[Value]]) -> Any:
     if envelope.kind not in kinds:
         raise InputError(f"{path} holds a saved {envelope.kind!r}; expected {' or '.join(kinds)}.")
     try:
-        msgspec.json.decode(text, type=_StrictHeader)
         content = json.loads(bytes(envelope.content))
         require(_digest(_canonical(content)) == envelope.sha256, "its checksum does not match")
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{damaged} ({error}). Restore it or fit again.") from error
+    # The content is as it was written, so what cannot be read now is not damage.
+    try:
+        msgspec.json.decode(text, type=_StrictHeader)
         if envelope.version == 1:
             content = migrations.upgraded(envelope.kind, content)
         if envelope.kind == "adapter":
             _decode_steps(content)
-        value = msgspec.convert(content, kinds[envelope.kind], dec_hook=_array)
+        return msgspec.convert(content, kinds[envelope.kind], dec_hook=_array)
     except (ValueError, RecursionError, OverflowError, msgspec.MsgspecError) as error:
-        if "unknown field" in str(error) or "unknown step" in str(error):
-            raise InputError(
-                f"{path} holds something that this sourceward does not know, and so cannot serve "
-                f"({error}). Upgrade sourceward, or fit again."
-            ) from error
-        raise InputError(f"{damaged} ({error}). Restore it or fit again.") from error
-    return value
+        raise InputError(
+            f"{path} holds something that this sourceward does not know, and so cannot serve "
+            f"({error}). Upgrade sourceward, or fit again."
+        ) from error
 
 
 class _Header(msgspec.Struct):
