@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sourceward._errors import InputError, WriteError
-from sourceward._locations import DeniedError, FilePath, Location, Url, locate
+from sourceward._locations import FilePath, Location, UnreachableError, Url, locate
 
 # These stores show an object only once its upload is complete, and cannot rename a large one.
 WHOLE_UPLOADS = ("s3", "gcs")
@@ -21,10 +21,10 @@ def check_destination(destination: FilePath) -> Location:
         # A store makes its folders as they are needed, but not its buckets.
         folder = [final, *final.parents][-1] if isinstance(final, Url) else final.parent
         has_folder, is_other = True, False
-        # A role may write where it may not look. If it may not write either, the upload says so.
-        with suppress(DeniedError):
+        # A role may write where it may not look. Any other failure shows in the upload.
+        with suppress(UnreachableError):
             has_folder = folder.is_dir()
-        with suppress(DeniedError):
+        with suppress(UnreachableError):
             is_other = final.exists() and not final.is_file()
     except (OSError, ValueError, RuntimeError) as error:
         raise WriteError(f"Cannot write {destination}: {str(error).rstrip('.')}.") from error

@@ -13,8 +13,6 @@ from urllib.parse import quote
 from sourceward._errors import InputError, InputTypeError, without_secrets
 
 FilePath = str | os.PathLike[str]
-# Arrow raises the same class for any failure of a store.
-_DENIAL = re.compile(r"ACCESS_DENIED|PERMISSION_DENIED|\b403 Forbidden|HTTP status 403")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,10 +92,9 @@ class Url:
         try:
             return self.store.get_file_info(str(self.path))
         except (OSError, ValueError) as error:
-            is_denied = bool(_DENIAL.search(str(error)))
-            if is_denied and (folder := self._info_by_listing()):
+            if folder := self._info_by_listing():
                 return folder
-            raise (DeniedError if is_denied else UnreachableError)(
+            raise UnreachableError(
                 f"{self} cannot be reached ({error}). Check the address and your credentials."
             ) from error
 
@@ -107,16 +104,12 @@ class Url:
 
         try:
             return FileInfo(str(self.path), FileType.Directory) if self.glob("*") else None
-        except OSError:
+        except (OSError, ValueError):
             return None
 
 
 class UnreachableError(InputError):
-    """A store does not answer, or denies access."""
-
-
-class DeniedError(UnreachableError):
-    """A store denies one request, and may allow others."""
+    """A store does not answer, or denies a request. Arrow raises the same class for both."""
 
 
 Location = Path | Url
