@@ -168,13 +168,10 @@ def _rows(
                 f"{row.expected_columns}: {row.text[:80]!r}. Correct or remove that row. If the "
                 f"header is not in line {above}, {NAME_THE_HEADER}"
             ) from error
-        if "UTF8" in str(error):
-            raise InputError(
-                "it is not UTF-8 throughout. Name its encoding with "
-                "`TableFile(path, encoding=...)`."
-            ) from error
-        if "Empty CSV" not in str(error):
-            raise
+        raise InputError(
+            f"{error}. If it is not UTF-8 throughout, name its encoding with "
+            "`TableFile(path, encoding=...)`."
+        ) from error
 
 
 def _refuse_unnamed_cells(table: Any, kept: list[str]) -> None:
