@@ -5,7 +5,7 @@ import pandas as pd
 
 import sourceward as sw
 from benchmarks.common import print_table
-from sourceward._data.number_profile import profile_numbers
+from sourceward._data.column_profile import profile_numbers
 
 SHAPES = {
     "skewed": lambda random, n: random.lognormal(0, 3, n),

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
 from sourceward._compiled import kernels
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile
 from sourceward._data.levels import Levels
 from sourceward._fit.optimal_transport import fit_level_map, optimal_plan
 

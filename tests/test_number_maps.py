@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from sourceward._data.number_profile import profile_numbers
+from sourceward._data.column_profile import profile_numbers
 from sourceward._fit.optimal_transport import fit_number_map
 from tests.support import to_pandas
 

@@ -162,7 +162,7 @@ def test_a_model_file_is_read_from_a_url(bucket, cli):
 
 @pytest.mark.parametrize("whole_uploads", [("s3",), ()], ids=["uploaded whole", "renamed"])
 def test_an_output_appears_whole_or_not_at_all(whole_uploads, bucket, adapted, monkeypatch):
-    monkeypatch.setattr("sourceward._atomic.WHOLE_UPLOADS", whole_uploads)
+    monkeypatch.setattr("sourceward._locations.WHOLE_UPLOADS", whole_uploads)
     monkeypatch.setattr("sourceward._io.raw.BATCH_CELLS", 1)
     bucket.put_rows("t/0.parquet", TARGET.astype({"score": str}))
     adapted.transform_file(bucket.url("t"), bucket.url("out.csv"))

@@ -9,9 +9,8 @@ from scipy import stats
 import sourceward as sw
 from benchmarks.compression import ORDERS, SHAPES, after_merges, counted_and_sorted
 from sourceward._compiled import kernels
-from sourceward._data.counting import LEAST_ROWS, profile_long_column
-from sourceward._data.distances import distance, wasserstein
-from sourceward._data.number_profile import EXACT_VALUES, profile_numbers
+from sourceward._data.column_profile import EXACT_VALUES, distance, profile_numbers, wasserstein
+from sourceward._data.table_profile import LEAST_ROWS, profile_long_column
 from tests.support import content
 
 rows = st.lists(

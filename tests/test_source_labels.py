@@ -9,7 +9,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import sourceward as sw
-from sourceward._data import as_table, sampling
+from sourceward._data import as_table
 from sourceward._data.privacy import Privacy
 from sourceward._fit.correct import retraining
 from sourceward._fit.correct.losses import Loss
@@ -56,7 +56,7 @@ def test_they_teach_interactions_at_one_call_and_are_saved_as_data(task, tmp_pat
 
 
 def test_they_follow_their_rows_through_batches_files_and_sampling(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 1200)
+    monkeypatch.setattr("sourceward._data.domain.SAMPLE_ROWS", 1200)
 
     def predictions(source, labels):
         return sw.adapt(MODEL, source, TARGET, labeled=LABELED, source_labels=labels).predict(

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sourceward._atomic import refuse_overwriting, report_suffix, write_text
-from sourceward._data.pairing import paired
+from sourceward._data import paired
 from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._errors import InputError, import_extra, names_in
@@ -17,7 +16,7 @@ from sourceward._io import batches
 from sourceward._io.domains import read_domain
 from sourceward._io.inputs import as_file, is_spark, is_stream, transform_rows
 from sourceward._io.table_file import TableFile, format_suffix
-from sourceward._locations import FilePath, locate
+from sourceward._locations import FilePath, locate, refuse_overwriting, report_suffix, write_text
 from sourceward._models.black_box import BlackBox
 from sourceward._models.links import Form
 from sourceward._report.summary import summarise

@@ -18,8 +18,8 @@ from sourceward._api.labels import (
     with_encoded_labels,
 )
 from sourceward._api.sealing import sealed
-from sourceward._data.carried import Carried
 from sourceward._data.domain import Domain, rows_of
+from sourceward._data.request import Carried, check_times, read_times
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, check_choice, names_in
 from sourceward._fit.aims import aim_of_metric, aim_on_the_source
@@ -30,7 +30,6 @@ from sourceward._fit.sites.pipeline import fit_sites
 from sourceward._fit.transports import check_not_empty
 from sourceward._io.profile import Profile
 from sourceward._io.repairs_file import read_repairs
-from sourceward._io.times import check_times, read_times
 from sourceward._models.black_box import BlackBox, open_black_box, refuse_unless_faithful
 from sourceward._models.callers import caller_of
 from sourceward._models.callers.objectives import UNKNOWN

@@ -9,11 +9,9 @@ from typing import Any
 from msgspec import structs
 
 from sourceward._api.score_columns import read_lone_target, with_score_column
-from sourceward._data.carried import Carried
 from sourceward._data.domain import Domain
-from sourceward._data.names import header_key, respelled_headers
-from sourceward._data.request import AbsentSiteError, Request, request_like
-from sourceward._data.schema import Name
+from sourceward._data.request import AbsentSiteError, Carried, Request, read_times, request_like
+from sourceward._data.schema import Name, header_key, respelled_headers
 from sourceward._data.table_profile import TableProfile
 from sourceward._errors import AbsentColumnError, InputError, SourcewardError
 from sourceward._fit.repair.declared import Declared
@@ -22,7 +20,6 @@ from sourceward._fit.settings import Settings
 from sourceward._fit.transports import asked_for
 from sourceward._io.domains import read_domain
 from sourceward._io.inputs import as_file, is_stream
-from sourceward._io.times import read_times
 from sourceward._locations import FilePath, is_path
 from sourceward._models.callers import Caller
 from sourceward._runtime.serving.binding import with_settled_levels

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from sourceward._api.labels import LabelArguments
-from sourceward._data.carried import Carried
-from sourceward._data.identifiers import identifiers, neutral_names
+from sourceward._data import paired
+from sourceward._data.domain import synthetic_rows
 from sourceward._data.levels import Levels, factorize
-from sourceward._data.pairing import paired
-from sourceward._data.synthetic import synthetic_rows
+from sourceward._data.privacy import identifiers, neutral_names
+from sourceward._data.request import Carried
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, listed, warn
 from sourceward._fit.baseline import baseline_notes, unadapted_scores

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.carried import Carried, column_cells
+from sourceward._data import checked_weights, concatenate, paired
 from sourceward._data.domain import Domain
-from sourceward._data.joining import concatenate
 from sourceward._data.levels import factorize
-from sourceward._data.pairing import checked_weights, paired
-from sourceward._data.request import Request
+from sourceward._data.request import Carried, Request, column_cells
 from sourceward._data.schema import Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, require_columns

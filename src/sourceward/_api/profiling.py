@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sourceward._api.domains import paths_among
-from sourceward._data.pairing import paired
+from sourceward._data import paired
 from sourceward._data.request import Request
 from sourceward._data.schema import Name
 from sourceward._errors import names_in

@@ -8,9 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._api.labels import GivenLabels
+from sourceward._data.column_profile import NumberProfile, profile_numbers
 from sourceward._data.domain import Domain
 from sourceward._data.levels import factorize
-from sourceward._data.number_profile import NumberProfile, profile_numbers
 from sourceward._data.request import Request
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import ColumnTable, Table

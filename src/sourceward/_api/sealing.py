@@ -8,10 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward import __version__
-from sourceward._data.domain import Domain, rows_of
+from sourceward._data.domain import SAMPLE_ROWS, Domain, rows_of
 from sourceward._data.levels import positions
 from sourceward._data.privacy import FEW_ROWS, Privacy
-from sourceward._data.sampling import SAMPLE_ROWS
 from sourceward._data.schema import Name
 from sourceward._errors import listed
 from sourceward._fit.withholding import with_private_values_withheld, with_public_dtypes

@@ -18,8 +18,7 @@ from sourceward._classifiers.objectives import Objective, Training
 from sourceward._classifiers.solving import Solution, solve
 from sourceward._classifiers.stored import LinearModel
 from sourceward._classifiers.transfers import TRANSFERS, Dropout, Transfer, size_ratios
-from sourceward._data import as_table
-from sourceward._data.pairing import paired
+from sourceward._data import as_table, paired
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import effective_rows
 from sourceward._errors import InputError, check_choice, names_in

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from msgspec.structs import replace
 
-from sourceward._data.level_profile import LevelProfile, profile_levels
+from sourceward._data.column_profile import LevelProfile, profile_levels
 from sourceward._data.levels import by_key, level_key, positions
 from sourceward._data.matrices import MatrixTable
 from sourceward._data.privacy import Privacy

@@ -16,8 +16,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from sourceward._classifiers.encoding import fit_encoding
 from sourceward._classifiers.inputs import checked_row_weights
-from sourceward._data import as_table
-from sourceward._data.pairing import checked_weights, paired
+from sourceward._data import as_table, checked_weights, paired
 from sourceward._errors import InputError, InputTypeError, warn
 from sourceward._estimators import require_fitted
 from sourceward._io.profile import Profile

@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
-from sourceward._data.pairing import checked_weights
+from sourceward._data import checked_weights
 from sourceward._errors import InputError
 from sourceward._value import Floats
 

@@ -7,7 +7,6 @@ import typer
 from typer import Option
 
 import sourceward as sw
-from sourceward._atomic import atomic_path, report_suffix, write_text
 from sourceward._cli import options
 from sourceward._cli.advice import in_flags
 from sourceward._cli.fit_help import EXAMPLES, GroupedOptions
@@ -25,6 +24,7 @@ from sourceward._cli.options import (
     working,
 )
 from sourceward._errors import InputError, warn, without_secrets
+from sourceward._locations import atomic_path, report_suffix, write_text
 
 app = typer.Typer(
     add_completion=False,

@@ -11,8 +11,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
 
 import sourceward as sw
-from sourceward._atomic import atomic_path, write_text
 from sourceward._errors import WriteError
+from sourceward._locations import atomic_path, write_text
 
 FOLDER = "sourceward-demo"
 LABELS = 1_000

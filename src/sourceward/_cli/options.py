@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 import sourceward as sw
-from sourceward._atomic import check_destination, refuse_overwriting
 from sourceward._errors import InputError, printable
+from sourceward._locations import check_destination, refuse_overwriting
 from sourceward._running import progress_to
 
 Output = Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The file to write.")]

@@ -5,7 +5,7 @@ from typing import Any
 from sourceward._api.labels import column_values
 from sourceward._api.loading import load
 from sourceward._classifiers.absence import FeatureAbsenceClassifier
-from sourceward._data.joining import concatenate
+from sourceward._data import concatenate
 from sourceward._data.request import Request, request_like
 from sourceward._data.table import Table
 from sourceward._errors import InputError, require_columns

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numba import uint64
 
-from sourceward._compiled.hashing import MODULUS, scramble
+from sourceward._compiled import MODULUS, scramble
 
 _RUN = 512
 

@@ -1,4 +1,8 @@
-"""Tables in memory: pandas, Polars, Arrow, NumPy and SciPy behind one interface."""
+"""Tables in memory, and their profiles.
+
+`as_table` puts pandas, Polars, Arrow, NumPy and SciPy behind one interface. The other functions
+here join such tables, and match labels and weights to their rows.
+"""
 
 import sys
 from typing import Any
@@ -7,9 +11,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from sourceward._data.frames import FrameTable
+from sourceward._data.levels import Levels
 from sourceward._data.matrices import DenseTable, SparseTable
-from sourceward._data.table import Table
-from sourceward._errors import InputTypeError
+from sourceward._data.schema import Schema
+from sourceward._data.table import ColumnTable, Table
+from sourceward._errors import InputError, InputTypeError
+from sourceward._value import Floats
 
 
 def as_table(data: Any) -> Table:
@@ -48,3 +55,69 @@ def as_table(data: Any) -> Table:
 
 def is_sparse(data: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(data))
+
+
+def concatenate(tables: list[Table], schema: Schema) -> Table:
+    """The rows of several tables, each already matched to the schema."""
+    if len(tables) == 1:
+        return tables[0]
+    n_rows = sum(table.n_rows for table in tables)
+    if all(table.container == "sparse" for table in tables):
+        import scipy.sparse
+
+        stacked = scipy.sparse.vstack([table.native(schema) for table in tables])
+        return SparseTable(stacked, schema.names)
+    columns = {c.name: _joined([table.column(c) for table in tables]) for c in schema.columns}
+    return ColumnTable(schema, columns, n_rows)
+
+
+def _joined(parts: list[Any]) -> Any:
+    if isinstance(parts[0], Levels):
+        names: list[str] = []
+        codes = []
+        for part in parts:
+            recoded = part.recoded(names, keep_others=True)
+            names = list(recoded.names)
+            codes.append(recoded.codes)
+        return Levels(np.concatenate(codes), names)
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    import pyarrow as pa
+
+    return pa.concat_arrays([part.cast(parts[0].type) for part in parts])
+
+
+def paired(rows: Any, values: Any, role: str) -> Any:
+    """`values` in the order of `rows`. Anything but two pandas objects goes by position."""
+    if not (hasattr(rows, "iloc") and hasattr(values, "iloc")) or rows.index.equals(values.index):
+        return values
+    ours, theirs = rows.index, values.index
+    # An index that only counts the rows may have been reset, and then names none of them.
+    is_reset = _counts_rows(ours) or (len(theirs) == len(ours) and _counts_rows(theirs))
+    if theirs.is_unique and ours.nlevels == theirs.nlevels and not is_reset:
+        places = theirs.get_indexer(ours)
+        if (places >= 0).all():
+            return values.iloc[places]
+    if len(ours) != len(theirs):
+        return values  # The caller says that their numbers differ.
+    raise InputError(
+        f"The index of the {role} differs from that of their rows, so it is not certain which "
+        "belongs to which. Pass them as `.loc[rows.index]` to pair them by index, or as "
+        "`.to_numpy()` to pair them by position."
+    )
+
+
+def _counts_rows(index: Any) -> bool:
+    import pandas as pd
+
+    return bool(index.equals(pd.RangeIndex(len(index))))
+
+
+def checked_weights(weights: Any) -> Floats:
+    try:
+        values = np.asarray(weights, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Weights must be numbers: {error}") from error
+    if values.ndim != 1 or not (np.isfinite(values) & (values >= 0)).all():
+        raise InputError("Weights must be one finite number a row, none negative or missing.")
+    return values

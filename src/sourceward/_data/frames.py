@@ -11,7 +11,6 @@ import numpy as np
 
 from sourceward._data import building
 from sourceward._data.levels import MISSING, Levels, factorize, level_name, parsed_numbers
-from sourceward._data.names import placed, respelled_headers
 from sourceward._data.schema import (
     ColumnType,
     Container,
@@ -21,6 +20,8 @@ from sourceward._data.schema import (
     Schema,
     Storage,
     check_width,
+    placed,
+    respelled_headers,
 )
 from sourceward._data.table import Numbers, Rows, Table
 from sourceward._errors import InputError, InputTypeError, listed, require_columns

@@ -10,8 +10,7 @@ from sourceward._compiled import SMALL_GAIN, kernels_for
 from sourceward._data import building
 from sourceward._data.frames import object_type
 from sourceward._data.levels import Levels, factorize, parsed_numbers
-from sourceward._data.names import placed
-from sourceward._data.schema import ColumnType, Dtype, Name, Schema, check_width
+from sourceward._data.schema import ColumnType, Dtype, Name, Schema, check_width, placed
 from sourceward._data.table import NumberFunction, Numbers, Rows, Table
 from sourceward._errors import InputError, listed, warn
 from sourceward._running import map_threaded

@@ -1,18 +1,18 @@
 """What may be saved of a domain. Files and reports are shared, so they must name nobody.
 
-A level is saved by name only if many rows hold it. A long whole number may be an amount or a
-person's number, so its column is saved as a distribution between round numbers.
+A level is saved by name only if many rows hold it, and never if it has the form of an e-mail
+address or a long code. A long whole number may be an amount or a person's number, so its column
+is saved as a distribution between round numbers.
 """
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.identifiers import NAMES_NOBODY, identifiers
-from sourceward._data.level_profile import LevelProfile
-from sourceward._data.number_profile import NumberProfile, merge_numbers
+from sourceward._data.column_profile import LevelProfile, NumberProfile, merge_numbers
 from sourceward._data.schema import ColumnType, Name
 from sourceward._data.table_profile import TableProfile
 from sourceward._value import Floats
@@ -26,6 +26,23 @@ DENSE = 0.01
 KEPT_DIGITS = 3
 # The weight of a knot that is no row's value, as a share of the column's.
 TOKEN_WEIGHT = 1e-15
+
+NAMES_NOBODY = re.compile(r"True|False|-?\d{1,4}(\.\d+)?(e-\d+)?|")
+_ADDRESS = re.compile(r"[^\s@]@[^\s@]+\.\w")
+_BARE_RUN = re.compile(r"[+(]*(?:\d[ ().-]{0,2}){9,}")
+# Among other text, a point joins digits only in threes. Any other is of a fraction or a version.
+_FRACTION = re.compile(r"(?<=\d)\.\d{4,}")
+_RUN = re.compile(r"(?:\d(?:[ ()-]{1,2}|\.(?=\d{3}))?){9,}")
+
+_YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])", r"(0?[1-9]|[12]\d|3[01])"
+_DATE = (
+    rf"({_YEAR}[ .-]{_MONTH}([ .-]{_DAY})?|{_DAY}[ .-]{_DAY}[ .-]{_YEAR}"
+    rf"|{_YEAR}(0[1-9]|1[0-2])([0-3]\d)?)"
+)
+# A run ends at a colon, so it takes in two digits of a time beside it.
+_DATES = re.compile(rf"(\d\d )?{_DATE}([ -]+{_DATE}| \d\d?)?")
+_ROUND = r"(0|[1-9]\d{0,3}(0+[01]|99+))"
+_BOUNDS = re.compile(rf"{_ROUND}(-{_ROUND})?")
 
 
 class Privacy:
@@ -207,3 +224,32 @@ def _steps(values: Floats, spread: float) -> Floats:
 def _outside(ends: Floats, steps: Floats) -> Floats:
     """The nearest round numbers beyond the lowest and the highest."""
     return np.array([np.ceil(ends[0] / steps[0]) - 1, np.floor(ends[1] / steps[1]) + 1]) * steps
+
+
+def identifiers(levels: Iterable[str], fewest_codes: int = 1) -> set[str]:
+    """Of one column: its e-mail addresses, and its long codes if it has so many.
+
+    Dates and round bounds are no codes. Among codes they are taken for more, as 100000001 is.
+    """
+    levels = list(levels)
+    runs = {level: own for level in levels if (own := _long_runs(level))}
+    n_codes = sum(not all(map(_is_ordinary, own)) for own in runs.values())
+    return {*filter(_ADDRESS.search, levels), *(runs if n_codes >= fewest_codes else ())}
+
+
+def neutral_names(names: Sequence[str], private: Collection[str], word: str) -> list[str]:
+    """For a report. A private one is called by its place among all, in a form that sorts."""
+    width = len(str(len(names)))
+    return [f"({word} {at:0{width}})" if n in private else n for at, n in enumerate(names, 1)]
+
+
+def _long_runs(level: str) -> list[str]:
+    """Those of nine digits or more."""
+    if len(level) < 9 or NAMES_NOBODY.fullmatch(level):
+        return []
+    return [level] if _BARE_RUN.fullmatch(level) else _RUN.findall(_FRACTION.sub("_", level))
+
+
+def _is_ordinary(run: str) -> bool:
+    run = run.strip("+() .-")
+    return bool(_DATES.fullmatch(run) or _BOUNDS.fullmatch(re.sub(r"[ .]", "", run)))

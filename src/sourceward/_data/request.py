@@ -1,22 +1,127 @@
-"""Which columns of a table to read, and as what types."""
+"""Which columns of a table to read, as what types, and which values to carry beside the rows.
+
+Carried values, such as times and outcomes, follow a domain's sampled rows but are not features.
+"""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.carried import Carried
-from sourceward._data.distances import Summary
-from sourceward._data.level_profile import LevelProfile
-from sourceward._data.names import is_unnamed, unmangled
-from sourceward._data.number_profile import NumberProfile
-from sourceward._data.schema import ColumnType, Name, Schema
+from sourceward._data.building import numpy_column
+from sourceward._data.column_profile import LevelProfile, NumberProfile, Summary
+from sourceward._data.levels import names_a_number
+from sourceward._data.schema import ColumnType, Name, Schema, is_unnamed, unmangled
 from sourceward._data.table import Table
-from sourceward._errors import AbsentColumnError, InputError, require_columns
+from sourceward._errors import AbsentColumnError, InputError, listed, require_columns
+
+# Spellings whose order no convention can change: 2024-03, 2024-03-31 12:00, 2024Q1 and Mar 2024.
+_PLAIN_DATE = re.compile(
+    r"\d{4}[-/]\d\d?([-/]\d\d?([T ][\d:.]+)?)?|\d{4}-?Q[1-4]|[a-z]{3,9}[ -]\d{4}", re.IGNORECASE
+)
 
 Purpose = Literal["describe", "fit", "serve"]
+
+
+def column_cells(table: Table, name: str) -> Any:
+    column = table.column_type(name)
+    if column.dtype == "bool" and (levels := table.levels(name)).codes.min(initial=0) >= 0:
+        return np.array([level == "True" for level in levels.names], dtype=bool)[levels.codes]
+    values = numpy_column(table.column(column), column)
+    whole = values.dtype.kind == "f" and np.isfinite(values).all() and not (values % 1).any()
+    return values.astype(np.int64) if whole else values
+
+
+@dataclass(frozen=True)
+class Carried:
+    """`given` is what the user passed as `argument`: a column's name, or a value for each row."""
+
+    argument: str
+    given: Any
+    read: Callable[[Table, str], Any] = column_cells
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.given] if isinstance(self.given, str) else []
+
+    def of(self, table: Table, first_row: int, where: str) -> Any:
+        if self.columns:
+            if self.given not in table.names:
+                raise InputError(
+                    f"`{self.argument}=` names column {self.given!r}, which is not in {where}. "
+                    f"Its columns include {listed(table.names, 8)}."
+                )
+            return self.read(table, self.given)
+        if len(self.given) < first_row + table.n_rows:
+            raise self._mismatch(where)
+        return self.given[first_row : first_row + table.n_rows]
+
+    def check_count(self, n_rows: int, where: str) -> None:
+        if not self.columns and len(self.given) != n_rows:
+            raise self._mismatch(where)
+
+    def _mismatch(self, where: str) -> InputError:
+        return InputError(
+            f"`{self.argument}=` has {len(self.given):,} values. Give one for each row of {where}."
+        )
+
+
+def read_times(table: Table, name: str) -> np.ndarray:
+    """Floats or datetime64, on the column's own clock. A missing one is NaN or NaT."""
+    import pandas as pd
+
+    column = table.column_type(name)
+    if column.kind == "number":
+        return table.floats(name)
+    if column.kind == "category":
+        levels = table.levels(name)
+        known = _parsed([text.strip() for text in levels.names], name)
+        return np.append(known, np.array([None], known.dtype))[levels.codes]
+    if column.dtype == "duration":
+        return table.microseconds(column) / 86_400e6
+    cells = pd.Series(table.column(column).to_pandas())
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.dt.start_time
+    elif column.kind != "time":
+        raise InputError(f"Column {name!r} holds lists or objects. `time=` needs numbers or dates.")
+    return pd.to_datetime(cells).dt.tz_localize(None).to_numpy("datetime64[us]")
+
+
+def _parsed(texts: list[str], name: str) -> np.ndarray:
+    if all(map(names_a_number, texts)):
+        return np.array(texts, dtype=np.float64)
+    return np.array([_date(text, name) for text in texts], dtype="datetime64[us]")
+
+
+def _date(text: str, name: str) -> Any:
+    import pandas as pd
+
+    try:
+        if _PLAIN_DATE.fullmatch(text):
+            return pd.Timestamp(text).to_datetime64()
+    except ValueError:
+        pass
+    raise InputError(
+        f"Column {name!r} holds {text!r}, whose place in time is unclear. `time=` needs numbers, "
+        "dates, or text such as 2024-03, 2024-03-31 or 2024Q1."
+    )
+
+
+def check_times(name: str, labelled: np.ndarray, target: np.ndarray | None) -> None:
+    if missing := np.count_nonzero(~np.isfinite(labelled)):
+        raise InputError(
+            f"Column {name!r} is missing in {missing:,} labelled rows, and `time=` needs it in "
+            "each. Fill it, or drop those rows."
+        )
+    if target is not None and target.dtype != labelled.dtype:
+        raise InputError(
+            f"Column {name!r} holds dates in one of the target and the labelled rows, and numbers "
+            "in the other. Give both the same type."
+        )
 
 
 class AbsentSiteError(AbsentColumnError):

@@ -1,7 +1,12 @@
-"""The interface that every stage reads rows through."""
+"""The interface that every stage reads rows through, and the tables of plain columns.
+
+`ColumnTable` holds columns that are already read. A `LazyTable` reads them on demand, so that a
+table can be cut into parts and put together again cheaply. One row as a dict needs no frame.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,9 +14,17 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from sourceward._data import building
-from sourceward._data.levels import Levels, block_levels, factorize, parsed_numbers
-from sourceward._data.names import placed
-from sourceward._data.schema import ColumnType, Container, Name, Schema
+from sourceward._data.levels import (
+    MISSING,
+    Levels,
+    block_levels,
+    canonical_name,
+    cell_number,
+    factorize,
+    level_name,
+    parsed_numbers,
+)
+from sourceward._data.schema import ColumnType, Container, Name, Schema, placed
 from sourceward._errors import InputError, require_columns
 from sourceward._running import map_threaded
 
@@ -19,6 +32,10 @@ Numbers = NDArray[Any]
 Rows = NDArray[np.intp] | slice
 # Writes the image of its first argument into its second, which may be the same array.
 NumberFunction = Callable[[Numbers, Numbers], None]
+
+Index = NDArray[np.intp]
+
+_PRESENT, _ABSENT = np.zeros(1, np.int32), np.full(1, MISSING, np.int32)
 
 
 class Table(ABC):
@@ -194,3 +211,86 @@ class ColumnTable(Table):
 
     def native(self, schema: Schema) -> Any:
         return self.model_input(schema)
+
+
+def rows_by_code(codes: NDArray[Any], count: int) -> list[Index]:
+    """The rows that have each code from 0 up. Those with a negative one are in none."""
+    # NumPy sorts short integers by counting.
+    order = np.argsort(codes.astype(np.int16 if count < 2**15 else np.intp), kind="stable")
+    ends = np.cumsum(np.bincount(np.maximum(codes, -1) + 1, minlength=count + 1)).tolist()
+    return [order[start:end] for start, end in pairwise(ends)]
+
+
+class _OnDemand(dict[Name, Any]):
+    def __init__(self, read: Callable[[Name], Any], known: Mapping[Name, Any]) -> None:
+        super().__init__(known)
+        self.read = read
+
+    def __missing__(self, name: Name) -> Any:
+        return self.setdefault(name, self.read(name))
+
+
+class LazyTable(ColumnTable):
+    """Reads a column when it is first wanted, so a part costs only the columns that change."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        read: Callable[[Name], Any],
+        n_rows: int,
+        known: Mapping[Name, Any] | None = None,
+    ) -> None:
+        self._schema, self._read, self._columns = schema, read, _OnDemand(read, known or {})
+        self.names, self.n_rows, self.container = schema.names, n_rows, schema.container
+
+    @staticmethod
+    def of(table: Table, schema: Schema) -> "LazyTable":
+        return LazyTable(schema, lambda name: table.column(schema.types[name]), table.n_rows)
+
+    def take(self, rows: Rows) -> Table:
+        at = np.arange(self.n_rows)[rows] if isinstance(rows, slice) else rows
+
+        def read(name: Name) -> Any:
+            cells = self._columns[name]
+            return cells[at] if isinstance(cells, np.ndarray | Levels) else cells.take(at)
+
+        return LazyTable(self._schema, read, len(at))
+
+    def with_columns(self, changes: Mapping[Name, Numbers | Levels]) -> Table:
+        return LazyTable(self._schema, self._read, self.n_rows, {**self._columns, **changes})
+
+
+def scattered(pieces: Sequence[tuple[Index | slice, Any]], n_rows: int) -> Numbers | Levels:
+    """One column from the cells of some rows each. Later pieces are written over earlier ones."""
+    if not isinstance(pieces[0][1], Levels):
+        numbers = np.empty(n_rows, np.result_type(*{cells.dtype for _, cells in pieces}))
+        for rows, cells in pieces:
+            numbers[rows] = cells
+        return numbers
+    codes, position = np.empty(n_rows, np.int32), dict[str, int]()
+    for rows, cells in pieces:
+        places = [position.setdefault(name, len(position)) for name in cells.names]
+        codes[rows] = np.array([*places, MISSING], np.int32)[cells.codes]
+    return Levels(codes, list(position))
+
+
+def record_table(row: Mapping[Name, Any], schema: Schema) -> Table | None:
+    """Of the schema's columns alone. None if a cell needs the care that a frame's would get."""
+    if schema.model_names or not row.keys() >= schema.types.keys():
+        return None
+    columns: dict[Name, Any] = {}
+    for column in schema.columns:
+        cell = row[column.name]
+        if isinstance(cell, int) and abs(cell) > 2**53:  # A float would lose its last digits.
+            return None
+        if column.kind == "number" and isinstance(cell, float | int | np.floating | None):
+            columns[column.name] = np.array([cell_number(cell, column.name)])
+        elif column.kind != "category":
+            return None
+        elif (name := level_name(cell)) is None:
+            columns[column.name] = Levels(_ABSENT, ())
+        elif isinstance(cell, str if column.dtype == "text" else int):
+            columns[column.name] = Levels(_PRESENT, (canonical_name(name, column),))
+        else:
+            return None
+    return ColumnTable(schema, columns, 1)

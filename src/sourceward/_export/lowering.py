@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from sourceward._compiled.hashing import roll, scramble
+from sourceward._compiled import roll, scramble
+from sourceward._data.column_profile import NumberProfile
 from sourceward._data.levels import level_value
-from sourceward._data.number_profile import NumberProfile
 from sourceward._data.schema import ColumnType, Name
 from sourceward._errors import InputError, listed, warn
 from sourceward._models.outputs import Output

@@ -8,8 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from sourceward._data.names import unmangled
-from sourceward._data.schema import ColumnType, Name
+from sourceward._data.schema import ColumnType, Name, unmangled
 from sourceward._errors import InputError, listed
 from sourceward._export.lowering import (
     arriving_cell,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from sourceward._compiled.hashing import MODULUS
+from sourceward._compiled import MODULUS
 from sourceward._data.levels import level_name, level_number, names_a_number
 from sourceward._data.schema import Name
 from sourceward._errors import InputError

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from sourceward._compiled.hashing import MODULUS
+from sourceward._compiled import MODULUS
 from sourceward._data.levels import level_number, names_a_number
 from sourceward._export.sql_dialects import Dialect
 from sourceward._export.sql_nodes import Array, Split, Switch, columns_in, native, unused_prefix

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sourceward._data.number_profile import rank_grid
+from sourceward._data.column_profile import rank_grid
 from sourceward._fit.quick_metrics import ranked_counts
 from sourceward._fit.supervision import Supervision
 from sourceward._models.outputs import Output

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.parts import rows_by_code
+from sourceward._data.table import rows_by_code
 from sourceward._errors import InputError, listed
 from sourceward._fit.contradiction import contradicts
 from sourceward._fit.supervision import Supervision

@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from sourceward._data.distances import chance_distance, distance
+from sourceward._data.column_profile import chance_distance, distance, profile_numbers
 from sourceward._data.domain import rows_of
-from sourceward._data.number_profile import profile_numbers
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.detectors.relations import MAX_WITNESSES, column_means, encoded
 from sourceward._runtime.steps.plan import Plan

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.distances import distance, wasserstein
+from sourceward._data.column_profile import LevelProfile, NumberProfile, distance, wasserstein
 from sourceward._data.domain import rows_of
-from sourceward._data.level_profile import LevelProfile
-from sourceward._data.number_profile import NumberProfile
 from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._data.table_profile import effective_rows

@@ -7,8 +7,7 @@ from itertools import islice
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.domain import rows_of
-from sourceward._data.sampling import SAMPLE_ROWS
+from sourceward._data.domain import SAMPLE_ROWS, rows_of
 from sourceward._data.table import Table
 from sourceward._errors import InputError, ModelError
 from sourceward._fit import score_maps

@@ -4,9 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sourceward._data.distances import Summary, chance_distance, distance
+from sourceward._data.column_profile import (
+    NumberProfile,
+    Summary,
+    chance_distance,
+    distance,
+    profile_numbers,
+)
 from sourceward._data.domain import rows_of
-from sourceward._data.number_profile import NumberProfile, profile_numbers
 from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._data.table_profile import FEWEST_ROWS, effective_rows, is_identifier, profile_table

@@ -15,8 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sourceward._data.level_profile import LevelProfile
-from sourceward._data.number_profile import LARGEST, NumberProfile
+from sourceward._data.column_profile import LARGEST, LevelProfile, NumberProfile
 from sourceward._errors import InputError
 from sourceward._runtime.maps.levels import LevelMap, Unseen
 from sourceward._runtime.maps.numbers import NumberMap, Tails

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from sourceward._data.distances import chance_distance, distance
+from sourceward._data.column_profile import chance_distance, distance
 from sourceward._data.domain import Domain, rows_of
 from sourceward._data.privacy import Privacy
 from sourceward._data.schema import Name

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile
 from sourceward._data.table_profile import TableProfile
 from sourceward._runtime.maps.row_hash import (
     KEY_STEPS,

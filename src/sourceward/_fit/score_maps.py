@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sourceward._data.number_profile import profile_numbers, rank_grid
+from sourceward._data.column_profile import profile_numbers, rank_grid
 from sourceward._models.outputs import Output
 from sourceward._runtime.maps.numbers import NumberMap
 from sourceward._runtime.steps.score_map import MapScores, fine_links

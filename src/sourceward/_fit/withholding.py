@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile
 from sourceward._data.levels import level_key, level_name, positions
 from sourceward._data.privacy import FEW_ROWS, Privacy, few_rows, private_numbers
 from sourceward._data.schema import Name, Schema

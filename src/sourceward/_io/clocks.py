@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile
 from sourceward._data.schema import ColumnType
 from sourceward._errors import InputError
 from sourceward._io.spelling import Appearance

@@ -4,9 +4,8 @@ import dataclasses
 from itertools import chain
 from typing import Any
 
-from sourceward._data.domain import Domain
+from sourceward._data.domain import Domain, summarise
 from sourceward._data.request import Request
-from sourceward._data.summarising import summarise
 from sourceward._data.table_profile import (
     TableProfile,
     conform,

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sourceward._data.names import header_key
 from sourceward._data.request import Request
+from sourceward._data.schema import header_key
 
 
 def is_padding(n_rows: int, full: Collection[str], request: Request) -> bool:

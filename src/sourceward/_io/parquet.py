@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sourceward._data.names import header_key, is_unnamed
 from sourceward._data.request import Request
+from sourceward._data.schema import header_key, is_unnamed
 from sourceward._errors import InputError
 from sourceward._io import delta, table_logs
 from sourceward._io.int96 import int96_unit

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from sourceward._atomic import refuse_overwriting
 from sourceward._data.privacy import without_private_values
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import TableProfile, merge_tables
 from sourceward._errors import InputTypeError
-from sourceward._locations import FilePath
+from sourceward._locations import FilePath, refuse_overwriting
 from sourceward._runtime import saving
 
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from sourceward._data.names import header_key
-from sourceward._data.schema import MAX_COLUMNS
+from sourceward._data.schema import MAX_COLUMNS, header_key
 from sourceward._errors import InputError, listed
 from sourceward._locations import Location, Url
 

@@ -10,8 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sourceward._data.names import header_key
-from sourceward._data.schema import check_width
+from sourceward._data.schema import check_width, header_key
 from sourceward._errors import InputError
 from sourceward._io.cells import Shape, as_text, json_number
 from sourceward._io.raw import (

@@ -7,10 +7,9 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sourceward._atomic import write_text
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, SourcewardError, listed, printable
-from sourceward._locations import FilePath, locate, size_of
+from sourceward._locations import FilePath, locate, size_of, write_text
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.steps import repair_kinds
 from sourceward._runtime.steps.step import Repair

@@ -9,12 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from sourceward._data import as_table
-from sourceward._data.by_site import merged_by_site, site_sample_size
-from sourceward._data.domain import Domain
+from sourceward._data.domain import Domain, merged_by_site, sample_size, site_sample_size, summarise
 from sourceward._data.request import Request
-from sourceward._data.sampling import sample_size
 from sourceward._data.schema import Schema
-from sourceward._data.summarising import summarise
 from sourceward._data.table_profile import merge_stream
 from sourceward._errors import InputError, require_columns
 from sourceward._io.raw import rebatched

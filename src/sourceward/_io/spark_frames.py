@@ -7,8 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sourceward._data.names import respelled_headers
-from sourceward._data.schema import Name, Schema
+from sourceward._data.schema import Name, Schema, respelled_headers
 from sourceward._errors import InputError, listed
 
 

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from sourceward._data.levels import ANY_LEVELS
-from sourceward._data.names import respelled_headers
 from sourceward._data.request import Request
-from sourceward._data.schema import ColumnType, Name, Percent
+from sourceward._data.schema import ColumnType, Name, Percent, respelled_headers
 from sourceward._errors import (
     InputError,
     InputTypeError,

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sourceward._data.column_profile import NumberProfile
 from sourceward._data.levels import TRUTH_WORDS, by_key, level_key
-from sourceward._data.number_profile import NumberProfile
 from sourceward._data.schema import ColumnType, Name, Percent
 from sourceward._errors import InputError, listed
 from sourceward._io.spelling import (

@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from sourceward._data.names import header_key
 from sourceward._data.request import Request
+from sourceward._data.schema import header_key
 from sourceward._errors import InputError, SourcewardError, import_extra, listed
 from sourceward._io.empty_rows import is_padding, unread
 from sourceward._io.raw import (

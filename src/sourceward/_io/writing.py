@@ -13,13 +13,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sourceward._atomic import atomic_path
 from sourceward._errors import InputError, import_extra
 from sourceward._io.cells import Spelled, as_json, as_text
 from sourceward._io.raw import Batch, Record
 from sourceward._io.spelled_out import flat_column, json_cell, plain_cells
 from sourceward._io.table_file import format_suffix
-from sourceward._locations import FilePath, locate
+from sourceward._locations import FilePath, atomic_path, locate
 
 XLSX_ROWS, XLSX_COLUMNS, XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
 TEXT_SUFFIXES = (".csv", ".tsv")

@@ -6,11 +6,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from sourceward._data.distances import Summary, chance_distance
-from sourceward._data.identifiers import identifiers
-from sourceward._data.level_profile import MAX_LEVELS, LevelProfile
-from sourceward._data.number_profile import NumberProfile
-from sourceward._data.privacy import Privacy
+from sourceward._data.column_profile import (
+    MAX_LEVELS,
+    LevelProfile,
+    NumberProfile,
+    Summary,
+    chance_distance,
+)
+from sourceward._data.privacy import Privacy, identifiers
 from sourceward._data.table_profile import TableProfile, effective_rows
 from sourceward._errors import listed
 from sourceward._operation.chance import Chance

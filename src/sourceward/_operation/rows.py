@@ -4,8 +4,7 @@ An alert needs a change that is both beyond chance and large enough to matter, s
 the same target raise none, whether they are few or many.
 """
 
-from sourceward._data.domain import Domain, rows_of
-from sourceward._data.sampling import SAMPLE_ROWS
+from sourceward._data.domain import SAMPLE_ROWS, Domain, rows_of
 from sourceward._data.table_profile import FEWEST_ROWS, effective_rows
 from sourceward._errors import InputError
 from sourceward._models.black_box import BlackBox

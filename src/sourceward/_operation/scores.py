@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from sourceward._data.distances import chance_distance
-from sourceward._data.number_profile import NumberProfile, profile_numbers
-from sourceward._data.sampling import sample_size
+from sourceward._data.column_profile import NumberProfile, chance_distance, profile_numbers
+from sourceward._data.domain import sample_size
 from sourceward._data.table import Table
 from sourceward._errors import SourcewardError
 from sourceward._operation.chance import Chance

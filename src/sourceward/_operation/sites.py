@@ -5,8 +5,7 @@ import dataclasses
 from msgspec.structs import replace
 
 from sourceward._data.domain import Domain
-from sourceward._data.identifiers import identifiers, neutral_names
-from sourceward._data.privacy import FEW_ROWS
+from sourceward._data.privacy import FEW_ROWS, identifiers, neutral_names
 from sourceward._data.table_profile import FEWEST_ROWS
 from sourceward._errors import InputError, listed
 from sourceward._models.black_box import BlackBox

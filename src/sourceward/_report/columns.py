@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.level_profile import LevelProfile
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import LevelProfile, NumberProfile
 from sourceward._data.privacy import is_counted_out
 from sourceward._data.schema import Name
 from sourceward._report.comparisons import CHARTED_RANKS, examples, histograms

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile
 from sourceward._data.schema import Name
 from sourceward._runtime.steps.plan import Plan
 from sourceward._runtime.steps.recode import Replace

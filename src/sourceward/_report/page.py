@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from sourceward._data.by_site import MAX_SITES
+from sourceward._data.domain import MAX_SITES
 from sourceward._errors import printable
 from sourceward._report.summary import gathered
 

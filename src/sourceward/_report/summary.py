@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile
 from sourceward._data.schema import Name
 from sourceward._errors import listed
 from sourceward._report.columns import (

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from sourceward._data.level_profile import LevelProfile
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import LevelProfile, NumberProfile
 from sourceward._data.schema import Name
 from sourceward._runtime.steps import repair_kinds
 from sourceward._runtime.steps.step import Repair

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.distances import Summary
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile, Summary
+from sourceward._data.domain import synthetic_rows
 from sourceward._data.schema import Name, Schema
-from sourceward._data.synthetic import synthetic_rows
 from sourceward._data.table import Table
 from sourceward._data.table_profile import SUMMARY_TYPES
 from sourceward._models.outputs import Output

@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile
 from sourceward._data.privacy import real_values
 from sourceward._data.schema import Name
 from sourceward._runtime.fitted import Fitted

@@ -10,14 +10,12 @@ from typing import Any, cast
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward._data.column_profile import LARGEST, LevelProfile, NumberProfile
 from sourceward._data.domain import rows_of
-from sourceward._data.level_profile import LevelProfile
 from sourceward._data.levels import Levels
-from sourceward._data.number_profile import LARGEST, NumberProfile
-from sourceward._data.parts import rows_by_code
 from sourceward._data.privacy import is_counted_out
 from sourceward._data.schema import Name
-from sourceward._data.table import Table
+from sourceward._data.table import Table, rows_by_code
 from sourceward._data.table_profile import is_identifier
 from sourceward._fit.problem import Problem
 from sourceward._fit.scorer import Scorer

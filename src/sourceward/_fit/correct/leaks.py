@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table
 from sourceward._errors import listed, warn

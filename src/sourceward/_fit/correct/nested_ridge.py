@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from sourceward._data.parts import rows_by_code
+from sourceward._data.table import rows_by_code
 from sourceward._fit.correct.ridge import MAX_STEPS, Fit, inverse_of, losses, own_influence
 from sourceward._fit.labelled import Index
 from sourceward._value import Floats

@@ -10,8 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from sourceward._data.levels import level_name
-from sourceward._data.names import respelled_headers
-from sourceward._data.schema import ColumnType, Name, Schema
+from sourceward._data.schema import ColumnType, Name, Schema, respelled_headers
 from sourceward._errors import InputError, InputTypeError, require_columns
 from sourceward._runtime.steps.keep import Keep
 from sourceward._runtime.steps.step import Fitting, Repair, RowStep, Stage

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward._data.column_profile import LARGEST, LevelProfile
 from sourceward._data.domain import Domain, rows_of
-from sourceward._data.level_profile import LevelProfile
 from sourceward._data.levels import positions
-from sourceward._data.number_profile import LARGEST
 from sourceward._data.privacy import is_counted_out
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table

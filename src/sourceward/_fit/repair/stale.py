@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from sourceward._data.distances import distance
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile, distance
 from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._errors import MendedFeedError, listed

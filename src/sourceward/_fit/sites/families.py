@@ -9,12 +9,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from sourceward._data.by_site import FEWEST_SAMPLED
-from sourceward._data.domain import Domain, rows_of
-from sourceward._data.joining import concatenate
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data import concatenate
+from sourceward._data.column_profile import LARGEST, LevelProfile, NumberProfile, profile_numbers
+from sourceward._data.domain import FEWEST_SAMPLED, Domain, rows_of
 from sourceward._data.levels import positions
-from sourceward._data.number_profile import LARGEST, NumberProfile, profile_numbers
 from sourceward._data.schema import ColumnType, Name
 from sourceward._data.table import Table
 from sourceward._data.table_profile import merge_tables

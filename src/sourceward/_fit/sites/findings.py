@@ -6,12 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.by_site import FEWEST_SAMPLED
-from sourceward._data.domain import rows_of
-from sourceward._data.joining import concatenate
-from sourceward._data.parts import rows_by_code
-from sourceward._data.sampling import SAMPLE_ROWS
+from sourceward._data import concatenate
+from sourceward._data.domain import FEWEST_SAMPLED, SAMPLE_ROWS, rows_of
 from sourceward._data.schema import Name
+from sourceward._data.table import rows_by_code
 from sourceward._errors import listed
 from sourceward._fit.charts import score_charts
 from sourceward._fit.describing import describe

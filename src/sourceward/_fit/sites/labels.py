@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward._data import concatenate
 from sourceward._data.domain import Domain
-from sourceward._data.identifiers import identifiers, neutral_names
-from sourceward._data.joining import concatenate
 from sourceward._data.levels import MISSING, Levels, positions
-from sourceward._data.parts import rows_by_code
-from sourceward._data.privacy import FEW_ROWS
+from sourceward._data.privacy import FEW_ROWS, identifiers, neutral_names
 from sourceward._data.schema import ColumnType
+from sourceward._data.table import rows_by_code
 from sourceward._data.table_profile import profile_table
 from sourceward._errors import listed, warn
 from sourceward._fit.auto import corrects

@@ -8,8 +8,7 @@ import numpy as np
 
 from sourceward._data import as_table
 from sourceward._data.building import holds_exactly, numpy_column
-from sourceward._data.names import unmangled
-from sourceward._data.schema import ColumnType, Dtype
+from sourceward._data.schema import ColumnType, Dtype, unmangled
 from sourceward._errors import InputError, ModelError, listed
 from sourceward._models.callers.caller import Caller, dense_matrix
 from sourceward._models.onnx_files import make_picklable

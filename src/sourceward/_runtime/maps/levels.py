@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sourceward._compiled.hashing import MODULUS, roll
+from sourceward._compiled import MODULUS, roll
 from sourceward._data.levels import MISSING, Levels, block_vectors, positions
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, listed

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sourceward._compiled.knot_index import KnotIndex, index_knots
+from sourceward._compiled import KnotIndex, index_knots
 from sourceward._data.table import Numbers
 from sourceward._value import Floats, Value, require
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._compiled.hashing import MODULUS, scramble
+from sourceward._compiled import MODULUS, scramble
 from sourceward._data.levels import positions
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table

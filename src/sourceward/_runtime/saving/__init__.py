@@ -14,9 +14,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from sourceward._atomic import check_destination, write_text
 from sourceward._errors import InputError
-from sourceward._locations import FilePath, locate, size_of
+from sourceward._locations import FilePath, check_destination, locate, size_of, write_text
 from sourceward._runtime.saving import migrations
 from sourceward._value import Integers, Value, plain, require
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile
 from sourceward._data.levels import level_name
 from sourceward._data.request import Request
 from sourceward._data.schema import ColumnType, Schema

@@ -12,10 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.distances import distance
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile, NumberProfile, distance
 from sourceward._data.levels import Levels
-from sourceward._data.number_profile import NumberProfile
 from sourceward._data.privacy import real_values
 from sourceward._runtime.sparing import fitting_range
 from sourceward._runtime.steps.spare import Ranges, within

@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.distances import distance
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile, NumberProfile, distance
 from sourceward._data.levels import canonical_name, level_name, level_number, names_a_number
-from sourceward._data.number_profile import NumberProfile
-from sourceward._data.parts import LazyTable, rows_by_code
 from sourceward._data.schema import Name, Schema
-from sourceward._data.table import ColumnTable, Table
+from sourceward._data.table import ColumnTable, LazyTable, Table, rows_by_code
 from sourceward._errors import MendedFeedError, listed, warn
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.serving.forms import FEWEST_CELLS, LevelForms, NumberForms

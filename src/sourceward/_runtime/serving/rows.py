@@ -5,10 +5,8 @@ from typing import Any
 
 from sourceward._data import as_table, is_sparse
 from sourceward._data.levels import TRUTH_WORDS, Levels
-from sourceward._data.names import respelled_headers
-from sourceward._data.records import record_table
-from sourceward._data.schema import ColumnType
-from sourceward._data.table import Table
+from sourceward._data.schema import ColumnType, respelled_headers
+from sourceward._data.table import Table, record_table
 from sourceward._errors import InputTypeError, require_columns
 from sourceward._locations import is_path
 from sourceward._runtime.serving.mended import Watch

@@ -11,9 +11,8 @@ from msgspec.structs import asdict, replace
 
 from sourceward._compiled import kernels_for
 from sourceward._data.levels import Levels
-from sourceward._data.parts import LazyTable, rows_by_code, scattered
 from sourceward._data.schema import Name, Schema
-from sourceward._data.table import Table
+from sourceward._data.table import LazyTable, Table, rows_by_code, scattered
 from sourceward._models.outputs import Output
 from sourceward._runtime.maps.row_hash import RowHash
 from sourceward._runtime.steps.recode import Respell

@@ -6,10 +6,14 @@ from typing import Any, cast
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.distances import Summary
-from sourceward._data.level_profile import LevelProfile, profile_levels
+from sourceward._data.column_profile import (
+    LARGEST,
+    LevelProfile,
+    Summary,
+    profile_levels,
+    profile_numbers,
+)
 from sourceward._data.levels import Levels
-from sourceward._data.number_profile import LARGEST, profile_numbers
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import ColumnTable, Table
 from sourceward._data.table_profile import TableProfile, unmarked

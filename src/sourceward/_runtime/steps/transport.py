@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._compiled.hashing import roll
+from sourceward._compiled import roll
 from sourceward._data.levels import (
     block_vectors,
     canonical_name,

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile
 from sourceward._fit.repair.detectors.evidence import FEWEST_CELLS, STANDS_OUT
 from sourceward._value import Floats
 

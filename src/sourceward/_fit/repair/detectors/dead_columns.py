@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import effective_rows, is_identifier
 from sourceward._fit.repair.detectors.codes import as_written, looks_like_a_code, share_of

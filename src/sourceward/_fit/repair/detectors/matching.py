@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile
 from sourceward._data.levels import level_name, positions
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import effective_rows

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import TableProfile, effective_rows
 from sourceward._fit.repair.detectors.codes import (

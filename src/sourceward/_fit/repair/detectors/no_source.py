@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.detectors.codes import as_written, lone_codes, share_of
 from sourceward._fit.repair.detectors.detector import Finding

@@ -7,9 +7,8 @@ import difflib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile, NumberProfile
 from sourceward._data.levels import names_a_number
-from sourceward._data.number_profile import NumberProfile
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import TableProfile, effective_rows
 from sourceward._fit.repair.detectors.evidence import CLEAR, FEW_VALUES, NEAR

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sourceward._data.column_profile import LevelProfile
 from sourceward._data.domain import rows_of
-from sourceward._data.level_profile import LevelProfile
 from sourceward._data.levels import positions
 from sourceward._data.schema import Name
 from sourceward._data.table import Table

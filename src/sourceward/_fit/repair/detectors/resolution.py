@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._data.number_profile import NumberProfile
+from sourceward._data.column_profile import NumberProfile
 from sourceward._fit.repair.detectors.evidence import FEWEST_CELLS, HINT, MANY, NEARLY_ALL, PROOF
 from sourceward._value import Floats
 

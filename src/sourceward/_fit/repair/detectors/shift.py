@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from sourceward._data.distances import chance_distance, distance
+from sourceward._data.column_profile import chance_distance, distance
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import effective_rows
 from sourceward._fit.repair.detectors.detector import Detector, Finding, Inspection

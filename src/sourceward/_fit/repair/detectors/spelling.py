@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile
 from sourceward._data.levels import by_key, level_key
 from sourceward._data.table_profile import is_identifier
 from sourceward._fit.repair.detectors.detector import Detector, Finding, Inspection

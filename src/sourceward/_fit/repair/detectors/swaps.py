@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from sourceward._data.level_profile import LevelProfile
+from sourceward._data.column_profile import LevelProfile
 from sourceward._data.schema import Name
 from sourceward._fit.repair.detectors.detector import Detector, Finding, Inspection
 from sourceward._fit.repair.detectors.evidence import (
