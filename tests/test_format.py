@@ -10,11 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
 from sourceward._api.loading import KINDS
-from sourceward._runtime import saving
+from sourceward._runtime import saving, version1
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.saving import version1
-from sourceward._runtime.sparing import with_sound_cells_spared
-from sourceward._runtime.steps.step import RowStep, ScoreStep
+from sourceward._runtime.steps import RowStep, ScoreStep
+from sourceward._runtime.summaries import with_sound_cells_spared
 from sourceward._value import Value
 from tests.saved_cases import CASES, FIXTURES, answers
 

@@ -9,12 +9,10 @@
 [nan, 60.0, 61.0]
 """
 
-from sourceward._runtime.steps.apply import Apply
-from sourceward._runtime.steps.convert import Convert
+from sourceward._runtime.steps.convert import Apply, Convert
 from sourceward._runtime.steps.fill import Fill
-from sourceward._runtime.steps.keep import Keep
 from sourceward._runtime.steps.recode import Missing, Recode
-from sourceward._runtime.steps.rename import From
+from sourceward._runtime.steps.rename import From, Keep
 from sourceward._runtime.steps.transport import Transport
 
 __all__ = ["Apply", "Convert", "Fill", "From", "Keep", "Missing", "Recode", "Transport"]

@@ -22,12 +22,10 @@ from sourceward._models.links import Form
 from sourceward._report.summary import summarise
 from sourceward._report.text import as_text
 from sourceward._runtime import saving
-from sourceward._runtime.findings import Evidence, Step
-from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.serving.binding import bind
-from sourceward._runtime.serving.mended import Watch
-from sourceward._runtime.serving.predictor import Predictor
-from sourceward._runtime.serving.rows import matched_rows, rows_to_score
+from sourceward._runtime.binding import bind
+from sourceward._runtime.fitted import Evidence, Fitted, Step
+from sourceward._runtime.mended import Watch
+from sourceward._runtime.serving import Predictor, matched_rows, rows_to_score
 
 if TYPE_CHECKING:
     from sourceward._operation import CheckResult

@@ -36,11 +36,10 @@ from sourceward._models.callers.objectives import UNKNOWN
 from sourceward._models.inference import Hints
 from sourceward._models.links import Task
 from sourceward._models.score_column import ScoreColumn
+from sourceward._runtime.binding import request_for
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted
-from sourceward._runtime.maps.levels import Unseen
-from sourceward._runtime.maps.numbers import Tails
+from sourceward._runtime.maps import Tails, Unseen
 from sourceward._runtime.saving import is_saved
-from sourceward._runtime.serving.binding import request_for
 
 TRIAL_ROWS = 1_000
 

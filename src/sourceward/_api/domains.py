@@ -22,7 +22,7 @@ from sourceward._io.domains import read_domain
 from sourceward._io.inputs import as_file, is_stream
 from sourceward._locations import FilePath, is_path
 from sourceward._models.callers import Caller
-from sourceward._runtime.serving.binding import with_settled_levels
+from sourceward._runtime.binding import with_settled_levels
 from sourceward._runtime.steps.rename import From
 
 

@@ -20,11 +20,9 @@ from sourceward._fit.labelled import Labelled
 from sourceward._fit.metrics import Metric, resolve_metric
 from sourceward._io.batches import serving_request
 from sourceward._operation.comparison import Evaluation, check_groups, compare
-from sourceward._runtime.findings import Evidence
-from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted
-from sourceward._runtime.serving.mended import Mended
-from sourceward._runtime.serving.other_sites import warn_of_other_sites
-from sourceward._runtime.serving.predictor import Predictor
+from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Evidence, Fitted
+from sourceward._runtime.mended import Mended
+from sourceward._runtime.serving import Predictor, warn_of_other_sites
 
 _MISMATCHED = "These rows are not in the form that the adapter is for, so it is not judged."
 

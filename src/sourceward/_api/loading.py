@@ -10,9 +10,9 @@ from sourceward._io.profile import Profile
 from sourceward._locations import FilePath
 from sourceward._models.score_column import ScoreColumn
 from sourceward._runtime import saving
+from sourceward._runtime.binding import bind
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.serving.binding import bind
-from sourceward._runtime.sparing import with_sound_cells_spared
+from sourceward._runtime.summaries import with_sound_cells_spared
 from sourceward._value import Value
 
 KINDS: dict[str, type[Value]] = {

@@ -15,10 +15,10 @@ from sourceward._data.schema import Name
 from sourceward._errors import listed
 from sourceward._fit.withholding import with_private_values_withheld, with_public_dtypes
 from sourceward._models.black_box import BlackBox
+from sourceward._runtime.binding import with_fingerprint, with_the_models_levels
 from sourceward._runtime.fitted import Fitted, Stamp
-from sourceward._runtime.serving.binding import with_fingerprint, with_the_models_levels
-from sourceward._runtime.sparing import with_sound_cells_spared
 from sourceward._runtime.steps.recode import declared_levels
+from sourceward._runtime.summaries import with_sound_cells_spared
 
 TRIED_ROWS = 50
 

@@ -7,10 +7,8 @@ import numpy as np
 
 from sourceward._errors import InputError
 from sourceward._fit.baseline import unadapted_scores
-from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.serving.predictor import Predictor
-from sourceward._runtime.serving.rows import matched_rows
-from sourceward._runtime.thresholds import Thresholds
+from sourceward._runtime.fitted import Fitted, Thresholds
+from sourceward._runtime.serving import Predictor, matched_rows
 
 
 def check_threshold(fitted: Fitted, threshold: Any) -> float:

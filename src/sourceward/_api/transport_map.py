@@ -18,10 +18,8 @@ from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_
 from sourceward._fit.transports import asked_for
 from sourceward._io.domains import read_domain
 from sourceward._io.inputs import transform_rows
-from sourceward._runtime.maps.levels import Unseen
-from sourceward._runtime.maps.numbers import Tails
-from sourceward._runtime.maps.row_hash import RowHash
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.maps import RowHash, Tails, Unseen
+from sourceward._runtime.plan import Plan
 
 
 class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

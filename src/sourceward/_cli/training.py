@@ -18,9 +18,9 @@ from sourceward._models.black_box import BlackBox
 from sourceward._models.callers import caller_of
 from sourceward._models.outputs import Output
 from sourceward._runtime import saving
-from sourceward._runtime.maps.row_hash import RowHash
-from sourceward._runtime.serving.predictor import Predictor
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.maps import RowHash
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.serving import Predictor
 
 
 def read_source(

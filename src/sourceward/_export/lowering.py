@@ -11,21 +11,22 @@ from sourceward._data.levels import level_value
 from sourceward._data.schema import ColumnType, Name
 from sourceward._errors import InputError, listed, warn
 from sourceward._models.outputs import Output
-from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.maps.row_hash import KeyColumn, to_24_bits
-from sourceward._runtime.steps.expressions import (
+from sourceward._runtime.expressions import (
     Arriving,
     Constant,
     Expression,
     Scope,
+    Scores,
+    ScoreScope,
     Type,
     choose,
     lookup,
     one_of,
 )
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.score_expressions import Scores, ScoreScope
-from sourceward._runtime.steps.step import Stage
+from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.maps import KeyColumn, to_24_bits
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import Stage
 
 ONE_CALL = "Fit again with `max_calls=1`, or with `inputs_only=True`."
 

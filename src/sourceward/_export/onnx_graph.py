@@ -22,8 +22,8 @@ from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer, rename_uses
 from sourceward._export.onnx_scores import ScoreTail
 from sourceward._locations import locate
 from sourceward._models.onnx_files import side_files, whole_graph
+from sourceward._runtime.expressions import Arriving, Expression
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.steps.expressions import Arriving, Expression
 
 OPSET, OLDEST_OPSET, ML_OPSET, IR_VERSION = 18, 13, 2, 9
 _TYPES = {"text": TensorProto.STRING, "bool": TensorProto.BOOL, "float32": TensorProto.FLOAT}

@@ -12,7 +12,7 @@ from sourceward._data.levels import level_name, level_number, names_a_number
 from sourceward._data.schema import Name
 from sourceward._errors import InputError
 from sourceward._export.lowering import nodes_in
-from sourceward._runtime.steps.expressions import (
+from sourceward._runtime.expressions import (
     Arriving,
     Choice,
     Constant,

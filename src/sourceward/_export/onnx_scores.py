@@ -11,10 +11,9 @@ from sourceward._export.lowering import Lowered, lowered_scores
 from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer, rename_uses
 from sourceward._models.callers.onnx import named_outputs
 from sourceward._models.outputs import Output
+from sourceward._runtime.binding import bind
+from sourceward._runtime.expressions import Arriving, Constant, Expression, ScoreScope, choose
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.serving.binding import bind
-from sourceward._runtime.steps.expressions import Arriving, Constant, Expression, choose
-from sourceward._runtime.steps.score_expressions import ScoreScope
 
 VOTE_ERROR = 1e-5
 

@@ -12,8 +12,7 @@ from sourceward._export.sql_nodes import Stored, columns_in, native
 from sourceward._export.sql_renderer import SqlRenderer, for_engine
 from sourceward._export.sql_scores import columns_before_maps, prediction_cells, score_names
 from sourceward._export.sql_select import select
-from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.steps.expressions import (
+from sourceward._runtime.expressions import (
     Arriving,
     Choice,
     Entry,
@@ -21,6 +20,7 @@ from sourceward._runtime.steps.expressions import (
     Lookup,
     Piecewise,
 )
+from sourceward._runtime.fitted import Fitted
 
 MAX_BRANCHES = 100_000
 READABLE_BRANCHES = 200

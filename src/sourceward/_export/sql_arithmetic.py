@@ -11,7 +11,7 @@ import numpy as np
 
 from sourceward._export.sql_dialects import Dialect
 from sourceward._export.sql_nodes import Split, Switch, native
-from sourceward._runtime.steps.expressions import Choice, Constant, Entry, Expression, Operation
+from sourceward._runtime.expressions import Choice, Constant, Entry, Expression, Operation
 
 LARGEST, SMALLEST = sys.float_info.max, math.ulp(0.0)
 # From here up, every double is a whole number.

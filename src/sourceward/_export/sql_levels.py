@@ -14,7 +14,7 @@ from sourceward._data.levels import TRUTH_WORDS, level_name, level_number, names
 from sourceward._data.schema import Name
 from sourceward._export.sql_dialects import Dialect, Storage
 from sourceward._export.sql_nodes import Stored, Switch, native
-from sourceward._runtime.steps.expressions import (
+from sourceward._runtime.expressions import (
     Arriving,
     Constant,
     Expression,

@@ -7,7 +7,7 @@ from typing import Any
 
 from sourceward._data.schema import Name
 from sourceward._export.lowering import nodes_in
-from sourceward._runtime.steps.expressions import Constant, Expression, Type
+from sourceward._runtime.expressions import Constant, Expression, Type
 
 
 @dataclass(frozen=True, eq=False)

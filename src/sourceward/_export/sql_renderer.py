@@ -17,7 +17,7 @@ from sourceward._export.sql_dialects import Dialect
 from sourceward._export.sql_levels import named, parsed, read, with_other_spellings
 from sourceward._export.sql_nodes import Array, Native, Split, Stored, Switch
 from sourceward._export.sql_tables import BRANCHES_A_CASE, entry, looked_up, piecewise
-from sourceward._runtime.steps.expressions import (
+from sourceward._runtime.expressions import (
     Arriving,
     Choice,
     Constant,

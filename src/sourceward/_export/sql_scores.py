@@ -11,9 +11,8 @@ from sourceward._data.schema import ColumnType, Name
 from sourceward._errors import InputError, InputTypeError
 from sourceward._export.lowering import Lowered, check_one_call, class_of, lowered_scores
 from sourceward._models.outputs import Output
+from sourceward._runtime.expressions import Arriving, Constant, Expression, ScoreScope, choose
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.steps.expressions import Arriving, Constant, Expression, choose
-from sourceward._runtime.steps.score_expressions import ScoreScope
 
 
 def columns_before_maps(fitted: Fitted, rows: Lowered) -> dict[Name, ColumnType]:

@@ -9,7 +9,7 @@ from sqlglot import exp
 from sourceward._export.lowering import nodes_in
 from sourceward._export.sql_nodes import Array, Stored, columns_in, unused_prefix
 from sourceward._export.sql_renderer import SqlRenderer, column, identifier
-from sourceward._runtime.steps.expressions import Constant, Expression, Operation
+from sourceward._runtime.expressions import Constant, Expression, Operation
 
 # PostgreSQL compiles this many operands in less time than it takes to run them.
 QUICK_TO_COMPILE = 100

@@ -9,7 +9,7 @@ from sourceward._compiled import MODULUS
 from sourceward._data.levels import level_number, names_a_number
 from sourceward._export.sql_dialects import Dialect
 from sourceward._export.sql_nodes import Array, Split, Switch, columns_in, native, unused_prefix
-from sourceward._runtime.steps.expressions import (
+from sourceward._runtime.expressions import (
     Constant,
     Entry,
     Expression,

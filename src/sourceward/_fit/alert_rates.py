@@ -3,7 +3,7 @@
 import numpy as np
 
 from sourceward._models.outputs import Output
-from sourceward._runtime.thresholds import Thresholds
+from sourceward._runtime.fitted import Thresholds
 
 NOTABLE_RATIO = 1.25
 

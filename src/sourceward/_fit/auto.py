@@ -13,7 +13,7 @@ from sourceward._fit.settings import Settings
 from sourceward._fit.supervision import Supervision
 from sourceward._models.black_box import BlackBox
 from sourceward._models.callers.objectives import MEAN, UNKNOWN
-from sourceward._runtime.steps.step import RowStep
+from sourceward._runtime.steps import RowStep
 
 MAX_CORRECTED_SCORES = 50
 # Greedy selection keeps a column on an even chance. A default must be surer than that.

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from sourceward._data.table import Table
 from sourceward._errors import listed
 from sourceward._models.black_box import BlackBox
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.step import Stage
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import Stage
 from sourceward._value import Floats
 
 _REPAIRED_BASELINE = (

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sourceward._runtime.steps.trees import MAX_DEPTH, Tree
+from sourceward._runtime.steps.fill import MAX_DEPTH, Tree
 from sourceward._value import Floats
 
 MAX_TREES, BOOSTED_DEPTH, LEARNING_RATE = 40, 4, 0.25

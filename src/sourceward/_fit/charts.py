@@ -6,7 +6,7 @@ from sourceward._data.column_profile import rank_grid
 from sourceward._fit.quick_metrics import ranked_counts
 from sourceward._fit.supervision import Supervision
 from sourceward._models.outputs import Output
-from sourceward._runtime.findings import Curve
+from sourceward._runtime.fitted import Curve
 from sourceward._value import Floats
 
 POINTS, SCORE_POINTS = 50, 101

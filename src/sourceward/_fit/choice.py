@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 
 from sourceward._data.schema import Name
-from sourceward._runtime.findings import Evidence, Step, Suggestion
-from sourceward._runtime.steps.correction import Correction
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.site_correction import SiteCorrection
+from sourceward._runtime.fitted import Evidence, Step, Suggestion
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps.correction import Correction, SiteCorrection
 from sourceward._value import Floats
 
 

@@ -9,7 +9,7 @@ from sourceward._data.column_profile import chance_distance, distance, profile_n
 from sourceward._data.domain import rows_of
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.detectors.relations import MAX_WITNESSES, column_means, encoded
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.plan import Plan
 from sourceward._value import Floats
 
 # A change in the odds of a positive that is worth a note.

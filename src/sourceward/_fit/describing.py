@@ -15,10 +15,10 @@ from sourceward._fit.problem import MAX_TRIED_COLUMNS, Problem
 from sourceward._fit.scorer import Scorer
 from sourceward._fit.trials import Trials
 from sourceward._running import progress
-from sourceward._runtime.findings import ColumnFinding, Findings
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.fitted import ColumnFinding, Findings
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import Stage
 from sourceward._runtime.steps.recode import Respell
-from sourceward._runtime.steps.step import Stage
 from sourceward._value import Floats
 
 KEPT_KNOTS = 65

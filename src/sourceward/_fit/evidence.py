@@ -10,7 +10,7 @@ from sourceward._fit.gain import in_words, measure_gain, shortage, verdict
 from sourceward._fit.labelled import Index
 from sourceward._fit.next_period import forecast_gain
 from sourceward._fit.supervision import Supervision
-from sourceward._runtime.findings import Evidence
+from sourceward._runtime.fitted import Evidence
 from sourceward._value import Floats
 
 # Resampling rows leaves out how much the choice itself varies with the labels.

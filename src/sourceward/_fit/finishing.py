@@ -22,13 +22,12 @@ from sourceward._fit.problem import Problem
 from sourceward._fit.scorer import Scorer
 from sourceward._fit.supervision import Supervision
 from sourceward._models.outputs import HIDDEN_THRESHOLD, Output
-from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted
-from sourceward._runtime.maps.row_hash import RowHash
-from sourceward._runtime.serving.predictor import Predictor
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.score_map import MapScores
-from sourceward._runtime.steps.step import RowStep
-from sourceward._runtime.thresholds import Thresholds
+from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted, Thresholds
+from sourceward._runtime.maps import RowHash
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.serving import Predictor
+from sourceward._runtime.steps import RowStep
+from sourceward._runtime.steps.correction import MapScores
 from sourceward._value import Floats
 
 _HIGHEST_SCORE = (

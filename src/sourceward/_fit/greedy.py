@@ -14,8 +14,8 @@ from sourceward._fit.problem import MAX_TRIED_COLUMNS, Problem
 from sourceward._fit.supervision import Supervision
 from sourceward._fit.trials import Subset, Trials
 from sourceward._running import progress
-from sourceward._runtime.findings import Step
-from sourceward._runtime.steps.step import RowStep
+from sourceward._runtime.fitted import Step
+from sourceward._runtime.steps import RowStep
 
 RESAMPLES = 200
 EVIDENCE_FOLDS = 3

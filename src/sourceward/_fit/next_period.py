@@ -5,7 +5,7 @@ import numpy as np
 from sourceward._fit.gain import CONFIDENCE, Gain, in_words, measure_gain
 from sourceward._fit.periods import Periods
 from sourceward._fit.supervision import Supervision
-from sourceward._runtime.findings import Evidence, PeriodGain
+from sourceward._runtime.fitted import Evidence, PeriodGain
 from sourceward._value import Floats
 
 # In periods. A gain grows as the labels gather and the model ages, so recent ones say most.

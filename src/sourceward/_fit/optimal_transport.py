@@ -17,8 +17,7 @@ import numpy as np
 
 from sourceward._data.column_profile import LARGEST, LevelProfile, NumberProfile
 from sourceward._errors import InputError
-from sourceward._runtime.maps.levels import LevelMap, Unseen
-from sourceward._runtime.maps.numbers import NumberMap, Tails
+from sourceward._runtime.maps import LevelMap, NumberMap, Tails, Unseen
 from sourceward._value import Floats, Integers
 
 MAX_SOLVED_LEVELS = 5_000

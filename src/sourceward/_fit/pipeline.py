@@ -23,10 +23,9 @@ from sourceward._fit.settings import Settings
 from sourceward._fit.supervising import scorer_after, supervise, vet_repairs
 from sourceward._fit.supervision import Supervision
 from sourceward._models.black_box import BlackBox
-from sourceward._runtime.findings import Evidence
-from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.step import RowStep
+from sourceward._runtime.fitted import Evidence, Fitted
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import RowStep
 
 SOURCE_LABELS_UNUSED = (
     "`source_labels=` had no effect. The source's labels only serve a correction of the scores, "

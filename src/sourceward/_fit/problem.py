@@ -17,10 +17,10 @@ from sourceward._errors import InputError
 from sourceward._fit.repair.filling import fit_fill
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import Candidates, asked_for
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import RowStep
 from sourceward._runtime.steps.recode import declared_levels
-from sourceward._runtime.steps.step import RowStep
-from sourceward._runtime.steps.summaries import prepared_profile
+from sourceward._runtime.summaries import prepared_profile
 
 # On wider tables, the model is tried with only this many of the most shifted columns.
 MAX_TRIED_COLUMNS = 300

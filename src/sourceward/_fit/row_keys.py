@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from sourceward._data.column_profile import LevelProfile
 from sourceward._data.table_profile import TableProfile
-from sourceward._runtime.maps.row_hash import (
+from sourceward._runtime.maps import (
     KEY_STEPS,
     MAX_KEY_COLUMNS,
     KeyColumn,

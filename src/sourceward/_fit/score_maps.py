@@ -4,8 +4,8 @@ import numpy as np
 
 from sourceward._data.column_profile import profile_numbers, rank_grid
 from sourceward._models.outputs import Output
-from sourceward._runtime.maps.numbers import NumberMap
-from sourceward._runtime.steps.score_map import MapScores, fine_links
+from sourceward._runtime.maps import NumberMap
+from sourceward._runtime.steps.correction import MapScores, fine_links
 from sourceward._value import Floats
 
 ALIGNMENT_KNOTS = 512

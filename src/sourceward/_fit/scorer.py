@@ -11,7 +11,7 @@ from sourceward._data.table import Table
 from sourceward._data.table_profile import TableProfile
 from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Output
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.plan import Plan
 from sourceward._value import Floats
 
 REMEMBERED_TABLES = 4

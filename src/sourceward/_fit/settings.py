@@ -9,9 +9,8 @@ import numpy as np
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, InputTypeError, check_choice
 from sourceward._models.outputs import Output
-from sourceward._runtime.maps.levels import Unseen
-from sourceward._runtime.maps.numbers import Tails
-from sourceward._runtime.steps.plan import MAX_CALLS
+from sourceward._runtime.maps import Tails, Unseen
+from sourceward._runtime.plan import MAX_CALLS
 
 BlockOutput = Literal["draw", "mean"]
 Columns = str | Sequence[Name] | None

@@ -16,8 +16,8 @@ from sourceward._fit.scorer import Scorer
 from sourceward._fit.supervision import Supervision
 from sourceward._models.black_box import BlackBox
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE
-from sourceward._runtime.maps.row_hash import RowHash
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.maps import RowHash
+from sourceward._runtime.plan import Plan
 
 
 def scorer_after(repairs: Repairs, model: BlackBox) -> Scorer:

@@ -21,9 +21,9 @@ from sourceward._fit.optimal_transport import (
 )
 from sourceward._fit.row_keys import fit_row_hash
 from sourceward._fit.settings import Columns, Cost, Settings
-from sourceward._runtime.maps.row_hash import RowHash
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.step import RowStep
+from sourceward._runtime.maps import RowHash
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import RowStep
 from sourceward._runtime.steps.transport import MapLevels, MapNumbers
 from sourceward._value import Floats
 

@@ -9,8 +9,8 @@ from sourceward._data.levels import Levels
 from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._fit.scorer import Scorer
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.step import Run
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import Run
 from sourceward._value import Floats
 
 Subset = frozenset[Name]

@@ -18,11 +18,10 @@ from sourceward._data.privacy import FEW_ROWS, Privacy, few_rows, private_number
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table_profile import TableProfile
 from sourceward._errors import listed
-from sourceward._runtime.findings import Findings, Suggestion
-from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.fitted import Findings, Fitted, Suggestion
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import Repair, RowStep
 from sourceward._runtime.steps.recode import Missing, Recode, Replace, Respell
-from sourceward._runtime.steps.step import Repair, RowStep
 from sourceward._runtime.steps.transport import MapLevels
 
 WITHHELD = "(withheld)"

@@ -14,10 +14,9 @@ from sourceward._io.raw import Batch
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.serving.mended import Watch
-from sourceward._runtime.serving.predictor import Predictor
-from sourceward._runtime.serving.rows import matched_rows
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.mended import Watch
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.serving import Predictor, matched_rows
 
 
 def serving_request(fitted: Fitted) -> Request:

@@ -10,9 +10,9 @@ from sourceward._data.table import Table
 from sourceward._io.svmlight import is_svmlight, read_svmlight
 from sourceward._io.table_file import OpenFile, TableFile
 from sourceward._locations import is_path
-from sourceward._runtime.serving.mended import Watch
-from sourceward._runtime.serving.rows import transform_table
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.mended import Watch
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.serving import transform_table
 
 
 class Batches:

@@ -11,8 +11,7 @@ from sourceward._data.schema import Name
 from sourceward._errors import InputError, SourcewardError, listed, printable
 from sourceward._locations import FilePath, locate, size_of, write_text
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.steps import repair_kinds
-from sourceward._runtime.steps.step import Repair
+from sourceward._runtime.steps import Repair, repair_kinds
 
 MAX_BYTES = 16 * 2**20
 _HEADER = """\

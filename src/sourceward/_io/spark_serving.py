@@ -19,10 +19,9 @@ from sourceward._io.spark_frames import (
     over_partitions,
     with_headers,
 )
-from sourceward._runtime.serving.mended import Watch
-from sourceward._runtime.serving.predictor import Predictor
-from sourceward._runtime.serving.rows import matched_rows
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.mended import Watch
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.serving import Predictor, matched_rows
 
 
 def transform_spark(plan: Plan, frame: Any, watch: Watch | None) -> Any:

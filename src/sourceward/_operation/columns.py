@@ -18,8 +18,7 @@ from sourceward._data.table_profile import TableProfile, effective_rows
 from sourceward._errors import listed
 from sourceward._operation.chance import Chance
 from sourceward._operation.result import Alert, AlertKind
-from sourceward._runtime.findings import ColumnFinding
-from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.fitted import ColumnFinding, Fitted
 from sourceward._value import Floats
 
 TESTS_A_COLUMN = 8

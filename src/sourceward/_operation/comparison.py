@@ -13,7 +13,7 @@ from sourceward._fit.gain import CONFIDENCE, in_words, measure_gain, verdict
 from sourceward._fit.labelled import Index, Outcomes
 from sourceward._fit.metrics import Metric
 from sourceward._models.outputs import Output
-from sourceward._runtime.findings import Evidence
+from sourceward._runtime.fitted import Evidence
 from sourceward._value import Floats
 
 EVALUATION_VERSION = 1

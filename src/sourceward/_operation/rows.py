@@ -12,10 +12,10 @@ from sourceward._operation.columns import TESTS_A_COLUMN, ColumnCheck
 from sourceward._operation.result import Alert, CheckResult
 from sourceward._operation.scores import TESTS_OF_SCORES, check_scores
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.serving.mended import Watch
-from sourceward._runtime.serving.predictor import Predictor
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.summaries import prepared_profile
+from sourceward._runtime.mended import Watch
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.serving import Predictor
+from sourceward._runtime.summaries import prepared_profile
 
 # The chance of any false alert in one check.
 RISK = 0.002

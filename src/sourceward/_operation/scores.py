@@ -8,9 +8,8 @@ from sourceward._data.table import Table
 from sourceward._errors import SourcewardError
 from sourceward._operation.chance import Chance
 from sourceward._operation.result import Alert
-from sourceward._runtime.findings import Curve
-from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted
-from sourceward._runtime.serving.predictor import Predictor
+from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Curve, Fitted
+from sourceward._runtime.serving import Predictor
 
 TESTS_OF_SCORES = 3
 # Scores are what users act on, so half of a column's least move matters here.

@@ -12,9 +12,9 @@ from sourceward._models.black_box import BlackBox
 from sourceward._operation.result import Alert, CheckResult
 from sourceward._operation.rows import RISK, check_rows, mended_columns
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.serving.mended import Watch
-from sourceward._runtime.serving.other_sites import fallback_of
-from sourceward._runtime.steps.step import Stage
+from sourceward._runtime.mended import Watch
+from sourceward._runtime.serving import fallback_of
+from sourceward._runtime.steps import Stage
 
 
 def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResult:

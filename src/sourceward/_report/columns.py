@@ -8,11 +8,10 @@ from sourceward._data.column_profile import LevelProfile, NumberProfile
 from sourceward._data.privacy import is_counted_out
 from sourceward._data.schema import Name
 from sourceward._report.comparisons import CHARTED_RANKS, examples, histograms
-from sourceward._runtime.findings import ColumnFinding, Evidence
-from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.maps.levels import LevelMap
+from sourceward._runtime.fitted import ColumnFinding, Evidence, Fitted
+from sourceward._runtime.maps import LevelMap
+from sourceward._runtime.steps import Stage
 from sourceward._runtime.steps.recode import Replace
-from sourceward._runtime.steps.step import Stage
 from sourceward._runtime.steps.transport import MapLevels, MapNumbers
 from sourceward._value import Floats
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from sourceward._data.column_profile import NumberProfile
 from sourceward._data.schema import Name
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import Run, Stage
 from sourceward._runtime.steps.recode import Replace
-from sourceward._runtime.steps.step import Run, Stage
 from sourceward._value import Floats
 
 BINS = 20

@@ -13,7 +13,7 @@ from sourceward._report.columns import (
     troubled_columns,
 )
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.serving.other_sites import fallback_of
+from sourceward._runtime.serving import fallback_of
 
 GRID_COLUMNS, CHARTED = 30, 12
 

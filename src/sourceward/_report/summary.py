@@ -16,11 +16,9 @@ from sourceward._report.columns import (
 )
 from sourceward._report.next_steps import next_steps
 from sourceward._report.sites import sites_entry, sites_verdict
-from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.steps.correction import Correction
-from sourceward._runtime.steps.site_correction import SiteCorrection
-from sourceward._runtime.steps.step import Stage
-from sourceward._runtime.thresholds import Thresholds
+from sourceward._runtime.fitted import Fitted, Thresholds
+from sourceward._runtime.steps import Stage
+from sourceward._runtime.steps.correction import Correction, SiteCorrection
 
 REPORT_VERSION = 1
 DETAILED_COLUMNS = 40

@@ -1,1 +1,1 @@
-"""All that serving needs: steps, maps, the plan and its saved format."""
+"""All that serving needs: steps, maps, the plan and its saved format. It fits nothing."""

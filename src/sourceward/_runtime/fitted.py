@@ -1,27 +1,172 @@
-"""All that an adapter knows. It holds no model."""
+"""All that an adapter knows: its plan, and the findings that say what was decided and why.
 
+It holds no model. The findings serve the report and the checks, and their quantiles of the scores
+give the alert rate at any threshold.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.column_profile import LevelProfile, Summary
+from sourceward._data.column_profile import LevelProfile, NumberProfile, Summary
 from sourceward._data.domain import synthetic_rows
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table
 from sourceward._data.table_profile import SUMMARY_TYPES
 from sourceward._models.outputs import Output
-from sourceward._runtime.findings import ColumnFinding, Findings
-from sourceward._runtime.steps.keep import Keep
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.step import Repair
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import Repair, repair_kinds
+from sourceward._runtime.steps.rename import Keep
 from sourceward._runtime.steps.transport import MapLevels
 from sourceward._value import Floats, Value, require
+
+# The reason of a column that needed nothing, which reports list last.
+UNSHIFTED = "no shift beyond chance"
 
 PROBE_ROWS = 32
 # The rows whose scores are kept as quantiles, for the report and for `check`.
 ROWS_TO_DESCRIBE = 3_000
+
+# The alert rates that the report gives thresholds for.
+USUAL_RATES = (0.01, 0.05, 0.1, 0.25)
+
+
+class PeriodGain(Value, frozen=True):
+    """One period's labelled rows, scored by what was learned from earlier ones.
+
+    Attributes
+    ----------
+    period : str
+    n_labels : int
+    before, after, gain : float
+    """
+
+    period: str
+    n_labels: int
+    before: float
+    after: float
+
+    @property
+    def gain(self) -> float:
+        return self.after - self.before
+
+
+class Evidence(Value, frozen=True):
+    """What the labelled rows say about the gain.
+
+    Attributes
+    ----------
+    statement : str
+        The finding in plain words.
+    metric : str or None
+    n_labels : int
+    before, after : float or None
+        The frozen model's score, and the adapted one on rows that took no part in the choice.
+    gain : float or None
+    interval : (float, float) or None
+        A 90% interval for the gain; with ``time=``, for the next period's. The figures are None
+        where the labels cannot tell.
+    periods : tuple
+        With ``time=``, each period that was tested. `before` and `after` are their means.
+    """
+
+    statement: str
+    metric: str | None = None
+    n_labels: int = 0
+    before: float | None = None
+    after: float | None = None
+    interval: tuple[float, float] | None = None
+    periods: tuple[PeriodGain, ...] = ()
+
+    @property
+    def gain(self) -> float | None:
+        return None if self.before is None or self.after is None else self.after - self.before
+
+
+class Step(Value, frozen=True):
+    """One step of greedy selection.
+
+    Attributes
+    ----------
+    column : str, int or None
+        The column tried, or None for the starting point.
+    score : float
+        The score on the labelled rows with it.
+    wins : float
+        The share of bootstrap resamples in which it beat the step before.
+    kept : bool
+    """
+
+    column: Name | None
+    score: float
+    wins: float
+    kept: bool
+
+
+class Suggestion(Value, frozen=True):
+    """Repairs that are not applied. Each entry is a kind's word and its arguments."""
+
+    reason: str
+    entries: tuple[tuple[str, Any], ...]
+
+    def __post_init__(self) -> None:
+        for word, _ in self.entries:
+            require(word in repair_kinds(), f"unknown step `{word}`")
+        require(self.repairs, "a suggestion is empty")
+
+    @staticmethod
+    def of(reason: str, repairs: Iterable[Repair]) -> "Suggestion":
+        return Suggestion(reason, tuple((type(r).__name__.lower(), r._to_saved()) for r in repairs))
+
+    @property
+    def repairs(self) -> list[Repair]:
+        return [repair_kinds()[word]._from_toml(value) for word, value in self.entries]
+
+
+class ColumnFinding(Value, frozen=True):
+    """`shift` is a distance from 0 to 1. `effect` is how far its map moves scores on average.
+
+    `target` is the column once prepared. If a repair did that, `arriving` is as it came.
+    """
+
+    name: Name
+    adapted: bool
+    reason: str
+    shift: float
+    effect: float | None
+    source: NumberProfile | LevelProfile | None
+    target: NumberProfile | LevelProfile | None
+    wasserstein: float | None = None
+    arriving: NumberProfile | LevelProfile | None = None
+    suggestion: Suggestion | None = None
+
+
+class Curve(Value, frozen=True):
+    chart: Literal["scores", "precision_recall", "calibration"]
+    label: str
+    x: Floats
+    y: Floats
+
+    def __post_init__(self) -> None:
+        require(len(self.x) == len(self.y), "lengths differ")
+
+
+class Findings(Value, frozen=True):
+    """`n_scored` is the number of rows behind a site's chart of scores."""
+
+    strategy: str
+    source_rows: float
+    target_rows: float
+    columns: tuple[ColumnFinding, ...]
+    evidence: Evidence
+    selection_path: tuple[Step, ...] = ()
+    notes: tuple[str, ...] = ()
+    charts: tuple[Curve, ...] = ()
+    n_scored: int | None = None
 
 
 class Stamp(Value, frozen=True):
@@ -163,3 +308,41 @@ def _chains(plan: Plan) -> dict[Name, list[Repair]]:
 
 def _by_site(entry: Any) -> dict[str | None, list[Repair]]:
     return entry if isinstance(entry, dict) else {None: entry} if entry else {}
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The target's scores at the same `ranks`. A row alerts from the threshold up."""
+
+    ranks: Floats
+    frozen: Floats
+    adapted: Floats
+
+    @staticmethod
+    def of_charts(charts: Sequence[Curve]) -> "Thresholds | None":
+        curves = {curve.label: curve for curve in charts if curve.chart == "scores"}
+        if not {"target", "adapted"} <= curves.keys():
+            return None
+        return Thresholds(curves["target"].y, curves["target"].x, curves["adapted"].x)
+
+    def covers(self, threshold: float) -> bool:
+        return bool(self.frozen[0] < threshold <= self.frozen[-1])
+
+    def rates(self, threshold: float) -> tuple[float, float]:
+        """The shares of rows that alert, frozen and adapted."""
+        return 1 - self._rank(self.frozen, threshold), 1 - self._rank(self.adapted, threshold)
+
+    def matching(self, threshold: float) -> float:
+        return float(np.interp(self._rank(self.frozen, threshold), self.ranks, self.adapted))
+
+    def usual(self) -> list[float]:
+        """The frozen model's thresholds for the usual rates."""
+        found = np.interp(1 - np.array(USUAL_RATES), self.ranks, self.frozen).tolist()
+        return list(filter(self.covers, dict.fromkeys(found)))
+
+    def _rank(self, scores: Floats, threshold: float) -> float:
+        """The share of rows below it. Where scores tie, that is the start of the tie."""
+        at = int(np.searchsorted(scores, threshold))
+        if at in (0, len(scores)):
+            return float(at > 0)
+        return float(np.interp(threshold, scores[at - 1 : at + 1], self.ranks[at - 1 : at + 1]))

@@ -24,8 +24,7 @@ from sourceward._fit.problem import Problem
 from sourceward._fit.supervision import Supervision
 from sourceward._models.callers.objectives import UNKNOWN
 from sourceward._running import progress
-from sourceward._runtime.steps.correction import Correction
-from sourceward._runtime.steps.site_correction import SiteCorrection
+from sourceward._runtime.steps.correction import Correction, SiteCorrection
 from sourceward._value import Floats
 
 _DID_NOT_LAST = "What earlier periods taught did not hold in later ones, so there is no correction."

@@ -20,9 +20,8 @@ from sourceward._data.table_profile import is_identifier
 from sourceward._fit.problem import Problem
 from sourceward._fit.scorer import Scorer
 from sourceward._fit.trials import Trials
-from sourceward._runtime.steps.correction import Correction, Term, View
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.site_correction import SiteCorrection
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps.correction import Correction, SiteCorrection, Term, View
 from sourceward._runtime.steps.transport import MapNumbers
 from sourceward._value import Floats
 

@@ -12,7 +12,7 @@ from sourceward._data.table import Table
 from sourceward._fit.correct.losses import Loss
 from sourceward._fit.labelled import Index
 from sourceward._runtime.steps.correction import Forest, Term
-from sourceward._runtime.steps.trees import Tree
+from sourceward._runtime.steps.fill import Tree
 from sourceward._value import Floats
 
 BOOSTING = {

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from sourceward._data.levels import level_name
 from sourceward._data.schema import ColumnType, Name, Schema, respelled_headers
 from sourceward._errors import InputError, InputTypeError, require_columns
-from sourceward._runtime.steps.keep import Keep
-from sourceward._runtime.steps.step import Fitting, Repair, RowStep, Stage
+from sourceward._runtime.steps import Fitting, Repair, RowStep, Stage
+from sourceward._runtime.steps.rename import Keep
 
 _KINDS = {"number": "numbers", "category": "levels", "time": "times", "other": "lists or objects"}
 _ORDER = "From comes first, Transport after the repairs of single cells, and Fill last"

@@ -18,10 +18,10 @@ from sourceward._fit.repair.detectors.reasons import sentence
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import check_sizes
 from sourceward._running import progress
-from sourceward._runtime.findings import Suggestion
-from sourceward._runtime.maps.row_hash import RowHash
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.step import Repair, RowStep, Stage
+from sourceward._runtime.fitted import Suggestion
+from sourceward._runtime.maps import RowHash
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import Repair, RowStep, Stage
 
 
 @dataclass

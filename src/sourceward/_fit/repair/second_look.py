@@ -5,13 +5,11 @@ import warnings
 from sourceward._data.schema import Name
 from sourceward._fit.repair.declared import Declared
 from sourceward._fit.repair.search import Repairs, find_repairs
-from sourceward._runtime.findings import Suggestion
-from sourceward._runtime.steps.apply import Apply
-from sourceward._runtime.steps.convert import Convert
+from sourceward._runtime.fitted import Suggestion
+from sourceward._runtime.steps import Repair
+from sourceward._runtime.steps.convert import Apply, Convert
 from sourceward._runtime.steps.fill import Fill
-from sourceward._runtime.steps.keep import Keep
-from sourceward._runtime.steps.rename import From
-from sourceward._runtime.steps.step import Repair
+from sourceward._runtime.steps.rename import From, Keep
 from sourceward._runtime.steps.transport import Transport
 
 

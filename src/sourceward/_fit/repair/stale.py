@@ -8,10 +8,9 @@ from sourceward._data.table import Table
 from sourceward._errors import MendedFeedError, listed
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.search import Repairs
-from sourceward._runtime.serving.forms import ALIKE, APART, IMPOSSIBLE_SHARE, in_range_of
-from sourceward._runtime.serving.mended import repaired_column
-from sourceward._runtime.steps.spare import within
-from sourceward._runtime.steps.step import Stage
+from sourceward._runtime.forms import ALIKE, APART, IMPOSSIBLE_SHARE, in_range_of
+from sourceward._runtime.mended import repaired_column
+from sourceward._runtime.steps import Stage, within
 
 
 def refuse_stale_repairs(problem: Problem) -> None:

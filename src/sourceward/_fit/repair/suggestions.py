@@ -14,8 +14,8 @@ from sourceward._fit.repair.detectors.detector import Finding
 from sourceward._fit.repair.search import Repairs
 from sourceward._models.black_box import BlackBox
 from sourceward._running import progress
+from sourceward._runtime.steps import RowStep
 from sourceward._runtime.steps.rename import From
-from sourceward._runtime.steps.step import RowStep
 from sourceward._value import Floats
 
 # Each costs a model call on the labelled rows, and a fill costs a fit of trees too.

@@ -20,7 +20,7 @@ from sourceward._fit.settings import Settings
 from sourceward._fit.sites.families import families, joined
 from sourceward._models.black_box import BlackBox
 from sourceward._running import progress
-from sourceward._runtime.steps.step import RowStep
+from sourceward._runtime.steps import RowStep
 
 
 def decide_each(

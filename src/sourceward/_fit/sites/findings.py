@@ -18,9 +18,15 @@ from sourceward._fit.pipeline import Decision
 from sourceward._fit.supervision import Supervision
 from sourceward._models.black_box import BlackBox
 from sourceward._running import progress
-from sourceward._runtime.findings import ColumnFinding, Curve, Evidence, Findings
-from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted
-from sourceward._runtime.serving.predictor import Predictor
+from sourceward._runtime.fitted import (
+    ROWS_TO_DESCRIBE,
+    ColumnFinding,
+    Curve,
+    Evidence,
+    Findings,
+    Fitted,
+)
+from sourceward._runtime.serving import Predictor
 from sourceward._value import Floats
 
 _OF_THE_SITE = "it has one value at each site"

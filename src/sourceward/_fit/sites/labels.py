@@ -28,10 +28,9 @@ from sourceward._fit.repair.search import Repairs
 from sourceward._fit.supervising import supervise
 from sourceward._fit.supervision import Supervision
 from sourceward._models.black_box import BlackBox
-from sourceward._runtime.findings import Evidence
-from sourceward._runtime.fitted import ROWS_TO_DESCRIBE
-from sourceward._runtime.serving.predictor import Predictor
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Evidence
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.serving import Predictor
 
 
 def of_known_sites(

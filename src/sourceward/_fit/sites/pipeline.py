@@ -27,9 +27,8 @@ from sourceward._fit.sites.labels import learn_across_sites, of_known_sites
 from sourceward._fit.transports import asked_for
 from sourceward._models.black_box import BlackBox
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.steps.plan import Plan
-from sourceward._runtime.steps.sites import Sites
-from sourceward._runtime.steps.step import RowStep
+from sourceward._runtime.plan import Plan, Sites
+from sourceward._runtime.steps import RowStep
 from sourceward._runtime.steps.transport import Transport
 
 # So few rows show nothing of a site, which is served as a new one would be.

@@ -1,6 +1,6 @@
-"""A correction of the model's scores, learned from labels. The model itself stays frozen.
+"""The score steps: corrections learned from labels, and a monotone map. The model stays frozen.
 
-On the link scale, with z the score of the repaired row:
+A correction works on the link scale. With z the score of the repaired row, it gives
 
     z + intercept + slope * z + sum over views of weight * (view's score - z) + sum of terms + trees
 
@@ -21,22 +21,26 @@ from msgspec.structs import replace
 from sourceward._data.levels import Codes, positions
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table
-from sourceward._runtime.maps.numbers import NumberMap
-from sourceward._runtime.steps.expressions import (
+from sourceward._models.outputs import Output
+from sourceward._runtime.expressions import (
     Constant,
     Entry,
     Expression,
     Piecewise,
     Scope,
+    Scores,
+    ScoreScope,
     choose,
     lookup,
     summed,
 )
-from sourceward._runtime.steps.score_expressions import Scores, ScoreScope
-from sourceward._runtime.steps.step import RowStep, ScoreStep, Scoring
+from sourceward._runtime.maps import NumberMap
+from sourceward._runtime.steps import RowStep, ScoreStep, Scoring
+from sourceward._runtime.steps.fill import Stack, Tree
 from sourceward._runtime.steps.transport import MapLevels, MapNumbers
-from sourceward._runtime.steps.trees import Stack, Tree
 from sourceward._value import Floats, Value, require
+
+FINEST = 1e-15
 
 
 class View(Value, frozen=True):
@@ -270,3 +274,100 @@ class Correction(ScoreStep, frozen=True, tag="correction"):
     @property
     def model_calls(self) -> int:
         return len(self.views)
+
+
+class SiteCorrection(ScoreStep, frozen=True, tag="site_correction"):
+    """A correction whose coefficients differ from site to site.
+
+    For each of `sites`, `departures` holds what is added to the `shared` intercept, to its slope
+    and to its terms' values. Other sites get the shared part if it `reaches_others`, or else none.
+    """
+
+    shared: Correction
+    sites: tuple[str, ...]
+    departures: Floats
+    reaches_others: bool
+
+    def __post_init__(self) -> None:
+        size = len(self.sites) * sum(map(len, self._parts))
+        require(len(self.departures) == size and not self.shared.views, "sites do not match")
+
+    @cached_property
+    def _parts(self) -> list[Floats]:
+        return [self.shared.intercept, self.shared.slope, *(t.values for t in self.shared.terms)]
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        return positions(self.sites)
+
+    @cached_property
+    def tables(self) -> list[Floats]:
+        """The intercepts, the slopes and each term's values, shaped (sites, entries, scores).
+
+        One more site at the end stands for the others.
+        """
+        shared, width = np.concatenate(self._parts), len(self.shared.slope)
+        whole = np.vstack([self.departures.reshape(-1, len(shared)) + shared, shared])
+        parts = np.split(whole, np.cumsum([len(part) for part in self._parts])[:-1], axis=1)
+        return [np.ascontiguousarray(part).reshape(len(whole), -1, width) for part in parts]
+
+    def apply(self, scores: Floats, scoring: Scoring) -> Floats:
+        assert scoring.sites is not None
+        others, (intercepts, slopes, *values) = len(self.sites), self.tables
+        places = scoring.sites.places(self._position, others, others)
+        links = scoring.output.links(scores)
+        total = links + intercepts[places, 0] + slopes[places, 0] * links
+        for term, tables in zip(self.shared.terms, values, strict=True):
+            total += term.look_up_in(tables, places, scoring.repaired, scoring.schema)
+        corrected = self.shared.with_trees(total, scoring)
+        return np.where((self.reaches_others | (places < others))[:, None], corrected, scores)
+
+    def lower(self, scores: Scores, scope: ScoreScope) -> Scores:
+        assert scope.site is not None
+        others, (intercepts, slopes, *values) = len(self.sites), self.tables
+        place = lookup(scope.site, self._position, Constant("integer", others), missing=others)
+        lines = [
+            link * Entry("number", place, 1 + slopes[:, 0, at])
+            + Entry("number", place, intercepts[:, 0, at])
+            for at, link in enumerate(scope.links(scores))
+        ]
+        terms = zip(self.shared.terms, values, strict=True)
+        parts = [lines, *(term.lower(scope.repaired, tables, place) for term, tables in terms)]
+        corrected = self.shared.lower_sum(parts, scope)
+        if self.reaches_others:
+            return corrected
+        is_known = place.combined("at_most", others - 1)
+        return [choose(is_known, new, old) for new, old in zip(corrected, scores, strict=True)]
+
+    def check(self, schema: Schema, width: int) -> None:
+        self.shared.check(schema, width)
+
+    def describe(self) -> str:
+        return self.shared.describe()
+
+
+class MapScores(ScoreStep, frozen=True, tag="map_scores"):
+    """A monotone map of a model's one score, on the scale of its link."""
+
+    map: NumberMap
+
+    def apply(self, scores: Floats, scoring: Scoring) -> Floats:
+        return self.mapped(scores, scoring.output)
+
+    def mapped(self, scores: Floats, output: Output) -> Floats:
+        return output.from_links(self.map(fine_links(output, scores))[:, None])
+
+    def lower(self, scores: Scores, scope: ScoreScope) -> Scores:
+        mapped: Expression = Piecewise("number", scope.links(scores, FINEST)[0], self.map)
+        return scope.from_links([mapped.rounded() if self.map.whole else mapped])
+
+    def describe(self) -> str:
+        return "the scores are rescaled"
+
+    def check(self, schema: Schema, width: int) -> None:
+        require(width == 1, "the score map does not fit")
+
+
+def fine_links(output: Output, scores: Floats) -> Floats:
+    """With hardly any clipping, which would tie the surest rows."""
+    return output.links(scores, least=FINEST)[:, 0]

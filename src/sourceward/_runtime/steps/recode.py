@@ -22,8 +22,8 @@ from sourceward._data.levels import (
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, listed, warn
-from sourceward._runtime.steps.expressions import Expression, Scope, Type, constant_of, lookup
-from sourceward._runtime.steps.step import Fitting, Repair, RowStep, Run
+from sourceward._runtime.expressions import Expression, Scope, Type, constant_of, lookup
+from sourceward._runtime.steps import Fitting, Repair, RowStep, Run
 from sourceward._value import Scalar, require
 
 SHOWN_PAIRS = 4

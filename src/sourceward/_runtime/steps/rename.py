@@ -1,4 +1,7 @@
-"""A column that arrives under another name."""
+"""Steps that pass a column's cells on as they are: from another name, or with no repair at all.
+
+Keeping a column is a step so that it is saved, and passed on to the next fit, like any repair.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,9 +13,18 @@ from msgspec.structs import replace
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError
-from sourceward._runtime.steps.expressions import Expression, Scope
-from sourceward._runtime.steps.spare import checked_ranges, if_any, is_between, within
-from sourceward._runtime.steps.step import Fitting, Repair, RowStep, Run, Stage
+from sourceward._runtime.expressions import Expression, Scope
+from sourceward._runtime.steps import (
+    Fitting,
+    Repair,
+    RowStep,
+    Run,
+    Stage,
+    checked_ranges,
+    if_any,
+    is_between,
+    within,
+)
 from sourceward._value import require
 
 # A column, and the lowest and highest of some of its values.
@@ -127,3 +139,31 @@ class From(Repair):
 
     def __repr__(self) -> str:
         return f"From({self.column!r}{f', spare={self.spare!r}' if self.spare else ''})"
+
+
+class LeaveAlone(RowStep, frozen=True, tag="keep"):
+    stage: ClassVar[Stage] = Stage.COMPLETE
+    kinds: ClassVar[tuple[str, ...]] = ("number", "category", "time", "other")
+    changes_cells: ClassVar[bool] = False
+
+    def changes(self, table: Table, run: Run) -> dict[Name, Any]:
+        return {}
+
+    def lower(self, scope: Scope) -> Expression:
+        return scope[self.column]
+
+    def describe(self) -> str:
+        return "to be kept as it is"
+
+    def as_repair(self, schema: Schema) -> Repair:
+        return Keep()
+
+
+@dataclass(frozen=True, repr=False)
+class Keep(Repair):
+    """Leave the column as it is, whatever the fit would have done with it."""
+
+    _stage, _kinds = LeaveAlone.stage, LeaveAlone.kinds
+
+    def _step(self, column: Name, fitting: Fitting) -> RowStep:
+        return LeaveAlone(column)

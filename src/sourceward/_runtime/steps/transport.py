@@ -20,10 +20,7 @@ from sourceward._data.schema import Name, Schema
 from sourceward._data.table import NumberFunction, Numbers, Table
 from sourceward._errors import InputError
 from sourceward._running import map_threaded
-from sourceward._runtime.maps.levels import LevelMap
-from sourceward._runtime.maps.numbers import NumberMap
-from sourceward._runtime.steps.convert import Convert
-from sourceward._runtime.steps.expressions import (
+from sourceward._runtime.expressions import (
     Constant,
     Expression,
     Lookup,
@@ -32,9 +29,20 @@ from sourceward._runtime.steps.expressions import (
     choose,
     constant_of,
 )
+from sourceward._runtime.maps import LevelMap, NumberMap
+from sourceward._runtime.steps import (
+    Fitting,
+    Ranges,
+    Repair,
+    RowStep,
+    Run,
+    Stage,
+    checked_ranges,
+    if_within,
+    within,
+)
+from sourceward._runtime.steps.convert import Convert
 from sourceward._runtime.steps.recode import Recode
-from sourceward._runtime.steps.spare import Ranges, checked_ranges, if_within, within
-from sourceward._runtime.steps.step import Fitting, Repair, RowStep, Run, Stage
 from sourceward._value import Scalar, require
 
 _MAPPED = "mapped onto the source's distribution"

@@ -9,8 +9,8 @@ from sourceward._data.schema import Name
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.detectors.number_pair import NumberPair
 from sourceward._fit.repair.detectors.relations import Relations
+from sourceward._runtime.steps import Repair, RowStep
 from sourceward._runtime.steps.convert import Linear
-from sourceward._runtime.steps.step import Repair, RowStep
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,7 @@ from sourceward._fit.repair.detectors.evidence import (
 )
 from sourceward._fit.repair.detectors.number_pair import NumberPair
 from sourceward._fit.repair.detectors.relations import Relations, standardised
-from sourceward._runtime.steps.apply import Function
-from sourceward._runtime.steps.convert import Linear
+from sourceward._runtime.steps.convert import Function, Linear
 from sourceward._value import Floats
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sourceward._fit.repair.detectors.evidence import FAULT
 from sourceward._fit.repair.detectors.explanations import Explainer, Explanation, Suspect
-from sourceward._runtime.steps.apply import Function, FunctionName
+from sourceward._runtime.steps.convert import Function, FunctionName
 
 # Each repair, and what the target then is of the source.
 _CHANGES: dict[FunctionName, str] = {

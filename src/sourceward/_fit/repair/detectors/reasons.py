@@ -7,7 +7,7 @@ from typing import Any
 from sourceward._errors import listed
 from sourceward._fit.repair.detectors.detector import Finding
 from sourceward._fit.repair.detectors.evidence import NOTABLE
-from sourceward._runtime.findings import UNSHIFTED
+from sourceward._runtime.fitted import UNSHIFTED
 
 SENTENCES = {
     # Left alone

@@ -22,7 +22,7 @@ from sourceward._fit.repair.detectors.evidence import (
     MOST,
     normal_scores,
 )
-from sourceward._runtime.steps.step import RowStep, Run
+from sourceward._runtime.steps import RowStep, Run
 from sourceward._value import Floats
 
 ROWS = 3_000

@@ -15,8 +15,8 @@ import numpy as np
 from sourceward._data.column_profile import LevelProfile, NumberProfile, distance
 from sourceward._data.levels import Levels
 from sourceward._data.privacy import real_values
-from sourceward._runtime.sparing import fitting_range
-from sourceward._runtime.steps.spare import Ranges, within
+from sourceward._runtime.steps import Ranges, within
+from sourceward._runtime.summaries import fitting_range
 from sourceward._value import Floats
 
 FEWEST_CELLS = 10

@@ -15,13 +15,18 @@ from sourceward._data.schema import Name, Schema
 from sourceward._data.table import ColumnTable, LazyTable, Table, rows_by_code
 from sourceward._errors import MendedFeedError, listed, warn
 from sourceward._runtime.fitted import Fitted
-from sourceward._runtime.serving.forms import FEWEST_CELLS, LevelForms, NumberForms
-from sourceward._runtime.sparing import as_formula, sound_ranges, sparing_none
-from sourceward._runtime.steps.plan import Plan
+from sourceward._runtime.forms import FEWEST_CELLS, LevelForms, NumberForms
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import RowStep, Run, Stage
 from sourceward._runtime.steps.recode import Replace
-from sourceward._runtime.steps.step import RowStep, Run, Stage
-from sourceward._runtime.steps.summaries import mapped_summary, summary_after
 from sourceward._runtime.steps.transport import MapLevels, Transport
+from sourceward._runtime.summaries import (
+    as_formula,
+    mapped_summary,
+    sound_ranges,
+    sparing_none,
+    summary_after,
+)
 
 EXAMINED_ROWS = 500
 # A batch's ends are examined too, since a feed may be mended within it. Every further look may

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from sourceward._errors import InputError
 from sourceward._locations import FilePath, check_destination, locate, size_of, write_text
-from sourceward._runtime.saving import migrations
+from sourceward._runtime.steps import step_kinds
+from sourceward._runtime.version1 import upgraded
 from sourceward._value import Integers, Value, plain, require
 
 FORMAT_VERSION = 3
@@ -93,7 +94,7 @@ def load(path: FilePath, kinds: Mapping[str, type[Value]]) -> Any:
     try:
         msgspec.json.decode(text, type=_StrictHeader)
         if envelope.version == 1:
-            content = migrations.upgraded(envelope.kind, content)
+            content = upgraded(envelope.kind, content)
         if envelope.kind == "adapter":
             _decode_steps(content)
         return msgspec.convert(content, kinds[envelope.kind], dec_hook=_array)
@@ -118,8 +119,6 @@ class _StrictHeader(_Header, forbid_unknown_fields=True):
 
 def _decode_steps(content: Any) -> None:
     """Each kind of step is found by its tag, so that a new one needs no change here."""
-    from sourceward._runtime.steps import step_kinds
-
     plan: Any = msgspec.convert(content, dict[str, Any]).get("plan")
     sites = plan.get("sites") if isinstance(plan, dict) else None
     routes = msgspec.convert(sites, dict[str, Any]).get("routes", ()) if sites else ()

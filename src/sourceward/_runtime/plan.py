@@ -1,4 +1,7 @@
-"""The steps of an adapter, in order. Serving needs nothing else but the model."""
+"""The steps of an adapter, in order. Serving needs nothing else but the model.
+
+With sites, a plan also holds a route for each distinct list of row steps.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,26 +9,66 @@ from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
 from sourceward._compiled import kernels_for
-from sourceward._data.levels import Levels
-from sourceward._data.schema import Name, Schema
+from sourceward._data.levels import Codes, Levels, positions
+from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import LazyTable, Table, rows_by_code, scattered
 from sourceward._models.outputs import Output
-from sourceward._runtime.maps.row_hash import RowHash
+from sourceward._runtime.maps import RowHash
+from sourceward._runtime.steps import Repair, RowStep, Run, ScoreStep, Stage
 from sourceward._runtime.steps.recode import Respell
-from sourceward._runtime.steps.sites import AnyRowStep, Route, Sites
-from sourceward._runtime.steps.step import Repair, RowStep, Run, ScoreStep, Stage
-from sourceward._value import Floats, Value, require
+from sourceward._value import Floats, Integers, Value, plain, require
+
+# Steps are decoded by their tags before the plan is, since a new kind may be defined anywhere.
+if TYPE_CHECKING:
+    AnyRowStep = RowStep
+    AnyScoreStep = ScoreStep
+else:
+    AnyRowStep = AnyScoreStep = Any
 
 MAX_CALLS = 1_000
 
-if TYPE_CHECKING:
-    AnyScoreStep = ScoreStep
-else:
-    AnyScoreStep = Any
+
+class Route(Value, frozen=True):
+    """The fields of a plan that differ from site to site."""
+
+    row_hash: RowHash
+    row_steps: tuple[AnyRowStep, ...] = ()
+    declared: tuple[Name, ...] = ()
+
+
+class Sites(Value, frozen=True):
+    """Site `names[i]` takes `routes[taken[i]]`. The first route is the fallback, for all others."""
+
+    column: ColumnType
+    names: tuple[str, ...]
+    taken: Integers
+    routes: tuple[Route, ...]
+
+    def __post_init__(self) -> None:
+        require(len(self.position) == len(self.names) == len(self.taken), "sites do not match")
+        is_known = (self.taken >= 0) & (self.taken < len(self.routes))
+        require(self.routes and is_known.all(), "a route is unknown")
+
+    @staticmethod
+    def of(column: ColumnType, fallback: Route, routes: Mapping[str, Route]) -> "Sites":
+        """Sites with equal steps share a route, so that their rows are served together."""
+        distinct: dict[bytes, tuple[int, Route]] = {}
+        keyed = ((msgspec.json.encode(r, enc_hook=plain), r) for r in (fallback, *routes.values()))
+        taken = [distinct.setdefault(key, (len(distinct), route))[0] for key, route in keyed]
+        kept = tuple(route for _, route in distinct.values())
+        return Sites(column, tuple(routes), np.array(taken[1:], np.int64), kept)
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return positions(self.names)
+
+    def routes_of(self, sites: Levels) -> Codes:
+        return np.append(self.taken, 0)[sites.lookup(self.position, -1, -1)][sites.codes]
 
 
 class Plan(Value, frozen=True):

@@ -1,1 +1,0 @@
-"""One-dimensional optimal transport (Zhang, Germain, Kessaci and Biernacki, ECML PKDD 2020)."""

@@ -1,1 +1,0 @@
-"""Run a plan on a row, a table, a file or Spark."""
