@@ -12,11 +12,10 @@ if TYPE_CHECKING:
     from sourceward._api.adapter import Adapter
     from sourceward._api.adapting import adapt
     from sourceward._api.loading import load
-    from sourceward._api.profiling import profile
     from sourceward._api.transport_map import TransportMap
     from sourceward._classifiers.absence import FeatureAbsenceClassifier
     from sourceward._classifiers.importance import ImportanceWeightedClassifier
-    from sourceward._io.profile import Profile
+    from sourceward._io.inputs import Profile, profile
     from sourceward._io.table_file import TableFile
     from sourceward._models.score_column import ScoreColumn
 
@@ -41,13 +40,13 @@ _HOMES = {
     "Adapter": "_api.adapter",
     "FeatureAbsenceClassifier": "_classifiers.absence",
     "ImportanceWeightedClassifier": "_classifiers.importance",
-    "Profile": "_io.profile",
+    "Profile": "_io.inputs",
     "ScoreColumn": "_models.score_column",
     "TableFile": "_io.table_file",
     "TransportMap": "_api.transport_map",
     "adapt": "_api.adapting",
     "load": "_api.loading",
-    "profile": "_api.profiling",
+    "profile": "_io.inputs",
 }
 
 

@@ -13,7 +13,7 @@ from sourceward._data import as_table
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, check_choice
 from sourceward._estimators import record_columns, require_fitted
-from sourceward._io.profile import Profile
+from sourceward._io.inputs import Profile
 from sourceward._value import Floats
 
 __all__ = ["CORAL", "JointTransport"]

@@ -13,8 +13,7 @@ from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._errors import InputError, import_extra, names_in
 from sourceward._io import batches
-from sourceward._io.domains import read_domain
-from sourceward._io.inputs import as_file, is_spark, is_stream, transform_rows
+from sourceward._io.inputs import as_file, is_spark, is_stream, read_domain, transform_rows
 from sourceward._io.table_file import TableFile, format_suffix
 from sourceward._locations import FilePath, locate, refuse_overwriting, report_suffix, write_text
 from sourceward._models.black_box import BlackBox
@@ -483,7 +482,7 @@ class Adapter:
     def _answer(self, rows: Any, answer: Callable[[Predictor, Table], Any], force: bool) -> Any:
         predictor = self._predictor(force)
         if is_spark(rows):
-            from sourceward._io.spark_serving import predict_spark
+            from sourceward._io.spark import predict_spark
 
             return predict_spark(predictor, rows)
         if is_stream(rows):

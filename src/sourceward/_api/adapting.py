@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sourceward._api import score_columns
 from sourceward._api.adapter import Adapter
-from sourceward._api.domains import labelled_request, paths_among, read_domains
+from sourceward._api.domains import labelled_request, read_domains
 from sourceward._api.idle import idle_notes
 from sourceward._api.labels import (
     LabelArguments,
@@ -28,7 +28,7 @@ from sourceward._fit.pipeline import fit
 from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_of
 from sourceward._fit.sites.pipeline import fit_sites
 from sourceward._fit.transports import check_not_empty
-from sourceward._io.profile import Profile
+from sourceward._io.inputs import Profile, paths_among
 from sourceward._io.repairs_file import read_repairs
 from sourceward._models.black_box import BlackBox, open_black_box, refuse_unless_faithful
 from sourceward._models.callers import caller_of

@@ -3,7 +3,6 @@
 import warnings
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from msgspec import structs
@@ -18,9 +17,7 @@ from sourceward._fit.repair.declared import Declared
 from sourceward._fit.repair.detectors.other_names import Match, other_names
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import asked_for
-from sourceward._io.domains import read_domain
-from sourceward._io.inputs import as_file, is_stream
-from sourceward._locations import FilePath, is_path
+from sourceward._io.inputs import is_stream, read_domain
 from sourceward._models.callers import Caller
 from sourceward._runtime.binding import with_settled_levels
 from sourceward._runtime.steps.rename import From
@@ -144,9 +141,3 @@ def _other_names(data: Any, source: TableProfile, declared: Declared) -> dict[Na
     taken = set(map(header_key, wanted))
     spare = [name for name in whole.schema.features if header_key(name) not in taken]
     return other_names(source, whole, absent, spare)
-
-
-def paths_among(*given: Any) -> list[FilePath]:
-    """The files among these arguments, by names that outlast a change of directory."""
-    paths = (as_file(each).path for each in given if is_path(each))
-    return [path if "://" in str(path) else Path(path).resolve() for path in paths]

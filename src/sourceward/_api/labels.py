@@ -119,7 +119,7 @@ class LabelArguments:
     def _tables(self, request: Request, schema: Schema) -> list[Table]:
         data = self.rows
         if is_spark(data):
-            from sourceward._io.spark_frames import collected, on_the_sessions_clock
+            from sourceward._io.spark import collected, on_the_sessions_clock
 
             data = collected(on_the_sessions_clock(data.limit(MAX_LABELS + 1), schema))
         tables, n_rows = [], 0

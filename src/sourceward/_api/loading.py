@@ -6,7 +6,7 @@ from sourceward._api.adapter import Adapter
 from sourceward._classifiers.stored import LinearModel
 from sourceward._data.table_profile import TableProfile
 from sourceward._errors import InputError
-from sourceward._io.profile import Profile
+from sourceward._io.inputs import Profile
 from sourceward._locations import FilePath
 from sourceward._models.score_column import ScoreColumn
 from sourceward._runtime import saving

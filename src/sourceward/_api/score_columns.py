@@ -21,7 +21,7 @@ from sourceward._fit.labelled import encode_outcomes, unusable_because
 from sourceward._fit.repair.detectors.codes import as_written, lone_codes
 from sourceward._fit.repair.detectors.evidence import TRACE
 from sourceward._fit.settings import Settings
-from sourceward._io.domains import read_domain
+from sourceward._io.inputs import read_domain
 from sourceward._models.black_box import BlackBox, open_black_box
 from sourceward._models.inference import Hints
 from sourceward._models.outputs import Output, are_probabilities

@@ -16,8 +16,7 @@ from sourceward._fit.repair.declared import Declared
 from sourceward._fit.repair.search import find_repairs
 from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_of
 from sourceward._fit.transports import asked_for
-from sourceward._io.domains import read_domain
-from sourceward._io.inputs import transform_rows
+from sourceward._io.inputs import read_domain, transform_rows
 from sourceward._runtime.maps import RowHash, Tails, Unseen
 from sourceward._runtime.plan import Plan
 

@@ -23,7 +23,7 @@ from sourceward._data.schema import Name
 from sourceward._data.table_profile import effective_rows
 from sourceward._errors import InputError, check_choice, names_in
 from sourceward._estimators import record_columns, require_fitted
-from sourceward._io.profile import Profile
+from sourceward._io.inputs import Profile
 from sourceward._locations import FilePath
 from sourceward._runtime import saving
 from sourceward._value import Floats

@@ -19,7 +19,7 @@ from sourceward._classifiers.inputs import checked_row_weights
 from sourceward._data import as_table, checked_weights, paired
 from sourceward._errors import InputError, InputTypeError, warn
 from sourceward._estimators import require_fitted
-from sourceward._io.profile import Profile
+from sourceward._io.inputs import Profile
 from sourceward._value import Floats
 
 COLLAPSED_SHARE = 0.1

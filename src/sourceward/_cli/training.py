@@ -11,8 +11,7 @@ from sourceward._data.table import Table
 from sourceward._errors import InputError, require_columns
 from sourceward._io.batches import predicted_file
 from sourceward._io.inputs import Batches
-from sourceward._io.svmlight import is_svmlight, read_svmlight
-from sourceward._io.table_file import TableFile
+from sourceward._io.table_file import TableFile, is_svmlight, read_svmlight
 from sourceward._io.writing import write_batches
 from sourceward._models.black_box import BlackBox
 from sourceward._models.callers import caller_of

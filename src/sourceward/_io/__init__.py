@@ -1,1 +1,1 @@
-"""Read tables and domains from files, streams and Spark, and write tables."""
+"""Tables in files, streams and Spark: read as domains, served by a plan, and written."""

@@ -1,4 +1,4 @@
-"""Map and score Arrow batches, for files and for Spark."""
+"""Repair and score Arrow batches, for files and for Spark."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,8 +11,7 @@ from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._errors import InputError, listed, warn
 from sourceward._io.raw import Batch
-from sourceward._io.svmlight import is_svmlight, read_svmlight
-from sourceward._io.table_file import OpenFile, TableFile
+from sourceward._io.table_file import OpenFile, TableFile, is_svmlight, read_svmlight
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.mended import Watch
 from sourceward._runtime.plan import Plan
@@ -81,7 +80,7 @@ def _in_one_type(cells: Any, name: Name, whole: bool) -> Any:
 def mapped_file(
     fitted: Fitted, file: TableFile, as_text: bool, watch: Watch | None
 ) -> Iterator[Batch]:
-    from sourceward._io.passing import passed_on
+    from sourceward._io.writing import passed_on
 
     plan, opened = fitted.plan, OpenFile(file, serving_request(fitted).but(passes_on=True))
     changed = {name for n in plan.members(plan.adapted) for name in (n, plan.origins[n])}
@@ -112,7 +111,7 @@ def mapped_file(
 
 def predicted_file(predictor: Predictor, file: TableFile, request: Request) -> Iterator[Batch]:
     """The columns that the model does not read, such as ids, and then its predictions."""
-    from sourceward._io.passing import passed_on
+    from sourceward._io.writing import passed_on
 
     schema = predictor.plan.arriving
     if is_svmlight(file.path):

@@ -1,5 +1,11 @@
-"""Parquet files, and folders of them with or without `name=value` partitions."""
+"""Parquet files, and folders of them with or without `name=value` partitions.
 
+The folder of a Delta table or a Spark stream also holds files that were removed, so its log says
+which files count.
+"""
+
+import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -8,23 +14,31 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 
 from sourceward._data.request import Request
 from sourceward._data.schema import header_key, is_unnamed
-from sourceward._errors import InputError
-from sourceward._io import delta, table_logs
-from sourceward._io.int96 import int96_unit
+from sourceward._errors import InputError, import_extra, listed
 from sourceward._io.raw import Batch, RawFile, batch_rows, checked_names, rebatched, seekable
-from sourceward._locations import Location, parts_below
+from sourceward._locations import Location, UnreachableError, Url, parts_below
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
+_MOST_MICROSECONDS = 2**63 // 1_000
+
+DELTA_LOG, STREAM_LOG = "_delta_log", "_spark_metadata"
+_TABLES = {DELTA_LOG: "Delta table", STREAM_LOG: "Spark stream"}
+
+# The features that leave each file's rows and names as they are stored.
+_PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "variantType"}
+_WAY_OUT = "Pass it as a Spark DataFrame, or export it as Parquet."
+
 
 def open_parquet(path: Location, request: Request) -> RawFile:
-    if path.is_dir() and (path / table_logs.DELTA_LOG).is_dir():
-        return delta.open_delta(path)
-    files = table_logs.current_files(path, _data_files(path)) if path.is_dir() else [path]
+    if path.is_dir() and (path / DELTA_LOG).is_dir():
+        return open_delta(path)
+    files = current_files(path, _data_files(path)) if path.is_dir() else [path]
     if not files:
         raise InputError("the folder holds no Parquet file.")
     units, schemas, ranges = {}, {}, {}
@@ -164,3 +178,146 @@ def _data_files(path: Location) -> list[Location]:
 def _partition(file: Location, root: Location) -> dict[str, str | None]:
     folders = [name.partition("=") for name in parts_below(root, file)[:-1] if "=" in name]
     return {unquote(k): None if v == _NULL_PARTITION else unquote(v) for k, _, v in folders}
+
+
+def int96_unit(file: Location, in_microseconds: Any) -> str:
+    """The unit that holds all of a file's INT96 times: "us", unless some have nanoseconds.
+
+    Spark and Hive store times as INT96. In nanoseconds, Arrow silently overflows on far dates.
+    """
+    paths = [leaf.path for leaf in in_microseconds.schema if leaf.physical_type == "INT96"]
+    if not paths:
+        return "us"
+    fine = far = None
+    with pq.ParquetFile(seekable(file)) as in_nanoseconds:
+        readers = (r.iter_batches(columns=paths) for r in (in_microseconds, in_nanoseconds))
+        for coarse, exact in zip(*readers, strict=True):
+            for name in coarse.column_names:
+                for us, ns in zip(_ticks(coarse[name]), _ticks(exact[name]), strict=True):
+                    # Both sides overflow alike, so they differ only by nanoseconds.
+                    fine = name if (us * 1_000 != ns).any() else fine
+                    far = name if (np.abs(us) > _MOST_MICROSECONDS).any() else far
+    if fine and far:
+        raise InputError(
+            f"in {file.name}, column {fine!r} has nanoseconds and column {far!r} has a year "
+            "outside 1678 to 2261, and no one unit holds both. Write its times in microseconds."
+        )
+    return "ns" if fine else "us"
+
+
+def _ticks(cells: Any) -> Iterator[Any]:
+    """The times in a column, however deeply they are nested."""
+    if pa.types.is_timestamp(cells.type):
+        yield cells.drop_null().cast(pa.int64()).to_numpy()
+    elif pa.types.is_nested(cells.type):
+        for inner in cells.flatten() if pa.types.is_struct(cells.type) else [cells.values]:
+            yield from _ticks(inner)
+
+
+def current_files(folder: Location, files: list[Location]) -> list[Location]:
+    """Those of a folder's files that hold its rows."""
+    if _holds(folder, STREAM_LOG):
+        return _committed(folder, files)
+    around = folder.resolve().parents
+    for log, kind in _TABLES.items():
+        tables = [parent for parent in around if _holds(parent, log)]
+        if tables := tables or [found.parent for found in folder.rglob(log)]:
+            raise InputError(
+                f"it holds files of the {kind} {tables[0]}, among them any that were removed. "
+                "Give that table's own folder."
+            )
+    for root in (folder, *around):
+        if _holds(root, ".hoodie") or (
+            _holds(root, "metadata") and any((root / "metadata").glob("*.metadata.json"))
+        ):
+            raise InputError(
+                "it is a Hudi or Iceberg table, whose folder also holds removed files. Pass it as "
+                "a Spark DataFrame, or export it as Parquet."
+            )
+    return files
+
+
+def _committed(folder: Location, files: list[Location]) -> list[Location]:
+    """A batch of a Spark stream that fails leaves its files behind, and is written again."""
+    logs = {
+        int(batch[1]): log
+        for log in (folder / STREAM_LOG).glob("*")
+        if (batch := re.fullmatch(r"(\d+)(\.compact)?", log.name))
+    }
+    # A compact log repeats all those before it.
+    first = max((at for at, log in logs.items() if log.suffix), default=0)
+    # The log holds absolute paths, but the folder may have been moved since.
+    below = {parts_below(folder, file): file for file in files}
+    depths = sorted(set(map(len, below)), reverse=True)
+    committed: dict[Location, None] = {}
+    try:
+        for at in range(first, max(logs, default=-1) + 1):
+            for path in _added(logs[at]):
+                parts = tuple(unquote(path).split("/"))
+                file = next((below[parts[-n:]] for n in depths if parts[-n:] in below), None)
+                if file is None:
+                    raise InputError(
+                        f"its {STREAM_LOG} lists {parts[-1]}, which is not there. Restore it."
+                    )
+                committed[file] = None
+    except (KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"its {STREAM_LOG} is damaged, or of a later version. Pass it as a Spark DataFrame."
+        ) from error
+    return list(committed)
+
+
+def _added(log: Location) -> list[str]:
+    version, _, entries = log.read_bytes().partition(b"\n")
+    if version.strip() != b"v1":
+        raise KeyError(version)
+    return [e["path"] for e in map(json.loads, entries.splitlines()) if e["action"] == "add"]
+
+
+def _holds(folder: Location, name: str) -> bool:
+    try:
+        return (folder / name).is_dir()
+    except UnreachableError:  # Access is often granted to one folder, and not to those above it.
+        return False
+
+
+def open_delta(path: Location) -> RawFile:
+    deltalake = import_extra("deltalake", "delta")
+    if isinstance(path, Url) and path.plain is None:
+        raise InputError(
+            "deltalake takes credentials and options from the environment, and not from a URL. "
+            "Set them there, as with AWS_ENDPOINT_URL, and give the plain URL."
+        )
+    try:
+        table = deltalake.DeltaTable(str(path))
+        _refuse_features(table)
+        # Delta's times are in microseconds, and far ones overflow Arrow's nanoseconds.
+        options = pyarrow.dataset.ParquetReadOptions(coerce_int96_timestamp_unit="us")
+        dataset = table.to_pyarrow_dataset(parquet_read_options=options)
+    except deltalake.exceptions.DeltaError as error:
+        raise InputError(f"deltalake cannot read this Delta table ({error}). {_WAY_OUT}") from error
+    names = checked_names(dataset.schema.names)
+    schema = pa.schema(zip(names, dataset.schema.types, strict=True))
+
+    def batches() -> Any:
+        found = dataset.to_batches(
+            batch_size=batch_rows(len(names)),
+            batch_readahead=1,
+            fragment_readahead=1,
+            use_threads=False,
+        )
+        return map(Batch, rebatched(pa.table(batch.columns, names=names) for batch in found))
+
+    return RawFile(schema, batches, (), is_typed=True, headers=dataset.schema.names)
+
+
+def _refuse_features(table: Any) -> None:
+    """Some releases of deltalake accept these, and then give missing cells or deleted rows."""
+    features = set(table.protocol().reader_features or ()) - _PLAIN_FEATURES - {"columnMapping"}
+    if table.metadata().configuration.get("delta.columnMapping.mode", "none").lower() != "none":
+        features.add("columnMapping")
+    if features:
+        raise InputError(
+            f"this Delta table uses {listed(sorted(features))}, which cannot be read here. "
+            + _WAY_OUT
+        )

@@ -1,4 +1,7 @@
-"""A table in a file, whatever its format."""
+"""A table in a file, whatever its format.
+
+Each format's reader is imported when a file needs it, so loading an adapter does not load Arrow.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -13,7 +16,7 @@ from msgspec.structs import replace
 
 from sourceward._data.levels import ANY_LEVELS
 from sourceward._data.request import Request
-from sourceward._data.schema import ColumnType, Name, Percent, respelled_headers
+from sourceward._data.schema import MAX_COLUMNS, ColumnType, Name, Percent, respelled_headers
 from sourceward._errors import (
     InputError,
     InputTypeError,
@@ -23,7 +26,7 @@ from sourceward._errors import (
     without_secrets,
 )
 from sourceward._io.raw import Batch, RawFile
-from sourceward._locations import FilePath, Location, NamedFile, check_path, locate
+from sourceward._locations import FilePath, Location, NamedFile, check_path, local_copy, locate
 from sourceward._running import progress
 
 if TYPE_CHECKING:
@@ -86,7 +89,7 @@ class TableFile(NamedFile):
         check_choice("date_order", self.date_order, ("dmy", "mdy", None))
         check_choice("percent", self.percent, ("points", "fraction", None))
         if self.time_zone is not None:
-            from sourceward._io.clocks import check_zone
+            from sourceward._io.typing import check_zone
 
             check_zone(self.time_zone)
 
@@ -176,7 +179,7 @@ class OpenFile:
             self._ends_in_max_or_min = stray_rows.refuse_footer(rows, levels, self._raw.has_notes)
 
     def _on_the_sources_clock(self, table: Any, zone: str) -> Any:
-        from sourceward._io.clocks import on_the_sources_clock
+        from sourceward._io.typing import on_the_sources_clock
 
         for column in self._request.types.values():
             if column.kind == "time" and (at := self._position.get(str(column.name))) is not None:
@@ -248,7 +251,7 @@ class OpenFile:
     ) -> "TextColumn":
         import pyarrow as pa
 
-        from sourceward._io import clocks, typing
+        from sourceward._io import typing
 
         file, request = self.file, self._request
         known = request.levels.get(column.name, ())
@@ -264,8 +267,8 @@ class OpenFile:
             return typing.TextColumn(
                 column,
                 typing.date_order(name, looks, file.date_order),
-                kind=clocks.time_type(column, seen, file.time_zone),
-                centuries=clocks.centuries(column, seen, earlier),
+                kind=typing.time_type(column, seen, file.time_zone),
+                centuries=typing.centuries(column, seen, earlier),
             )
         if column.dtype in ("bool", "duration"):
             return typing.TextColumn(column, "")
@@ -301,7 +304,7 @@ class OpenFile:
 
 
 def _open_raw(path: Location, file: TableFile, request: Request) -> RawFile:
-    from sourceward._io import delimited, parquet, records, workbook
+    from sourceward._io import delimited, parquet, records
 
     suffix = format_suffix(path)
     if not path.exists():
@@ -309,7 +312,7 @@ def _open_raw(path: Location, file: TableFile, request: Request) -> RawFile:
     if path.is_dir() or suffix in (".parquet", ".pq"):
         return parquet.open_parquet(path, request)
     if suffix in (".xlsx", ".xlsm"):
-        return workbook.open_workbook(path, request, file.sheet, file.header_row)
+        return records.open_workbook(path, request, file.sheet, file.header_row)
     if suffix in (".jsonl", ".ndjson"):
         return records.open_json_lines(path, request.known_names if request.columns else ())
     if suffix in (".csv", ".tsv", ".txt", ".tab", ".dat", ""):
@@ -331,3 +334,25 @@ def _matched_names(headers: list[str], known: list[Name]) -> list[str]:
     """The headers, respelled as the known names where they differ in case or spacing alone."""
     names = {old: str(new) for new, old in respelled_headers(headers, known).items()}
     return [names.get(header, header) for header in headers]
+
+
+def is_svmlight(path: FilePath) -> bool:
+    return format_suffix(locate(path)) in (".svmlight", ".svm", ".libsvm")
+
+
+def read_svmlight(path: FilePath, width: int | None = None) -> tuple[Any, Any]:
+    """Sparse rows and their labels, with the indices as written.
+
+    Features past `width` are unknown to whatever asked for it, and are dropped.
+    """
+    from sklearn.datasets import load_svmlight_file
+
+    try:
+        with local_copy(locate(path)) as file:
+            rows, labels = load_svmlight_file(str(file), zero_based=True)
+    except (ValueError, OSError, OverflowError, EOFError) as error:
+        raise InputError(f"Cannot read {path} as svmlight: {error}") from error
+    if (width or rows.shape[1]) > MAX_COLUMNS:
+        raise InputError(f"{path} has {rows.shape[1]:,} features; the limit is {MAX_COLUMNS:,}.")
+    rows.resize(rows.shape[0], width or rows.shape[1])
+    return rows, labels if (labels % 1).any() else labels.astype(int)

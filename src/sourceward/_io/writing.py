@@ -1,10 +1,15 @@
-"""Write batches to a file, which appears only once the last is in."""
+"""Write batches to a file, which appears only once the last is in.
+
+Columns that only pass through are written as they were stored. Where a format lacks one of Arrow's
+types, its cells become text that loses nothing.
+"""
 
 import datetime
 import io
+import json
 import math
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from functools import reduce
 from itertools import chain
@@ -14,9 +19,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sourceward._errors import InputError, import_extra
-from sourceward._io.cells import Spelled, as_json, as_text
 from sourceward._io.raw import Batch, Record
-from sourceward._io.spelled_out import flat_column, json_cell, plain_cells
+from sourceward._io.records import Spelled, as_json, as_text
 from sourceward._io.table_file import format_suffix
 from sourceward._locations import FilePath, atomic_path, locate
 
@@ -24,6 +28,64 @@ XLSX_ROWS, XLSX_COLUMNS, XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
 TEXT_SUFFIXES = (".csv", ".tsv")
 _SHEET = "xl/worksheets/sheet1.xml"
 _JSON_TYPES = {str, int, float, bool, type(None)}
+
+_TEXT_EXTENSIONS = ("arrow.json", "arrow.uuid")
+
+
+def passed_on(
+    table: Any,
+    stored: Batch,
+    keys: Mapping[str, str],
+    kept: Collection[str],
+    read: Mapping[str, Any],
+    headers: Mapping[str, str],
+) -> Batch:
+    """The batch to write.
+
+    `keys` gives the table's name for each key of the stored records. The `kept` columns only pass
+    through. `read` gives, for those whose text was read, what each cell would be written as.
+    `headers` gives the name to write, where that is not the table's.
+    """
+    fields = [stored.table.field(f.name) if f.name in kept else f for f in table.schema]
+    columns = [stored.table[n] if n in kept else table[n] for n in table.column_names]
+    headers = {name: header for name, header in headers.items() if name in kept}
+    fields = [f.with_name(headers.get(f.name, f.name)) for f in fields]
+    notes = _pandas_dtypes(stored.table, {headers.get(name, name) for name in kept})
+    whole = pa.table(columns, schema=pa.schema(fields, notes))
+    if stored.records is None:
+        return Batch(whole)
+    is_plain = {n: _are_same(stored.table[n], cells) for n, cells in read.items()}
+    nested = {keys[key]: kind for key, kind in stored.nested.items() if keys.get(key) in kept}
+    nested = {headers.get(name, name): kind for name, kind in nested.items()}
+    keys = {key: headers.get(name, name) for key, name in keys.items()}
+
+    def records() -> Iterator[Record]:
+        worked = {n: plain_cells(table[n], n) for n in table.column_names if n not in kept}
+        for at, record in enumerate(stored.records or ()):
+            row = {keys[key]: cell for key, cell in record.items() if key in keys}
+            for name, cells in worked.items():
+                if name in is_plain and is_plain[name][at]:
+                    continue
+                if name in row or cells[at] is not None:  # An absent key stays absent.
+                    row[name] = cells[at]
+            yield row
+
+    return Batch(whole, records(), nested)
+
+
+def _are_same(stored: Any, written: Any) -> Any:
+    stored = stored.cast(pa.string())
+    both_missing = pc.and_(pc.is_null(stored), pc.is_null(written))
+    return pc.coalesce(pc.equal(stored, written), both_missing).to_numpy()
+
+
+def _pandas_dtypes(stored: Any, kept: Collection[str]) -> dict[str, str] | None:
+    """Without its own notes, pandas reads integers with gaps as floats, which round long ones."""
+    if not (notes := stored.schema.pandas_metadata):
+        return None
+    columns = [c for c in notes["columns"] if c.get("field_name") == c["name"] in kept]
+    plain = {"columns": columns, "index_columns": [], "column_indexes": [], "attributes": {}}
+    return {"pandas": json.dumps(notes | plain)}
 
 
 def write_batches(destination: FilePath, batches: Iterable[Batch]) -> int:
@@ -182,3 +244,91 @@ def _fits_a_sheet(value: Any) -> bool:
         is_far = getattr(value, "year", 2000) <= 1900
         return not (is_fine or is_far or getattr(value, "tzinfo", None))
     return not isinstance(value, list | dict)
+
+
+def plain_cells(column: Any, name: str) -> list[Any]:
+    """Python's values, of the types that JSON has, and dates."""
+    column = flat_column(column, name, keep_nested=True)
+    kind = column.type
+    try:
+        cells = column.to_pylist()
+    except (OverflowError, ValueError) as error:  # Python's years run from 1 to 9999.
+        if pa.types.is_nested(kind):
+            raise InputError(f"Column {name!r} holds a time that only Parquet can.") from error
+        return column.cast(pa.string()).to_pylist()
+    if pa.types.is_nested(kind):
+        return [_plain(cell, kind, name) for cell in cells]
+    if pa.types.is_floating(kind) and not pc.all(pc.is_finite(column), min_count=0).as_py():
+        return [cell if cell is None or math.isfinite(cell) else _word(cell) for cell in cells]
+    return cells
+
+
+def flat_column(column: Any, name: str, keep_nested: bool = False) -> Any:
+    """In a type that Arrow writes to CSV, and that can be read back."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return flat_column(column.cast(kind.value_type), name, keep_nested)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _text_column(_plain(cell, kind, name) for cell in column.to_pylist())
+    if pa.types.is_duration(kind):
+        spelled = column.to_pandas().astype(object).map(str, na_action="ignore")
+        return pa.array(spelled.where(spelled.notna(), None).tolist(), pa.string())
+    if pa.types.is_nested(kind):
+        return column if keep_nested else _text_column(plain_cells(column, name))
+    if pa.types.is_float16(kind):
+        return column.cast(pa.float32())
+    if "binary" in str(kind) or kind in (pa.string_view(), pa.time64("ns")):
+        try:
+            return column.cast(pa.string())
+        except pa.ArrowInvalid as error:
+            raise _not_text(name) from error
+    return column
+
+
+def _text_column(cells: Any) -> Any:
+    return pa.array([cell if cell is None else as_text(cell) for cell in cells], pa.string())
+
+
+def _plain(cell: Any, kind: Any, name: str) -> Any:
+    if cell is None:
+        return None
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name not in _TEXT_EXTENSIONS:
+            raise InputError(
+                f"Column {name!r} is of type {kind.extension_name}, which only Parquet can hold. "
+                "Write Parquet."
+            )
+        return str(cell)
+    if pa.types.is_struct(kind):
+        return {f.name: _plain(cell[f.name], f.type, name) for f in kind}
+    if pa.types.is_map(kind):
+        pairs = [[_plain(k, kind.key_type, name), _plain(v, kind.item_type, name)] for k, v in cell]
+        named = {key: value for key, value in pairs if isinstance(key, str)}
+        return named if len(named) == len(pairs) else pairs
+    if isinstance(cell, list):
+        return [_plain(item, kind.value_type, name) for item in cell]
+    if isinstance(cell, bytes):
+        try:
+            return cell.decode()
+        except UnicodeError as error:
+            raise _not_text(name) from error
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return _word(cell)
+    return json_cell(cell)
+
+
+def json_cell(cell: Any) -> Any:
+    """Text for what JSON has no type for."""
+    if isinstance(cell, Decimal):
+        return f"{cell:f}"
+    is_time = isinstance(cell, datetime.date | datetime.time | datetime.timedelta)
+    return str(cell) if is_time else cell
+
+
+def _word(number: float) -> str:
+    """JSON and xlsx have no NaN or infinity."""
+    return "NaN" if math.isnan(number) else str(number)
+
+
+def _not_text(name: str) -> InputError:
+    return InputError(f"Column {name!r} holds bytes that are not text. Write Parquet.")
