@@ -16,7 +16,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 
 import sourceward as sw
-from sourceward._models.callers import caller_of
+from sourceward._models.libraries import caller_of
 
 
 def domain(seed, lift=0.0, n=2000):

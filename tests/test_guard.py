@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import sourceward as sw
-from sourceward._models.callers import caller_of
+from sourceward._models.libraries import caller_of
 from sourceward.repairs import Transport
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sourceward._classifiers.importance import ImportanceWeightedClassifier
     from sourceward._io.inputs import Profile, profile
     from sourceward._io.table_file import TableFile
-    from sourceward._models.score_column import ScoreColumn
+    from sourceward._models.caller import ScoreColumn
 
 __version__ = "1.1.0"
 
@@ -41,7 +41,7 @@ _HOMES = {
     "FeatureAbsenceClassifier": "_classifiers.absence",
     "ImportanceWeightedClassifier": "_classifiers.importance",
     "Profile": "_io.inputs",
-    "ScoreColumn": "_models.score_column",
+    "ScoreColumn": "_models.caller",
     "TableFile": "_io.table_file",
     "TransportMap": "_api.transport_map",
     "adapt": "_api.adapting",

@@ -17,7 +17,7 @@ from sourceward._io.inputs import as_file, is_spark, is_stream, read_domain, tra
 from sourceward._io.table_file import TableFile, format_suffix
 from sourceward._locations import FilePath, locate, refuse_overwriting, report_suffix, write_text
 from sourceward._models.black_box import BlackBox
-from sourceward._models.links import Form
+from sourceward._models.outputs import Form
 from sourceward._report.summary import summarise
 from sourceward._report.text import as_text
 from sourceward._runtime import saving

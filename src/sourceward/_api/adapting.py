@@ -31,11 +31,10 @@ from sourceward._fit.transports import check_not_empty
 from sourceward._io.inputs import Profile, paths_among
 from sourceward._io.repairs_file import read_repairs
 from sourceward._models.black_box import BlackBox, open_black_box, refuse_unless_faithful
-from sourceward._models.callers import caller_of
-from sourceward._models.callers.objectives import UNKNOWN
+from sourceward._models.caller import UNKNOWN, ScoreColumn
 from sourceward._models.inference import Hints
-from sourceward._models.links import Task
-from sourceward._models.score_column import ScoreColumn
+from sourceward._models.libraries import caller_of
+from sourceward._models.outputs import Task
 from sourceward._runtime.binding import request_for
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted
 from sourceward._runtime.maps import Tails, Unseen

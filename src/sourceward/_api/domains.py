@@ -18,7 +18,7 @@ from sourceward._fit.repair.detectors.other_names import Match, other_names
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import asked_for
 from sourceward._io.inputs import is_stream, read_domain
-from sourceward._models.callers import Caller
+from sourceward._models.caller import Caller
 from sourceward._runtime.binding import with_settled_levels
 from sourceward._runtime.steps.rename import From
 

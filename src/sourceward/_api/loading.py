@@ -8,7 +8,7 @@ from sourceward._data.table_profile import TableProfile
 from sourceward._errors import InputError
 from sourceward._io.inputs import Profile
 from sourceward._locations import FilePath
-from sourceward._models.score_column import ScoreColumn
+from sourceward._models.caller import ScoreColumn
 from sourceward._runtime import saving
 from sourceward._runtime.binding import bind
 from sourceward._runtime.fitted import Fitted

@@ -23,9 +23,9 @@ from sourceward._fit.repair.detectors.evidence import TRACE
 from sourceward._fit.settings import Settings
 from sourceward._io.inputs import read_domain
 from sourceward._models.black_box import BlackBox, open_black_box
+from sourceward._models.caller import column_caller, given_scores, no_score
 from sourceward._models.inference import Hints
 from sourceward._models.outputs import Output, are_probabilities
-from sourceward._models.score_column import column_caller, given_scores, no_score
 
 # Of the intercept, and of the slope for each deviation of the points: wide enough to say nothing.
 LOGIT_DEVIATIONS = np.array([10.0, 5.0])

@@ -14,7 +14,7 @@ from sourceward._io.inputs import Batches
 from sourceward._io.table_file import TableFile, is_svmlight, read_svmlight
 from sourceward._io.writing import write_batches
 from sourceward._models.black_box import BlackBox
-from sourceward._models.callers import caller_of
+from sourceward._models.libraries import caller_of
 from sourceward._models.outputs import Output
 from sourceward._runtime import saving
 from sourceward._runtime.maps import RowHash

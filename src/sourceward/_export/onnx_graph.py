@@ -21,7 +21,7 @@ from sourceward._export.lowering import (
 from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer, rename_uses
 from sourceward._export.onnx_scores import ScoreTail
 from sourceward._locations import locate
-from sourceward._models.onnx_files import side_files, whole_graph
+from sourceward._models.onnx import side_files, whole_graph
 from sourceward._runtime.expressions import Arriving, Expression
 from sourceward._runtime.fitted import Fitted
 

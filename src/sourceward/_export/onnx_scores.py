@@ -9,7 +9,7 @@ from sourceward._data.schema import ColumnType
 from sourceward._errors import InputError, import_extra, listed
 from sourceward._export.lowering import Lowered, lowered_scores
 from sourceward._export.onnx_renderer import PREFIX, OnnxRenderer, rename_uses
-from sourceward._models.callers.onnx import named_outputs
+from sourceward._models.onnx import named_outputs
 from sourceward._models.outputs import Output
 from sourceward._runtime.binding import bind
 from sourceward._runtime.expressions import Arriving, Constant, Expression, ScoreScope, choose

@@ -8,7 +8,7 @@ import numpy as np
 from sourceward._errors import InputError
 from sourceward._fit.labelled import Outcomes
 from sourceward._fit.metrics import PINBALL, Metric
-from sourceward._models.callers.objectives import MEAN, UNKNOWN, Aim
+from sourceward._models.caller import MEAN, UNKNOWN, Aim
 from sourceward._value import Floats
 
 # In deviations of the errors: a bias that is too small to matter, and one beyond any quantile.

@@ -12,7 +12,7 @@ from sourceward._fit.problem import Problem
 from sourceward._fit.settings import Settings
 from sourceward._fit.supervision import Supervision
 from sourceward._models.black_box import BlackBox
-from sourceward._models.callers.objectives import MEAN, UNKNOWN
+from sourceward._models.caller import MEAN, UNKNOWN
 from sourceward._runtime.steps import RowStep
 
 MAX_CORRECTED_SCORES = 50

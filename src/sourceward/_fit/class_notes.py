@@ -8,7 +8,7 @@ from sourceward._data.table import rows_by_code
 from sourceward._errors import InputError, listed
 from sourceward._fit.contradiction import contradicts
 from sourceward._fit.supervision import Supervision
-from sourceward._models.classes import NAME_THEM
+from sourceward._models.inference import NAME_THEM
 from sourceward._models.outputs import Output
 from sourceward._value import Floats
 

@@ -11,7 +11,7 @@ from sourceward._data import as_table
 from sourceward._data.schema import Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, ModelError, SourcewardError, listed
-from sourceward._models.callers import Call, Caller
+from sourceward._models.caller import Call, Caller, Shortcut
 from sourceward._models.inference import (
     Hints,
     are_scores_of_classes,
@@ -19,7 +19,6 @@ from sourceward._models.inference import (
     with_decision_rule,
 )
 from sourceward._models.outputs import Output, as_array
-from sourceward._models.shortcut import Shortcut
 from sourceward._value import Floats
 
 # The most cells that one call gets, so that a copy of the rows stays small.

@@ -14,11 +14,11 @@ from sourceward._data.schema import ColumnType, Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, ModelError, listed
 from sourceward._models.black_box import BlackBox, by_labels_alone, open_black_box
-from sourceward._models.callers import Caller, caller_of
-from sourceward._models.callers.onnx import AmbiguousOutput
+from sourceward._models.caller import Caller, ScoreColumn, column_caller
 from sourceward._models.inference import Hints
+from sourceward._models.libraries import caller_of
+from sourceward._models.onnx import AmbiguousOutput
 from sourceward._models.outputs import Output
-from sourceward._models.score_column import ScoreColumn, column_caller
 from sourceward._runtime.fitted import Fitted
 
 _HOW_TO_LOAD = {True: "Load it with no model.", False: "Give the model itself."}

@@ -22,7 +22,7 @@ from sourceward._fit.correct.retraining import MAX_SCORES, Retraining
 from sourceward._fit.evidence import estimate_gain, is_worse
 from sourceward._fit.problem import Problem
 from sourceward._fit.supervision import Supervision
-from sourceward._models.callers.objectives import UNKNOWN
+from sourceward._models.caller import UNKNOWN
 from sourceward._running import progress
 from sourceward._runtime.steps.correction import Correction, SiteCorrection
 from sourceward._value import Floats
