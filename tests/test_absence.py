@@ -10,8 +10,7 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sourceward as sw
-from sourceward._classifiers.objectives import Objective, Training
-from sourceward._classifiers.transfers import TRANSFERS
+from sourceward._classifiers.objectives import TRANSFERS, Objective, Training
 
 RANDOM = np.random.default_rng(0)
 RATES = np.array([0.0, 0.1, 0.3, 0.5])

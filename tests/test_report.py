@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import sourceward as sw
-from sourceward._report.comparisons import EXAMPLE_RANKS
+from sourceward._report.columns import EXAMPLE_RANKS
 from sourceward.repairs import Convert, Keep, Missing
 from tests.feeds import CLEAN, SOME, risk
 from tests.feeds import SOURCE as LOANS

@@ -27,7 +27,7 @@ from sourceward._runtime.mended import Watch
 from sourceward._runtime.serving import Predictor, matched_rows, rows_to_score
 
 if TYPE_CHECKING:
-    from sourceward._operation import CheckResult
+    from sourceward._operation.check import CheckResult
     from sourceward._operation.comparison import Evaluation
 
 
@@ -333,8 +333,7 @@ class Adapter:
         CheckResult
             Its `status` is "ok" unless it has `alerts`, or the rows are too few.
         """
-        from sourceward._operation.rows import check_rows
-        from sourceward._operation.sites import check_sites
+        from sourceward._operation.check import check_rows, check_sites
 
         sites = self._fitted.plan.sites
         request = batches.serving_request(self._fitted).but(

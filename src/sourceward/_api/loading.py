@@ -3,7 +3,7 @@
 from typing import Any
 
 from sourceward._api.adapter import Adapter
-from sourceward._classifiers.stored import LinearModel
+from sourceward._classifiers.encoding import LinearModel
 from sourceward._data.table_profile import TableProfile
 from sourceward._errors import InputError
 from sourceward._io.inputs import Profile

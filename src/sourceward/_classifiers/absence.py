@@ -1,32 +1,48 @@
-"""Feature absence regularisation."""
+"""Feature absence regularisation: the classifier, and its estimates of the absence rates.
+
+A feature's rate is how often it goes absent in the target where it is present in the source.
+"""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.optimize import minimize
+from scipy.special import expit, gammaln, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
-from sourceward._classifiers import rates as absence
-from sourceward._classifiers.encoding import fit_encoding
-from sourceward._classifiers.inputs import checked_classes, checked_row_weights
-from sourceward._classifiers.objectives import Objective, Training
-from sourceward._classifiers.solving import Solution, solve
-from sourceward._classifiers.stored import LinearModel
-from sourceward._classifiers.transfers import TRANSFERS, Dropout, Transfer, size_ratios
+from sourceward._classifiers.encoding import LinearModel, fit_encoding, magnitudes
+from sourceward._classifiers.objectives import (
+    TRANSFERS,
+    Dropout,
+    Objective,
+    Solution,
+    Training,
+    Transfer,
+    size_ratios,
+    solve,
+)
 from sourceward._data import as_table, paired
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import effective_rows
-from sourceward._errors import InputError, check_choice, names_in
-from sourceward._estimators import record_columns, require_fitted
+from sourceward._errors import InputError, check_choice, names_in, require_columns
+from sourceward._estimators import (
+    checked_classes,
+    checked_row_weights,
+    record_columns,
+    require_fitted,
+)
 from sourceward._io.inputs import Profile
 from sourceward._locations import FilePath
 from sourceward._runtime import saving
 from sourceward._value import Floats
+
+# Labelled target rows choose one of these factors on every feature's odds of absence.
+STRENGTHS = (0.0, 0.25, 1.0, 4.0, 16.0)
 
 
 class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -148,9 +164,7 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
         rates = self._rates(matrix, weights, target)
         extra = self._transfer_arguments(matrix, target)
-        candidates = (
-            [absence.strengthened(rates, f) for f in absence.STRENGTHS] if labeled else [rates]
-        )
+        candidates = [strengthened(rates, f) for f in STRENGTHS] if labeled else [rates]
         solutions = [
             self._solve(training, TRANSFERS[self.transfer](r, self.rescale, *extra))
             for r in candidates
@@ -288,7 +302,7 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     def _rates(self, source: Any, weights: Floats, target: Any) -> Floats:
         if self._rate_rule not in ("estimate", "learn"):
-            return absence.given_rates(
+            return given_rates(
                 self.absence_rates, self._encoding.feature_names, self._encoding.owners
             )
         if target is None:
@@ -296,16 +310,16 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         rows = effective_rows(target._content) if isinstance(target, Profile) else target.shape[0]
         if not rows:
             raise InputError("The target has no rows.")
-        old = absence.presence(source, weights)
+        old = presence(source, weights)
         new = (
             self._encoding.presence_in(target._content)
             if isinstance(target, Profile)
-            else absence.presence(target, np.ones(int(rows)))
+            else presence(target, np.ones(int(rows)))
         )
         return (
-            absence.learned_rates(old, new, rows)
+            learned_rates(old, new, rows)
             if self.absence_rates == "learn"
-            else absence.estimated_rates(old, new)
+            else estimated_rates(old, new)
         )
 
     def _transfer_arguments(self, source: Any, target: Any) -> list[Floats]:
@@ -337,3 +351,57 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
+
+
+def presence(matrix: Any, row_weights: Floats) -> Floats:
+    return np.asarray(magnitudes(matrix, 0).T @ row_weights / row_weights.sum())
+
+
+def estimated_rates(source: Floats, target: Floats) -> Floats:
+    """q = max(0, 1 - target presence / source presence); 0 for a feature that the source lacks."""
+    return np.where(source > 0, np.maximum(1 - target / np.where(source > 0, source, 1), 0), 0.0)
+
+
+def learned_rates(source: Floats, target: Floats, target_rows: float) -> Floats:
+    """Rates shrunk towards what is usual among the features, by empirical Bayes.
+
+    A feature's count in the target is Poisson around its source presence times a Gamma-distributed
+    retention. The Gamma is fitted by maximum likelihood, so a rare feature that merely did not
+    turn up is not written off.
+    """
+    shown = source > 0
+    counts, expected = target[shown] * target_rows, source[shown] * target_rows
+
+    def misfit(logs: Floats) -> float:
+        shape, rate = np.exp(logs)
+        terms = gammaln(shape + counts) - gammaln(shape) + shape * np.log(rate)
+        return float(np.mean((shape + counts) * np.log(rate + expected) - terms))
+
+    shape, rate = np.exp(minimize(misfit, np.zeros(2), bounds=[(-6, 9)] * 2).x)
+    rates = np.zeros(len(source))
+    rates[shown] = np.maximum(1 - (shape + counts) / (rate + expected), 0)
+    return rates
+
+
+def strengthened(rates: Floats, factor: float) -> Floats:
+    return rates * factor / (1 - rates + rates * factor) if factor else np.zeros(len(rates))
+
+
+def given_rates(given: Any, features: list[Name], owners: list[Name]) -> Floats:
+    """From one rate, one for each feature, or a dict by feature or by the column that owns it."""
+    if isinstance(given, Mapping) or hasattr(given, "to_dict"):
+        named = dict(given)
+        require_columns(named, [*features, *owners], "the features, for absence_rates")
+        given = [
+            named.get(f, named.get(owner, 0.0)) for f, owner in zip(features, owners, strict=True)
+        ]
+    try:
+        rates = np.broadcast_to(np.asarray(given, dtype=np.float64), len(features)).copy()
+    except (TypeError, ValueError):
+        rates = np.array([np.nan])
+    if not ((rates >= 0) & (rates <= 1)).all():
+        raise InputError(
+            "`absence_rates=` must be 'estimate', 'learn', or rates from 0 to 1: one, one for each "
+            f"of the {len(features):,} features, or a dict by name."
+        )
+    return rates

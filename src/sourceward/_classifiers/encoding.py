@@ -1,4 +1,4 @@
-"""Rows as one numeric matrix, in which zero means absent."""
+"""Rows as one numeric matrix, in which zero means absent, and the saved form of a model of it."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
 from sourceward._data.table_profile import TableProfile, conform
 from sourceward._errors import AbsentColumnError, InputError, listed, warn
-from sourceward._value import Floats, Value, require
+from sourceward._value import Floats, Scalar, Value, require
 
 MAX_ENCODED_LEVELS = 1_000
 
@@ -158,3 +158,26 @@ def _absent_as_zero(matrix: Any, names: list[Name]) -> Any:
         )
     cells[np.isnan(cells)] = 0
     return matrix
+
+
+class LinearModel(Value, frozen=True):
+    """`settings` are the constructor's arguments; those that are dicts are in `mappings`."""
+
+    encoding: Encoding
+    classes: tuple[Scalar, ...]
+    weights: Floats
+    intercepts: Floats
+    absence_rates: Floats
+    shrinkage: Floats
+    n_iter: int
+    settings: dict[str, Scalar | list[Scalar] | None]
+    mappings: dict[str, list[tuple[Scalar, float]]]
+
+    def __post_init__(self) -> None:
+        n_features, n_classes = len(self.encoding.feature_names), len(self.classes)
+        require(
+            n_classes > 1 and len(self.intercepts) == (1 if n_classes == 2 else n_classes),
+            "classes do not match",
+        )
+        require(len(self.weights) == n_features * len(self.intercepts), "lengths differ")
+        require(len(self.absence_rates) == len(self.shrinkage) == n_features, "lengths differ")

@@ -15,10 +15,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
 from sourceward._classifiers.encoding import fit_encoding
-from sourceward._classifiers.inputs import checked_row_weights
 from sourceward._data import as_table, checked_weights, paired
 from sourceward._errors import InputError, InputTypeError, warn
-from sourceward._estimators import require_fitted
+from sourceward._estimators import checked_row_weights, require_fitted
 from sourceward._io.inputs import Profile
 from sourceward._value import Floats
 

@@ -7,7 +7,7 @@ import traceback
 import warnings
 from typing import Any
 
-from sourceward._cli.advice import in_flags
+from sourceward._cli.options import in_flags
 from sourceward._errors import SourcewardError, SourcewardWarning, printable
 
 EXIT_ERROR = 2

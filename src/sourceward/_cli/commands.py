@@ -8,18 +8,19 @@ from typer import Option
 
 import sourceward as sw
 from sourceward._cli import options
-from sourceward._cli.advice import in_flags
-from sourceward._cli.fit_help import EXAMPLES, GroupedOptions
 from sourceward._cli.options import (
+    EXAMPLES,
     AdapterFile,
     Blocks,
     Categorical,
+    GroupedOptions,
     Ignore,
     OpenTable,
     Output,
     RowsFile,
     RowWeights,
     TrustModel,
+    in_flags,
     reads_tables,
     working,
 )

@@ -1,7 +1,8 @@
-"""Options that several commands share."""
+"""The options that commands share, their help, and the flags that messages call them by."""
 
 import functools
 import inspect
+import json
 import re
 import sys
 import time
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 import sourceward as sw
 from sourceward._errors import InputError, printable
@@ -47,6 +49,30 @@ _FILE_OPTIONS: dict[str, tuple[Any, str]] = {
     "percent": (Literal["points", "fraction"], "Whether 12% is read as 12 or as 0.12."),
     "time_zone": (str, "The zone of times that name none, such as Europe/Paris."),
 }
+
+EXAMPLES = """\b
+Examples:
+  Repair the columns, with no labels:
+    sourceward fit --model model.txt --source old.csv --target new.csv \\
+        -o adapter.json --report report.html
+  Also correct the scores, from labels of several months:
+    sourceward fit --model model.txt --source old.csv --target new.csv \\
+        --labeled known.csv --label fraud --time month -o adapter.json
+"""
+GROUPS = {
+    "The data": "source target by ignore categorical block",
+    "The model": "model score_column trust_model task classes pos_label threshold output_name",
+    "What is written": "output report suggest",
+    "Labels": "labeled label time groups sample_weight source_labels metric",
+    "What may change": "repairs columns inputs_only max_calls align_scores positive_share force",
+    "The method": "strategy p tails unseen block_output random_state",
+    "Ambiguous files": "encoding decimal date_order header_row sheet percent time_zone",
+}
+
+_ARGUMENT = re.compile(r"`(?:TableFile\(path, )?([A-Za-z_]+)=(?:'([\w.-]+)'|[^`]*?)\)?`")
+_RENAMING = re.compile(r"'([^']*)': From\('([^']*)'\)")
+_RENAMINGS = re.compile(rf"\{{(?:{_RENAMING.pattern}(?:, )?)+\}}")
+_OTHER_FLAGS = {"blocks": "block", "X_target": "target"}
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
@@ -142,3 +168,30 @@ def _occasional_lines(seconds: float = 5.0) -> Callable[[str], None]:
             print(printable(message), file=sys.stderr, flush=True)
 
     return show
+
+
+class GroupedOptions(TyperCommand):
+    """The help of `fit`, whose many options are grouped by what they are for."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        records = {option.name: option.get_help_record(ctx) for option in self.get_params(ctx)}
+        sections = {title: [*map(records.pop, names.split())] for title, names in GROUPS.items()}
+        for title, section in {**sections, "Other": list(records.values())}.items():
+            with formatter.section(title):
+                formatter.write_dl(section)
+
+
+def in_flags(message: str) -> str:
+    """Messages advise in Python's arguments. In the shell they must name the flags."""
+
+    def flag(found: re.Match[str]) -> str:
+        name = _OTHER_FLAGS.get(found[1], found[1]).replace("_", "-")
+        return f"--{name} {found[2]}" if found[2] else f"--{name}"
+
+    return _RENAMINGS.sub(_as_toml, _ARGUMENT.sub(flag, message))
+
+
+def _as_toml(found: re.Match[str]) -> str:
+    pairs = (map(json.dumps, pair) for pair in _RENAMING.findall(found[0]))
+    lines = (f"{name} = {{ from = {origin} }}" for name, origin in pairs)
+    return f"these lines for its TOML file: {'; '.join(lines)}"

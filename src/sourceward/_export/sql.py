@@ -1,24 +1,48 @@
-"""A plan as two SELECTs: its row steps, and then its score steps."""
+"""A plan as two SELECTs.
 
+The first runs the row steps and gives the model's rows. The second takes those with the model's
+scores, runs the score steps, and gives the adapter's predictions.
+"""
+
+import dataclasses
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from sourceward._data.schema import ColumnType, Name
-from sourceward._errors import InputError, check_choice, listed, warn
-from sourceward._export.lowering import Lowered, check_rows_alone, lowered, nodes_in
-from sourceward._export.sql_dialects import DIALECTS, Dialect
-from sourceward._export.sql_limits import check_columns, check_distinct, check_length, table_parts
+from sourceward._errors import InputError, InputTypeError, check_choice, listed, warn
+from sourceward._export.lowering import (
+    Lowered,
+    check_one_call,
+    check_rows_alone,
+    class_of,
+    lowered,
+    lowered_scores,
+    nodes_in,
+)
+from sourceward._export.sql_dialects import (
+    DIALECTS,
+    Dialect,
+    check_columns,
+    check_distinct,
+    check_length,
+    table_parts,
+)
 from sourceward._export.sql_nodes import Stored, columns_in, native
-from sourceward._export.sql_renderer import SqlRenderer, for_engine
-from sourceward._export.sql_scores import columns_before_maps, prediction_cells, score_names
-from sourceward._export.sql_select import select
+from sourceward._export.sql_renderer import SqlRenderer, for_engine, select
+from sourceward._models.outputs import Output
 from sourceward._runtime.expressions import (
     Arriving,
     Choice,
+    Constant,
     Entry,
     Expression,
     Lookup,
     Piecewise,
+    ScoreScope,
+    choose,
 )
 from sourceward._runtime.fitted import Fitted
 
@@ -29,7 +53,7 @@ _DRAWS_NOTE = (
 )
 
 # A column of the result. With no expression, it is the table's own.
-Output = tuple[Expression | None, ColumnType]
+Selected = tuple[Expression | None, ColumnType]
 
 
 def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str], score: Any) -> str:
@@ -67,7 +91,7 @@ def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str], score:
     return text
 
 
-def _model_rows(fitted: Fitted, rows: Lowered) -> list[Output]:
+def _model_rows(fitted: Fitted, rows: Lowered) -> list[Selected]:
     repaired = [(rows.repaired.cells.get(column.name), column) for column in fitted.schema.columns]
     passed_on = [(rows.prepared[n], own) for n, own in columns_before_maps(fitted, rows).items()]
     return [*repaired, *passed_on]
@@ -78,7 +102,7 @@ def _type_of(name: str, cell: Expression, is_flag: bool) -> ColumnType:
     return ColumnType(name, "category", "bool" if is_flag else dtype)
 
 
-def _query(table: str, keep: Sequence[Name], outputs: Sequence[Output], dialect: Dialect) -> str:
+def _query(table: str, keep: Sequence[Name], outputs: Sequence[Selected], dialect: Dialect) -> str:
     names = [*keep, *(column.name for _, column in outputs)]
     cells: list[Expression] = [Stored("text", name, is_cast=False) for name in keep]
     cells += (_output(cell, column, dialect) for cell, column in outputs)
@@ -119,3 +143,91 @@ def _output(cell: Expression | None, column: ColumnType, dialect: Dialect) -> Ex
     if column.dtype == "text":
         return native("text", "CAST({0} AS {text})", cell)
     return native("integer", "CAST({0} AS {integer})", cell)
+
+
+def columns_before_maps(fitted: Fitted, rows: Lowered) -> dict[Name, ColumnType]:
+    """The columns that a correction reads before a map, a fill or a rounding changes them, each
+    with the column in which the first query passes that on."""
+    plan, found = fitted.plan, {}
+    for name in (name for step in plan.score_steps for name in step.prepared_columns):
+        cell = rows.prepared[name]
+        is_rounded = plan.schema.types[name].dtype == "float32" and not isinstance(cell, Arriving)
+        if cell is not rows.repaired[name] or is_rounded:
+            header = f"sourceward_before_{plan.schema.names.index(name)}"
+            computed = ColumnType(header, "category", "text" if cell.type == "text" else "float64")
+            found[name] = (
+                replace(cell.column, name=header) if isinstance(cell, Arriving) else computed
+            )
+    return found
+
+
+def prediction_cells(fitted: Fitted, rows: Lowered, score: Any) -> dict[str, Expression]:
+    """Under the names that `predict_file` writes. A row with no score gets no prediction."""
+    output = fitted.output
+    if output is None:
+        raise InputError("This adapter was fitted without a model, so it has no score to correct.")
+    check_one_call(fitted.plan, output)
+    given = [Arriving("number", ColumnType(n, "number", "float64")) for n in _names(score, output)]
+    before = columns_before_maps(fitted, rows)
+
+    @cache
+    def as_written(name: Name) -> Expression:
+        if name not in rows.repaired.cells:
+            return rows.repaired[name]
+        column, levels = fitted.schema.types[name], fitted.seen_levels.get(name, ())
+        return Arriving(rows.repaired.type_of(name), column, levels)
+
+    passed_on = {
+        name: Arriving(rows.prepared[name].type, column, getattr(rows.prepared[name], "levels", ()))
+        for name, column in before.items()
+    }
+    repaired = dataclasses.replace(rows.repaired, arriving=as_written, cells={})
+    prepared = dataclasses.replace(repaired, cells=dict(passed_on))
+    site = rows.site
+    if isinstance(site, Arriving) and site.column.name in fitted.plan.adapted:
+        raise InputError(
+            f"Column {site.column.name!r} names the sites and is repaired too, so the second query "
+            "could not tell them. Fit again with a copy of it for `by=`."
+        )
+    scope = ScoreScope(output, prepared, repaired, site)
+    frozen: Sequence[Expression] = given
+    if output.to_logit is not None:
+        frozen = scope.from_links([given[0] * output.to_logit[1] + output.to_logit[0]])
+    scores = lowered_scores(fitted.plan, frozen, scope)
+    kinds: dict[str, Sequence[Expression]] = {}
+    if output.scores_decide or not output.link.has_threshold:
+        kinds["prediction"] = [class_of(code, output) for code in scope.decisions(scores)]
+    if output.form != "value":
+        offset = float(output.form == "probability")
+        turned = scores if output.positive else [score * -1.0 + offset for score in scores]
+        kinds["probability" if output.form == "probability" else "score"] = turned
+    is_missing = given[0].is_missing()
+    for other in given[1:]:
+        is_missing = is_missing.combined("either", other.is_missing())
+    suffixes = output.classes or range(output.width)
+    return {
+        kind if len(cells) == 1 else f"{kind}_{suffixes[at]}": choose(
+            is_missing, Constant(found.type, None), found
+        )
+        for kind, cells in kinds.items()
+        for at, found in enumerate(cells)
+    }
+
+
+def score_names(score: Any) -> list[str]:
+    names = [score] if isinstance(score, str) else score
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise InputTypeError(f"`score=` takes a column's name, or a list of them; got {score!r}.")
+    return list(names)
+
+
+def _names(score: Any, output: Output) -> list[str]:
+    names = score_names(score)
+    if len(names) != output.width:
+        wanted = (
+            f"one column, with the model's score for class {output.classes[-1]!r}"
+            if output.link.has_positive
+            else f"{output.width} columns, one for each of the model's scores, in its order"
+        )
+        raise InputError(f"`score=` must name {wanted}; got {len(names)}.")
+    return names

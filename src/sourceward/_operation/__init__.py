@@ -1,5 +1,1 @@
-"""Compare new rows with the target that an adapter was fitted on."""
-
-from sourceward._operation.result import CheckResult
-
-__all__ = ["CheckResult"]
+"""Judge an adapter in service: on new rows, and on fresh labels."""

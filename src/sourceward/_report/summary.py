@@ -1,5 +1,9 @@
-"""The report's content, as plain data. The text and HTML forms only lay it out."""
+"""The report's content, as plain data. The text and HTML forms only lay it out.
 
+With many sites, it also says which columns are broken where, and which sites gain.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,11 +16,11 @@ from sourceward._report.columns import (
     column_entry,
     evidence_entry,
     headline,
+    shows_a_loss,
     troubled_columns,
 )
-from sourceward._report.next_steps import next_steps
-from sourceward._report.sites import sites_entry, sites_verdict
 from sourceward._runtime.fitted import Fitted, Thresholds
+from sourceward._runtime.serving import fallback_of
 from sourceward._runtime.steps import Stage
 from sourceward._runtime.steps.correction import Correction, SiteCorrection
 
@@ -24,6 +28,8 @@ REPORT_VERSION = 1
 DETAILED_COLUMNS = 40
 # A column has gone absent if it is filled this much less often than in the source.
 ABSENT_RATIO = 0.2
+
+GRID_COLUMNS, CHARTED = 30, 12
 
 
 def summarise(fitted: Fitted) -> dict[str, Any]:
@@ -203,3 +209,118 @@ def _correction(fitted: Fitted) -> dict[str, Any] | None:
         "trees": sum(len(forest.trees) for forest in correction.forests),
         "terms": sorted(terms, key=lambda term: -term["range"]),
     }
+
+
+def sites_entry(fitted: Fitted) -> dict[str, Any] | None:
+    if fitted.plan.sites is None:
+        return None
+    states = {name: _states(site) for name, site in fitted.by_site.items()}
+    flagged = {column for own in states.values() for column in own}
+    names = [c.name for c in fitted.findings.columns if c.name != fitted.plan.sites.column.name]
+    shown = set(sorted(names, key=lambda name: name not in flagged)[:GRID_COLUMNS])
+    order = sorted(
+        states, key=lambda site: (not shows_a_loss(fitted.by_site[site]), -len(states[site]))
+    )
+    charted = [
+        (site, column.name)
+        for site in order
+        for column in fitted.by_site[site].findings.columns
+        if column.name in states[site] and can_be_charted(column)
+    ][:CHARTED]
+    return {
+        "column": fitted.plan.sites.column.name,
+        "fallback": f"A new or missing site gets {fallback_of(fitted.plan)}.",
+        "grid_columns": [name for name in names if name in shown],
+        "each": [
+            {
+                "name": name,
+                "target_rows": round(site.findings.target_rows),
+                "evidence": evidence_entry(site.findings.evidence),
+                "notes": list(site.findings.notes),
+                "columns": [
+                    column_entry(site, column, (name, column.name) in charted)
+                    | {"state": states[name].get(column.name, "sound")}
+                    for column in site.findings.columns
+                ],
+            }
+            for name, site in ((name, fitted.by_site[name]) for name in order)
+        ],
+    }
+
+
+def sites_verdict(fitted: Fitted) -> str:
+    sites = fitted.by_site
+    states = [set(_states(site).values()) for site in sites.values()]
+    counts = {s: sum(s in own for own in states) for s in ("suggested", "troubled")}
+    changes = [step.describe() for step in fitted.plan.score_steps]
+    if repaired := sum(bool(site.plan.adapted) for site in sites.values()):
+        changes.insert(0, f"{repaired:,} of {len(sites):,} sites {_is(repaired)} repaired")
+    concerns = []
+    if count := counts["suggested"]:
+        concerns.append(f"{_sites(count)} {'has' if count == 1 else 'have'} a suggested repair")
+    if count := counts["troubled"]:
+        concerns.append(f"{_sites(count)} {'needs' if count == 1 else 'need'} a look")
+    if worse := [name for name, site in sites.items() if shows_a_loss(site)]:
+        concerns.append(f"the labels show a loss at {listed(worse, 3)}")
+    if not (changes or concerns):
+        return f"Nothing to adapt at {_sites(len(sites))}: the model is left as it is."
+    return headline(changes, concerns)
+
+
+def _states(site: Fitted) -> dict[Name, str]:
+    """Of the columns that are not sound. What the reader must still decide comes first."""
+    columns = site.findings.columns
+    return (
+        {column.name: "adapted" for column in columns if column.adapted}
+        | dict.fromkeys(troubled_columns(site), "troubled")
+        | {column.name: "suggested" for column in columns if column.suggestion}
+    )
+
+
+def _sites(count: int) -> str:
+    return "1 site" if count == 1 else f"{count:,} sites"
+
+
+def _is(count: int) -> str:
+    return "is" if count == 1 else "are"
+
+
+def next_steps(fitted: Fitted) -> list[str]:
+    """What the reader of a report must do, most pressing first."""
+    parts = list(fitted.by_site.values()) or [fitted]
+    columns = [(part, column) for part in parts for column in part.findings.columns]
+    suggested = _names(column.name for _, column in columns if column.suggestion)
+    troubled = _names(name for part in parts for name in troubled_columns(part))
+    found = _names(c.name for part, c in columns if c.adapted and c.name not in part.plan.declared)
+    evidence, steps = fitted.findings.evidence, []
+    if shows_a_loss(fitted):
+        return ["Do not ship this adapter: the labels show a loss. Review what it changes."]
+    if worse := [n for n, site in fitted.by_site.items() if shows_a_loss(site)]:
+        steps.append(f"Keep the frozen model at {listed(worse, 3)}, where the labels show a loss.")
+    if suggested and fitted.output and fitted.output.score_column:
+        steps.append(f"Have the feed of {suggested} checked where the scores are made.")
+    elif suggested:
+        steps.append(
+            f"Ask someone who knows the feed about {suggested}. If a suggested repair is right, "
+            "declare it and fit again."
+        )
+    if troubled:
+        steps.append(
+            f"Find out why cells of {troubled} are empty, out of range or unknown to the model."
+        )
+    if found and fitted.findings.strategy == "auto":
+        steps.append(f"Confirm the repair of {found}, since a real change can look like a fault.")
+    is_changed = bool(fitted.plan.score_steps) or any(part.plan.adapted for part in parts)
+    if is_changed and evidence.gain is None:
+        steps.append("To measure the gain, label a few hundred random rows and evaluate on them.")
+    elif is_changed and not (evidence.interval and evidence.interval[0] > 0):
+        steps.append("The labels show no clear gain, so evaluate on more before you rely on it.")
+    if fitted.plan.score_steps:
+        steps.append("Serve the adapter's predictions, and check any threshold on the new scores.")
+    if not steps and not is_changed:
+        return ["Keep the model as it is, and check new batches against this adapter."]
+    return steps or ["Ship the adapter, and check new batches against it."]
+
+
+def _names(names: Iterable[Name]) -> str:
+    return listed(dict.fromkeys(names), 3)

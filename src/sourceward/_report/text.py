@@ -3,8 +3,7 @@
 import textwrap
 
 from sourceward._errors import listed, printable
-from sourceward._report.sites import sites_entry
-from sourceward._report.summary import gathered, notes, suggestions, verdict
+from sourceward._report.summary import gathered, notes, sites_entry, suggestions, verdict
 from sourceward._runtime.fitted import UNSHIFTED, Fitted
 
 SHOWN_COLUMNS, SHOWN_UNTOUCHED = 15, 5

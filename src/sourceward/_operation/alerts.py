@@ -1,10 +1,17 @@
-"""Watch one column. A change is judged against what that column had to lose."""
+"""The tests that raise alerts, of each column and of the adapted scores.
+
+An alert needs a change that is both beyond chance and large enough to matter, so fresh rows from
+the same target raise none, whether they are few or many. A column's change is judged against the
+signal that it held. The scores are watched too, since they can move while no single column does.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
+from scipy.special import betainc
 
 from sourceward._data.column_profile import (
     MAX_LEVELS,
@@ -12,14 +19,22 @@ from sourceward._data.column_profile import (
     NumberProfile,
     Summary,
     chance_distance,
+    profile_numbers,
 )
+from sourceward._data.domain import sample_size
 from sourceward._data.privacy import Privacy, identifiers
+from sourceward._data.schema import Name
+from sourceward._data.table import Table
 from sourceward._data.table_profile import TableProfile, effective_rows
-from sourceward._errors import listed
-from sourceward._operation.chance import Chance
-from sourceward._operation.result import Alert, AlertKind
-from sourceward._runtime.fitted import ColumnFinding, Fitted
+from sourceward._errors import SourcewardError, listed
+from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, ColumnFinding, Curve, Fitted
+from sourceward._runtime.serving import Predictor
 from sourceward._value import Floats
+
+AlertKind = Literal[
+    "fixed_upstream", "unneeded_repair", "moved", "new_levels", "out_of_range", "missing",
+    "constant", "share", "scores", "alert_rate", "new_sites", "missing_sites",
+]  # fmt: skip
 
 TESTS_A_COLUMN = 8
 # The least changes that matter: in distance, then in a share of the rows.
@@ -34,6 +49,48 @@ COMMON_SIGNAL = 0.05
 DOUBTS_AN_ALERT = 20
 # Identifiers have at least a value to every ten rows. Half of that is a collapse.
 LEAST_VARIETY = 0.05
+
+TESTS_OF_SCORES = 3
+# Scores are what users act on, so half of a column's least move matters here.
+LEAST_MOVE_OF_SCORES = 0.05
+LEAST_RATIO_OF_RATES = 1.25
+
+
+@dataclass(frozen=True)
+class Alert:
+    """`size` is a distance from 0 to 1, or a share of the rows. The scores are no `column`."""
+
+    column: Name | None
+    kind: AlertKind
+    size: float
+    message: str
+    site: str | None = None
+
+
+class Chance(NamedTuple):
+    """Tests whether a share has changed by more than chance would change it.
+
+    The shares are of `rows_then` fitted rows and `rows_now` new ones, and may be arrays.
+    """
+
+    rows_then: float
+    rows_now: float
+    risk: float
+
+    def rose(self, then: Any, now: Any) -> Any:
+        """A binomial test that the new rows hold more than their part of all the cases."""
+        part = self.rows_now / (self.rows_then + self.rows_now)
+        cases = now * self.rows_now
+        return (cases > 0) & (
+            betainc(cases + (cases <= 0), then * self.rows_then + 1, part) < self.risk
+        )
+
+    def fell(self, then: Any, now: Any) -> Any:
+        return Chance(self.rows_now, self.rows_then, self.risk).rose(now, then)
+
+    def among(self, then: float, now: float) -> "Chance":
+        """For the given shares of the rows."""
+        return Chance(self.rows_then * then, self.rows_now * now, self.risk)
 
 
 class ColumnCheck:
@@ -262,3 +319,54 @@ def _distance(kept: Summary, now: Any) -> float:
     common = kept.compressed(COMPARED_LEVELS)
     gaps = common.shares - now.shares_of(common.names)
     return float((np.abs(gaps).sum() + abs(gaps.sum())) / 2)
+
+
+def check_scores(
+    fitted: Fitted, predictor: Predictor, rows: Table, risk: float
+) -> tuple[dict[str, float] | None, list[Alert]]:
+    charts, box = fitted.findings.charts, predictor.model
+    then = next((c for c in charts if (c.chart, c.label) == ("scores", "adapted")), None)
+    if then is None:  # The adapter was fitted with no model, or on a profile.
+        return None, []
+    try:
+        scores = predictor.scores(rows)
+    except SourcewardError as error:
+        # The error itself may quote a row, and a result is passed on as a report is.
+        cause = type(error.__cause__ or error).__name__
+        message = f"these rows cannot be scored: the model raised {cause}. Predict them to see why"
+        return None, [Alert(None, "scores", 1.0, message)]
+    now = profile_numbers(box.output.headline(scores))
+    scored = min(fitted.findings.target_rows, ROWS_TO_DESCRIBE, sample_size(fitted.schema))
+    chance = Chance(fitted.findings.n_scored or scored, rows.n_rows, risk)
+
+    measured, alerts = {"shift": (moved := _distance_at_quantiles(then, now))}, []
+    if moved > max(chance_distance(now, *chance), LEAST_MOVE_OF_SCORES):
+        message = f"their distribution moved by {moved:.2f}, on a scale from 0 to 1"
+        alerts.append(Alert(None, "scores", moved, message))
+    if box.output.link.has_positive and box.output.scores_decide:
+        cut = float(box.output.of_positive(np.array(box.output.cut)))
+        rate = measured["alert_rate"] = float(1 - now.rank_interval_of(np.array([cut]))[1][0])
+        least, most = _shares_above(then, cut)
+        rose = rate > LEAST_RATIO_OF_RATES * most and chance.rose(most, rate)
+        if rose or (LEAST_RATIO_OF_RATES * rate < least and chance.fell(least, rate)):
+            message = (
+                f"{rate:.1%} of rows are predicted {box.output.classes[box.output.positive]!r}, "
+                f"{'up' if rose else 'down'} from about {(least + most) / 2:.1%}"
+            )
+            alerts.append(Alert(None, "alert_rate", rate, message))
+    return measured, alerts
+
+
+def _distance_at_quantiles(then: Curve, now: NumberProfile) -> float:
+    """At the fitted quantiles, allowing for ties, and for another machine's rounding of them."""
+    slack = 1e-6 * np.abs(then.x)
+    below, at_most = (
+        now.rank_interval_of(then.x - slack)[0],
+        now.rank_interval_of(then.x + slack)[1],
+    )
+    return float(np.maximum(below - then.y, then.y - at_most).max(initial=0))
+
+
+def _shares_above(then: Curve, cut: float) -> tuple[float, float]:
+    """Bounds of the fitted target's share, from the quantiles on either side."""
+    return 1 - then.y[then.x > cut].min(initial=1), 1 - then.y[then.x <= cut].max(initial=0)
