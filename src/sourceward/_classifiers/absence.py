@@ -164,7 +164,7 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
         rates = self._rates(matrix, weights, target)
         extra = self._transfer_arguments(matrix, target)
-        candidates = [strengthened(rates, f) for f in STRENGTHS] if labeled else [rates]
+        candidates = [_strengthened(rates, f) for f in STRENGTHS] if labeled else [rates]
         solutions = [
             self._solve(training, TRANSFERS[self.transfer](r, self.rescale, *extra))
             for r in candidates
@@ -302,7 +302,7 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     def _rates(self, source: Any, weights: Floats, target: Any) -> Floats:
         if self._rate_rule not in ("estimate", "learn"):
-            return given_rates(
+            return _given_rates(
                 self.absence_rates, self._encoding.feature_names, self._encoding.owners
             )
         if target is None:
@@ -310,16 +310,16 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         rows = effective_rows(target._content) if isinstance(target, Profile) else target.shape[0]
         if not rows:
             raise InputError("The target has no rows.")
-        old = presence(source, weights)
+        old = _presence(source, weights)
         new = (
             self._encoding.presence_in(target._content)
             if isinstance(target, Profile)
-            else presence(target, np.ones(int(rows)))
+            else _presence(target, np.ones(int(rows)))
         )
         return (
-            learned_rates(old, new, rows)
+            _learned_rates(old, new, rows)
             if self.absence_rates == "learn"
-            else estimated_rates(old, new)
+            else _estimated_rates(old, new)
         )
 
     def _transfer_arguments(self, source: Any, target: Any) -> list[Floats]:
@@ -353,16 +353,16 @@ class FeatureAbsenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         return tags
 
 
-def presence(matrix: Any, row_weights: Floats) -> Floats:
+def _presence(matrix: Any, row_weights: Floats) -> Floats:
     return np.asarray(magnitudes(matrix, 0).T @ row_weights / row_weights.sum())
 
 
-def estimated_rates(source: Floats, target: Floats) -> Floats:
+def _estimated_rates(source: Floats, target: Floats) -> Floats:
     """q = max(0, 1 - target presence / source presence); 0 for a feature that the source lacks."""
     return np.where(source > 0, np.maximum(1 - target / np.where(source > 0, source, 1), 0), 0.0)
 
 
-def learned_rates(source: Floats, target: Floats, target_rows: float) -> Floats:
+def _learned_rates(source: Floats, target: Floats, target_rows: float) -> Floats:
     """Rates shrunk towards what is usual among the features, by empirical Bayes.
 
     A feature's count in the target is Poisson around its source presence times a Gamma-distributed
@@ -383,11 +383,11 @@ def learned_rates(source: Floats, target: Floats, target_rows: float) -> Floats:
     return rates
 
 
-def strengthened(rates: Floats, factor: float) -> Floats:
+def _strengthened(rates: Floats, factor: float) -> Floats:
     return rates * factor / (1 - rates + rates * factor) if factor else np.zeros(len(rates))
 
 
-def given_rates(given: Any, features: list[Name], owners: list[Name]) -> Floats:
+def _given_rates(given: Any, features: list[Name], owners: list[Name]) -> Floats:
     """From one rate, one for each feature, or a dict by feature or by the column that owns it."""
     if isinstance(given, Mapping) or hasattr(given, "to_dict"):
         named = dict(given)

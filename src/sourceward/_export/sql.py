@@ -69,11 +69,11 @@ def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str], score:
         text = _query(table, kept, _model_rows(fitted, rows), engine)
         text = f"{_DRAWS_NOTE}{text}" if plan.stochastic else text
     else:
-        predictions = prediction_cells(fitted, rows, score)
+        predictions = _prediction_cells(fitted, rows, score)
         if taken := [name for name in keep if name in predictions]:
             raise InputError(f"The query writes a column {listed(taken)} itself. Do not keep it.")
         if not score_column:  # The scores stand beside all the columns of the first query.
-            scores = score_names(score)
+            scores = _score_names(score)
             first = [column.name for _, column in _model_rows(fitted, rows)]
             check_distinct([*first, *scores], engine)
         classes = fitted.output.classes if fitted.output else ()
@@ -93,7 +93,7 @@ def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str], score:
 
 def _model_rows(fitted: Fitted, rows: Lowered) -> list[Selected]:
     repaired = [(rows.repaired.cells.get(column.name), column) for column in fitted.schema.columns]
-    passed_on = [(rows.prepared[n], own) for n, own in columns_before_maps(fitted, rows).items()]
+    passed_on = [(rows.prepared[n], own) for n, own in _columns_before_maps(fitted, rows).items()]
     return [*repaired, *passed_on]
 
 
@@ -145,7 +145,7 @@ def _output(cell: Expression | None, column: ColumnType, dialect: Dialect) -> Ex
     return native("integer", "CAST({0} AS {integer})", cell)
 
 
-def columns_before_maps(fitted: Fitted, rows: Lowered) -> dict[Name, ColumnType]:
+def _columns_before_maps(fitted: Fitted, rows: Lowered) -> dict[Name, ColumnType]:
     """The columns that a correction reads before a map, a fill or a rounding changes them, each
     with the column in which the first query passes that on."""
     plan, found = fitted.plan, {}
@@ -161,14 +161,14 @@ def columns_before_maps(fitted: Fitted, rows: Lowered) -> dict[Name, ColumnType]
     return found
 
 
-def prediction_cells(fitted: Fitted, rows: Lowered, score: Any) -> dict[str, Expression]:
+def _prediction_cells(fitted: Fitted, rows: Lowered, score: Any) -> dict[str, Expression]:
     """Under the names that `predict_file` writes. A row with no score gets no prediction."""
     output = fitted.output
     if output is None:
         raise InputError("This adapter was fitted without a model, so it has no score to correct.")
     check_one_call(fitted.plan, output)
     given = [Arriving("number", ColumnType(n, "number", "float64")) for n in _names(score, output)]
-    before = columns_before_maps(fitted, rows)
+    before = _columns_before_maps(fitted, rows)
 
     @cache
     def as_written(name: Name) -> Expression:
@@ -214,7 +214,7 @@ def prediction_cells(fitted: Fitted, rows: Lowered, score: Any) -> dict[str, Exp
     }
 
 
-def score_names(score: Any) -> list[str]:
+def _score_names(score: Any) -> list[str]:
     names = [score] if isinstance(score, str) else score
     if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
         raise InputTypeError(f"`score=` takes a column's name, or a list of them; got {score!r}.")
@@ -222,7 +222,7 @@ def score_names(score: Any) -> list[str]:
 
 
 def _names(score: Any, output: Output) -> list[str]:
-    names = score_names(score)
+    names = _score_names(score)
     if len(names) != output.width:
         wanted = (
             f"one column, with the model's score for class {output.classes[-1]!r}"

@@ -109,7 +109,7 @@ class SqlRenderer:
         )
 
     def render(self, node: Expression) -> Any:
-        return column(self.helpers[node]) if node in self.helpers else self._rendered(node)
+        return _column(self.helpers[node]) if node in self.helpers else self._rendered(node)
 
     def typed(self, node: Expression) -> Any:
         """A bare constant would take whatever type the engine gives its literal."""
@@ -127,7 +127,7 @@ class SqlRenderer:
 
     @_rendered.register
     def _stored(self, node: Stored) -> Any:
-        return _cast(column(node.name), node.type) if node.is_cast else column(node.name)
+        return _cast(_column(node.name), node.type) if node.is_cast else _column(node.name)
 
     @_rendered.register
     def _native(self, node: Native) -> Any:
@@ -236,12 +236,12 @@ class SqlRenderer:
         return exp.Var(this=kept)
 
 
-def identifier(name: Name) -> Any:
+def _identifier(name: Name) -> Any:
     return exp.Identifier(this=str(name), quoted=True)
 
 
-def column(name: Name) -> Any:
-    return exp.Column(this=identifier(name))
+def _column(name: Name) -> Any:
+    return exp.Column(this=_identifier(name))
 
 
 def _case(branches: list[tuple[Any, Any]], otherwise: Any) -> Any:
@@ -272,7 +272,7 @@ def select(table: Sequence[str], outputs: Mapping[str, Expression], renderer: Sq
     nodes = list(nodes_in(cells))
     read = columns_in(cells)
     prefix = unused_prefix([*read, *outputs])
-    names = dict(zip(("this", "db", "catalog"), map(identifier, reversed(table)), strict=False))
+    names = dict(zip(("this", "db", "catalog"), map(_identifier, reversed(table)), strict=False))
     # Under its own name, BigQuery would take a column named as the table for the whole row.
     alias = f"{prefix}rows"
     rows: Any = exp.Table(**names, alias=exp.TableAlias(this=exp.to_identifier(alias)))
@@ -283,14 +283,16 @@ def select(table: Sequence[str], outputs: Mapping[str, Expression], renderer: Sq
     is_lateral = is_postgres and size > QUICK_TO_COMPILE
     layers = _layers(nodes, cells, holds_cells=is_lateral)
     # Naming the columns leaves out the table's others, which a helper could be mistaken for.
-    carried: list[Any] = list(map(column, read))
+    carried: list[Any] = list(map(_column, read))
     joins: list[Any] = []
     if is_lateral:
         rows = exp.select(*carried, copy=False).from_(rows, copy=False).subquery(alias, copy=False)
         joins = _joins(layers, prefix, renderer)
     for layer in () if is_lateral else layers:
         helpers = _helpers(layer, prefix, renderer)
-        added = (exp.alias_(value, identifier(name), copy=False) for name, value in helpers.items())
+        added = (
+            exp.alias_(value, _identifier(name), copy=False) for name, value in helpers.items()
+        )
         inner = exp.select(*carried, *added, copy=False).from_(rows, copy=False)
         # PostgreSQL would otherwise write each helper out again wherever it is used.
         inner = inner.offset(0, copy=False) if is_postgres else inner
@@ -336,7 +338,7 @@ def _joins(layers: Layers, prefix: str, renderer: SqlRenderer) -> list[Any]:
         name = f"{prefix}step_{len(joins)}"
         helpers = _helpers(nodes, prefix, renderer) | {f"{name}_no_jit": exp.Var(this=_UNCOMPILED)}
         row = exp.Values(expressions=[exp.Tuple(expressions=list(helpers.values()))])
-        alias = exp.TableAlias(this=identifier(name), columns=list(map(identifier, helpers)))
+        alias = exp.TableAlias(this=_identifier(name), columns=list(map(_identifier, helpers)))
         lateral = exp.Lateral(this=exp.Subquery(this=row), alias=alias)
         joins.append(exp.Join(this=lateral, kind="CROSS"))
     return joins
@@ -344,4 +346,4 @@ def _joins(layers: Layers, prefix: str, renderer: SqlRenderer) -> list[Any]:
 
 def _named(value: Any, name: str) -> Any:
     is_own = isinstance(value, exp.Column) and value.name == name
-    return value if is_own else exp.alias_(value, identifier(name), copy=False)
+    return value if is_own else exp.alias_(value, _identifier(name), copy=False)

@@ -66,7 +66,7 @@ def open_delimited(
         stream.read(len(skipped))
         return stream
 
-    is_padded = check_quotes(below_header, separator, len(names), n_lines)
+    is_padded = _check_quotes(below_header, separator, len(names), n_lines)
 
     # With one column, a blank line is a missing cell, unless each line ends twice, in \r\r\n.
     are_lines = len(names) == 1 and not opening.startswith(
@@ -76,7 +76,7 @@ def open_delimited(
     def tables() -> Iterator[Any]:
         with below_header() as stream:
             for table in _rows(stream, names, separator, n_lines, are_lines):
-                table = pa.table(list(map(unquoted, table.columns)), names) if is_padded else table
+                table = pa.table(list(map(_unquoted, table.columns)), names) if is_padded else table
                 _refuse_unnamed_cells(table, kept)
                 yield table.select(kept)
 
@@ -194,7 +194,7 @@ def _without_empty_text(cells: Any) -> Any:
     return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells
 
 
-def check_quotes(open_rows: Callable[[], Any], separator: str, width: int, above: int) -> bool:
+def _check_quotes(open_rows: Callable[[], Any], separator: str, width: int, above: int) -> bool:
     """Refuse unbalanced quotes. Returns whether any quote stands behind a space.
 
     Arrow's reader lets an open quote swallow the rows after it. Python's has a strict mode.
@@ -212,7 +212,7 @@ def check_quotes(open_rows: Callable[[], Any], separator: str, width: int, above
     return is_padded
 
 
-def unquoted(cells: Any) -> Any:
+def _unquoted(cells: Any) -> Any:
     """Arrow takes a quote behind a space for part of the cell."""
     padded = r'^ +"((?:[^"]|"")*)" *$'
     is_padded = pc.match_substring_regex(cells, padded)

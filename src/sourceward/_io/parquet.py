@@ -37,8 +37,8 @@ _WAY_OUT = "Pass it as a Spark DataFrame, or export it as Parquet."
 
 def open_parquet(path: Location, request: Request) -> RawFile:
     if path.is_dir() and (path / DELTA_LOG).is_dir():
-        return open_delta(path)
-    files = current_files(path, _data_files(path)) if path.is_dir() else [path]
+        return _open_delta(path)
+    files = _current_files(path, _data_files(path)) if path.is_dir() else [path]
     if not files:
         raise InputError("the folder holds no Parquet file.")
     units, schemas, ranges = {}, {}, {}
@@ -101,7 +101,7 @@ def _footer(file: Location) -> tuple[str, Any, int]:
     try:
         with pq.ParquetFile(seekable(file), coerce_int96_timestamp_unit="us") as reader:
             n_rows = reader.metadata.num_rows
-            if (unit := int96_unit(file, reader)) == "us":
+            if (unit := _int96_unit(file, reader)) == "us":
                 return unit, reader.schema_arrow, n_rows
         return unit, pq.read_schema(seekable(file)), n_rows
     except pa.ArrowInvalid as error:
@@ -180,7 +180,7 @@ def _partition(file: Location, root: Location) -> dict[str, str | None]:
     return {unquote(k): None if v == _NULL_PARTITION else unquote(v) for k, _, v in folders}
 
 
-def int96_unit(file: Location, in_microseconds: Any) -> str:
+def _int96_unit(file: Location, in_microseconds: Any) -> str:
     """The unit that holds all of a file's INT96 times: "us", unless some have nanoseconds.
 
     Spark and Hive store times as INT96. In nanoseconds, Arrow silently overflows on far dates.
@@ -214,7 +214,7 @@ def _ticks(cells: Any) -> Iterator[Any]:
             yield from _ticks(inner)
 
 
-def current_files(folder: Location, files: list[Location]) -> list[Location]:
+def _current_files(folder: Location, files: list[Location]) -> list[Location]:
     """Those of a folder's files that hold its rows."""
     if _holds(folder, STREAM_LOG):
         return _committed(folder, files)
@@ -281,7 +281,7 @@ def _holds(folder: Location, name: str) -> bool:
         return False
 
 
-def open_delta(path: Location) -> RawFile:
+def _open_delta(path: Location) -> RawFile:
     deltalake = import_extra("deltalake", "delta")
     if isinstance(path, Url) and path.plain is None:
         raise InputError(

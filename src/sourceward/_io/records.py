@@ -88,7 +88,7 @@ class Spelled(float):
         )
 
 
-def json_number(text: str) -> float:
+def _json_number(text: str) -> float:
     if repr(number := float(text)) == text:
         return number
     spelled = Spelled(text)
@@ -177,7 +177,7 @@ def open_json_lines(path: Location, known: Collection[object]) -> RawFile:
             raise InputError(f"line {number} spells a key in two ways. Keep one, or rename one.")
         return renamed
 
-    raw = from_records(records, [])  # It reads every line, and so meets every key.
+    raw = _from_records(records, [])  # It reads every line, and so meets every key.
     return dataclasses.replace(raw, headers=list(names), has_notes=False)
 
 
@@ -200,11 +200,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Record:
 
 
 _DECODER = json.JSONDecoder(
-    object_pairs_hook=_without_repeats, parse_float=json_number, parse_constant=json_number
+    object_pairs_hook=_without_repeats, parse_float=_json_number, parse_constant=_json_number
 )
 
 
-def from_records(
+def _from_records(
     records: Callable[[], Iterator[Record]], names: list[str], marks_missing: bool = True
 ) -> RawFile:
     """Columns of one type keep it. Mixed ones become text, to be typed like a CSV column."""
@@ -264,7 +264,7 @@ def open_workbook(
     used = {n: names[n] for n in sorted(set[int]().union(*filter(None, rows[at:])))}
     below = [row for n, row in enumerate(rows) if n > at and (row or n not in continued)]
     data = _data_rows(below, used, request, last_stated - (len(rows) - len(below)))
-    raw = from_records(
+    raw = _from_records(
         lambda: ({name: (row or {}).get(n) for n, name in used.items()} for row in data),
         list(used.values()),
         marks_missing=False,

@@ -39,16 +39,16 @@ def read_spark(frame: Any, request: Request) -> Domain:
     if request.carried and not request.carried.columns:
         argument = request.carried.argument
         raise InputError(f"For a Spark DataFrame, give `{argument}=` as the name of a column.")
-    refuse_streaming(frame)
+    _refuse_streaming(frame)
     frame = on_the_sessions_clock(
-        with_headers(frame, request.but(also=request.named_besides).headers_for(frame.columns)),
+        _with_headers(frame, request.but(also=request.named_besides).headers_for(frame.columns)),
         request.like,
     )
-    empty = as_table(no_rows(frame))
+    empty = as_table(_no_rows(frame))
     schema = request.with_site(request.schema_for(empty.schema(), from_file=True), empty)
     names = [*map(str, schema.names), *request.named_besides]
     require_columns(names, empty.names, request.where)
-    frame = frame.select([column_of(frame, name) for name in dict.fromkeys(names)])
+    frame = frame.select([_column_of(frame, name) for name in dict.fromkeys(names)])
     found = _profiled(frame, schema, Request(request.role, weights=request.weights, by=request.by))
     if request.sample_seed is None:
         return found
@@ -60,7 +60,7 @@ def read_spark(frame: Any, request: Request) -> Domain:
 
 
 def _profiled(frame: Any, schema: Schema, request: Request) -> Domain:
-    nothing, request = no_rows(frame), request.but(like=schema)
+    nothing, request = _no_rows(frame), request.but(like=schema)
 
     def of_partition(tables: Iterable[Any]) -> Iterator[Any]:
         rows = map(as_table, chain([nothing], rebatched(tables)))
@@ -83,7 +83,7 @@ def _profiled(frame: Any, schema: Schema, request: Request) -> Domain:
         if (first := next(parts, None)) is not None:
             yield _packed(merged(chain([first], parts)))
 
-    packed = over_partitions(frame, of_partition, "profile binary").repartition(PROFILES_TO_DRIVER)
+    packed = _over_partitions(frame, of_partition, "profile binary").repartition(PROFILES_TO_DRIVER)
     rows = packed.mapInArrow(merge_partition, "profile binary").collect()
     found = [pickle.loads(row[0]) for row in rows]
     return merged(found or [summarise([as_table(nothing)], schema, request)])
@@ -103,7 +103,7 @@ def _with_samples(frame: Any, found: Domain, schema: Schema, request: Request) -
             yield from table.filter(table.columns[-1].to_numpy() < limits).to_batches()
 
     marked = frame.withColumn("sourceward_draw", rand(request.sample_seed))
-    rows = as_table(collected(over_partitions(marked, drawn, marked.schema)))
+    rows = as_table(collected(_over_partitions(marked, drawn, marked.schema)))
     sampled = summarise([rows], schema, request).sites
     return {
         name: Domain(site.profile, sampled[name].sample, carried=sampled[name].carried)
@@ -154,19 +154,19 @@ def _by_batch(
         for table in rebatched(tables):
             yield from change(table).to_batches()
 
-    no_rows(frame)  # Its errors come before Spark's own.
+    _no_rows(frame)  # Its errors come before Spark's own.
     _check_names(frame, frame.columns)
-    frame = with_headers(frame, schema.names)
+    frame = _with_headers(frame, schema.names)
     # A clock shows one hour twice a year, so the instants travel beside it and are put back.
-    copies = {name: f"sourceward_{uuid4().hex}" for name in instants_for_clocks(frame, schema)}
-    with_copies = frame.withColumns({copy: column_of(frame, n) for n, copy in copies.items()})
+    copies = {name: f"sourceward_{uuid4().hex}" for name in _instants_for_clocks(frame, schema)}
+    with_copies = frame.withColumns({copy: _column_of(frame, n) for n, copy in copies.items()})
     local = on_the_sessions_clock(with_copies if copies else frame, schema)
-    types = from_arrow_schema(change(no_rows(local)).schema, prefer_timestamp_ntz=True)
+    types = from_arrow_schema(change(_no_rows(local)).schema, prefer_timestamp_ntz=True)
     _check_names(frame, types.names)
-    result = over_partitions(local, change_partition, types)
+    result = _over_partitions(local, change_partition, types)
 
     def restored(name: str) -> Any:
-        column = column_of(result, name if name in changed else copies.get(name, name))
+        column = _column_of(result, name if name in changed else copies.get(name, name))
         return (column.cast("timestamp") if name in copies else column).alias(name)
 
     shown = [name for name in result.columns if name not in copies.values()]
@@ -185,17 +185,17 @@ def _check_names(frame: Any, names: Iterable[str]) -> None:
             )
 
 
-def column_of(frame: Any, name: str) -> Any:
+def _column_of(frame: Any, name: str) -> Any:
     return frame["`" + name.replace("`", "``") + "`"]
 
 
-def with_headers(frame: Any, known: Iterable[Name]) -> Any:
+def _with_headers(frame: Any, known: Iterable[Name]) -> Any:
     """With the known names in place of headers that differ in case or spacing alone."""
     names = {old: new for new, old in respelled_headers(frame.columns, known).items()}
     return frame.toDF(*(names.get(name, name) for name in frame.columns)) if names else frame
 
 
-def no_rows(frame: Any) -> Any:
+def _no_rows(frame: Any) -> Any:
     """An empty Arrow table of the frame's types. It runs no job, so a stream has one too."""
     from pyspark.sql.pandas.types import to_arrow_schema
 
@@ -209,7 +209,7 @@ def no_rows(frame: Any) -> Any:
     return schema.empty_table()
 
 
-def instants_for_clocks(frame: Any, schema: Schema | None) -> list[str]:
+def _instants_for_clocks(frame: Any, schema: Schema | None) -> list[str]:
     """The TIMESTAMP columns that the schema has without a zone. All of them, with no schema."""
     instants = [name for name, kind in frame.dtypes if kind == "timestamp"]
     if schema is None:
@@ -219,8 +219,8 @@ def instants_for_clocks(frame: Any, schema: Schema | None) -> list[str]:
 
 def on_the_sessions_clock(frame: Any, schema: Schema | None) -> Any:
     """Times as `toPandas` gives them, which is how a model trained on them knows them."""
-    instants = instants_for_clocks(frame, schema)
-    columns = (column_of(frame, name) for name in frame.columns)
+    instants = _instants_for_clocks(frame, schema)
+    columns = (_column_of(frame, name) for name in frame.columns)
     local = [
         column.cast("timestamp_ntz").alias(name) if name in instants else column
         for name, column in zip(frame.columns, columns, strict=True)
@@ -228,7 +228,9 @@ def on_the_sessions_clock(frame: Any, schema: Schema | None) -> Any:
     return frame.select(local) if instants else frame
 
 
-def over_partitions(frame: Any, work: Callable[[Iterable[Any]], Iterable[Any]], result: Any) -> Any:
+def _over_partitions(
+    frame: Any, work: Callable[[Iterable[Any]], Iterable[Any]], result: Any
+) -> Any:
     """Run `work` on each partition's Arrow tables. It gives record batches of schema `result`."""
     names = frame.columns
 
@@ -248,13 +250,13 @@ def collected(frame: Any) -> Any:
                 writer.write_table(table)
             yield pa.record_batch({"rows": [sink.getvalue().to_pybytes()]})
 
-    refuse_streaming(frame)
-    parts = over_partitions(frame, packed, "rows binary").collect()
+    _refuse_streaming(frame)
+    parts = _over_partitions(frame, packed, "rows binary").collect()
     tables = [pa.ipc.open_stream(bytes(part[0])).read_all() for part in parts]
-    return pa.concat_tables(tables) if tables else no_rows(frame)
+    return pa.concat_tables(tables) if tables else _no_rows(frame)
 
 
-def refuse_streaming(frame: Any) -> None:
+def _refuse_streaming(frame: Any) -> None:
     if frame.isStreaming:
         raise InputError(
             "A streaming DataFrame has no end, so it can be transformed and scored, but not fitted "

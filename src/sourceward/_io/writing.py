@@ -60,7 +60,7 @@ def passed_on(
     keys = {key: headers.get(name, name) for key, name in keys.items()}
 
     def records() -> Iterator[Record]:
-        worked = {n: plain_cells(table[n], n) for n in table.column_names if n not in kept}
+        worked = {n: _plain_cells(table[n], n) for n in table.column_names if n not in kept}
         for at, record in enumerate(stored.records or ()):
             row = {keys[key]: cell for key, cell in record.items() if key in keys}
             for name, cells in worked.items():
@@ -151,7 +151,7 @@ def _csv(stream: Any, batches: Iterable[Batch], separator: str = ",") -> None:
 
     for at, batch in enumerate(batches):
         names = batch.table.column_names
-        columns = list(map(flat_column, batch.table.columns, names))
+        columns = list(map(_flat_column, batch.table.columns, names))
         if all(column.null_count for column in columns):
             # Quotes tell a row of missing cells from a blank line, and from padding.
             is_empty = reduce(pc.and_, map(pc.is_null, columns))
@@ -169,14 +169,14 @@ def _records(batch: Batch) -> Iterable[Record]:
     if batch.records is not None:
         return batch.records
     names = batch.table.column_names
-    rows = zip(*map(plain_cells, batch.table.columns, names), strict=True)
+    rows = zip(*map(_plain_cells, batch.table.columns, names), strict=True)
     return (dict(zip(names, row, strict=True)) for row in rows)
 
 
 def _json_lines(stream: Any, batches: Iterable[Batch]) -> None:
     for batch in batches:
         for row in _records(batch):
-            cells = {n: c if type(c) in _JSON_TYPES else json_cell(c) for n, c in row.items()}
+            cells = {n: c if type(c) in _JSON_TYPES else _json_cell(c) for n, c in row.items()}
             stream.write(as_json(cells) + b"\n")
 
 
@@ -196,7 +196,7 @@ def _xlsx(stream: Any, batches: Iterable[Batch]) -> None:
 
     def cell(value: Any, name: str) -> Any:
         if not _fits_a_sheet(value):
-            value = as_text(json_cell(value))
+            value = as_text(_json_cell(value))
         if not isinstance(value, str | float):
             return value
         text = value if isinstance(value, str) else repr(value)  # openpyxl drops the 17th digit.
@@ -246,9 +246,9 @@ def _fits_a_sheet(value: Any) -> bool:
     return not isinstance(value, list | dict)
 
 
-def plain_cells(column: Any, name: str) -> list[Any]:
+def _plain_cells(column: Any, name: str) -> list[Any]:
     """Python's values, of the types that JSON has, and dates."""
-    column = flat_column(column, name, keep_nested=True)
+    column = _flat_column(column, name, keep_nested=True)
     kind = column.type
     try:
         cells = column.to_pylist()
@@ -263,18 +263,18 @@ def plain_cells(column: Any, name: str) -> list[Any]:
     return cells
 
 
-def flat_column(column: Any, name: str, keep_nested: bool = False) -> Any:
+def _flat_column(column: Any, name: str, keep_nested: bool = False) -> Any:
     """In a type that Arrow writes to CSV, and that can be read back."""
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return flat_column(column.cast(kind.value_type), name, keep_nested)
+        return _flat_column(column.cast(kind.value_type), name, keep_nested)
     if isinstance(kind, pa.BaseExtensionType):
         return _text_column(_plain(cell, kind, name) for cell in column.to_pylist())
     if pa.types.is_duration(kind):
         spelled = column.to_pandas().astype(object).map(str, na_action="ignore")
         return pa.array(spelled.where(spelled.notna(), None).tolist(), pa.string())
     if pa.types.is_nested(kind):
-        return column if keep_nested else _text_column(plain_cells(column, name))
+        return column if keep_nested else _text_column(_plain_cells(column, name))
     if pa.types.is_float16(kind):
         return column.cast(pa.float32())
     if "binary" in str(kind) or kind in (pa.string_view(), pa.time64("ns")):
@@ -314,10 +314,10 @@ def _plain(cell: Any, kind: Any, name: str) -> Any:
             raise _not_text(name) from error
     if isinstance(cell, float) and not math.isfinite(cell):
         return _word(cell)
-    return json_cell(cell)
+    return _json_cell(cell)
 
 
-def json_cell(cell: Any) -> Any:
+def _json_cell(cell: Any) -> Any:
     """Text for what JSON has no type for."""
     if isinstance(cell, Decimal):
         return f"{cell:f}"

@@ -274,7 +274,7 @@ def _with_xgboost_columns(caller: Caller, model: Any) -> Caller:
     inputs, names = caller.inputs, model.feature_names or ()
     inputs.refuses_new_levels = inputs.absent_is_missing = True
     inputs.codes = [at for at, kind in enumerate(model.feature_types or ()) if kind == "c"]
-    stored = stored_levels(model) if inputs.codes else {}
+    stored = _stored_levels(model) if inputs.codes else {}
     if names and model.feature_types:
         categories = {
             names[at]: category_type(names[at], _readable_levels(stored.get(names[at])))
@@ -285,7 +285,7 @@ def _with_xgboost_columns(caller: Caller, model: Any) -> Caller:
     return caller.taking_gaps_in_flags()
 
 
-def stored_levels(booster: Any) -> dict[Name, Any]:
+def _stored_levels(booster: Any) -> dict[Name, Any]:
     """The levels of XGBoost's categories in the order of their codes, as an Arrow array a column.
 
     Releases before 3.1 store none. Releases 3.1 and 3.2 count a name's characters but keep that

@@ -41,7 +41,7 @@ _MEMBERS = {
 
 
 def estimator(model: Any) -> Caller:
-    classes, last = getattr(model, "classes_", None), decider(model)
+    classes, last = getattr(model, "classes_", None), _decider(model)
     if _estimator_type(model) == "outlier_detector" and hasattr(model, "decision_function"):
         classes = np.array([-1, 1])
     is_pairwise = getattr(last, "decision_function_shape", None) == "ovo"
@@ -203,7 +203,7 @@ _DELEGATES = {
 }
 
 
-def decider(model: Any) -> Any:
+def _decider(model: Any) -> Any:
     parts = getattr(model, "__dict__", {})
     is_frozen = type(model).__name__ == "FrozenEstimator"  # It passes on any attribute.
     if not is_frozen and _home_of_predict(model).partition(".")[0] not in (
@@ -213,14 +213,14 @@ def decider(model: Any) -> Any:
     ):
         return model
     if steps := parts.get("steps"):
-        return decider(steps[-1][1])
+        return _decider(steps[-1][1])
     inner = _DELEGATES.get(type(model).__name__, "best_estimator_")
-    return decider(parts[inner]) if inner in parts else model
+    return _decider(parts[inner]) if inner in parts else model
 
 
 def rule_of(model: Any, method: str) -> tuple[Rule, float | None]:
     """Also the threshold that the last class's score, from `method`, must exceed, if it has one."""
-    model = decider(model)
+    model = _decider(model)
     home = _home_of_predict(model)
     if home.endswith("._classification_threshold"):
         return _stated_threshold(model, method)
@@ -259,7 +259,7 @@ def _home_of_predict(model: Any) -> str:
 
 
 def aim_of(model: Any) -> Aim:
-    model = decider(model)
+    model = _decider(model)
     lineage = [(kind.__module__.partition(".")[0], kind.__name__) for kind in type(model).__mro__]
     libraries, parts = {library for library, _ in lineage}, getattr(model, "__dict__", {})
     if "lightgbm" in libraries:

@@ -38,7 +38,7 @@ def infer_output(caller: Caller, raw: NDArray[Any], hints: Hints, own_labels: An
     if raw.dtype.kind == "f" and not np.isfinite(raw).all():
         raise ModelError("The model returned NaN or infinity. Check that it accepts these rows.")
     labels = np.zeros(0) if y is None else np.asarray(y)
-    declared = named_classes(caller, hints.classes)
+    declared = _named_classes(caller, hints.classes)
     if own_labels is not None and own_labels.size > len(own_labels):
         task = task or ("multilabel" if np.isin(own_labels, (0, 1)).all() else None)
         own_labels = None
@@ -50,7 +50,7 @@ def infer_output(caller: Caller, raw: NDArray[Any], hints: Hints, own_labels: An
     classes: list[Any] = []
     if task in ("binary", "multiclass"):
         count = 2 if task == "binary" else width
-        classes = declared or unnamed_classes(raw, form, count, labels, own_labels)
+        classes = declared or _unnamed_classes(raw, form, count, labels, own_labels)
         if len(classes) < 2 or (task == "binary" and max(len(classes), width) > 2):
             raise InputError(f"The task is {task}, but the model gives {len(classes)} classes.")
         if form != "vote" and len(classes) != max(width, 2):
@@ -59,7 +59,7 @@ def infer_output(caller: Caller, raw: NDArray[Any], hints: Hints, own_labels: An
             )
         task = "binary" if len(classes) == 2 else "multiclass"
         if task == "binary" and declared and own_labels is not None and form == "margin":
-            classes = in_order_of_choices(classes, raw, own_labels)
+            classes = _in_order_of_choices(classes, raw, own_labels)
         if hints.classes is not None:
             _check_named(classes, raw if form == "vote" else own_labels)
     elif hints.classes is not None:
@@ -169,7 +169,7 @@ def _form(caller: Caller, raw: NDArray[Any], task: str) -> Form:
     )
 
 
-def named_classes(caller: Caller, given: Sequence[Any] | None) -> list[Any]:
+def _named_classes(caller: Caller, given: Sequence[Any] | None) -> list[Any]:
     """Those that the model or the user names, or none."""
     named = caller.classes is not None and len(caller.classes) and not np.ndim(caller.classes[0])
     own = list(np.asarray(caller.classes).tolist()) if named else []
@@ -184,7 +184,7 @@ def named_classes(caller: Caller, given: Sequence[Any] | None) -> list[Any]:
     return own or list(np.asarray(given).tolist())
 
 
-def unnamed_classes(
+def _unnamed_classes(
     raw: NDArray[Any], form: Form, count: int, labels: NDArray[Any], own_labels: Any
 ) -> list[Any]:
     """By the model's own choices; else the labels' classes, sorted, if all show; else 0, 1, ..."""
@@ -205,7 +205,7 @@ def unnamed_classes(
     return positional
 
 
-def in_order_of_choices(classes: list[Any], margins: NDArray[Any], chosen: Any) -> list[Any]:
+def _in_order_of_choices(classes: list[Any], margins: NDArray[Any], chosen: Any) -> list[Any]:
     """Two named classes, reversed if the model always chooses the one with the lower margin."""
     lowest = np.asarray(classes)[_by_class(margins, "margin").argmin(axis=1)]
     is_two_sided = margins.ndim == 2 and margins.shape[1] == 2

@@ -69,13 +69,13 @@ def _from_file(path: Path, trusted: bool) -> Any:
         file_format = "cbm" if opening.startswith(b"CBM1") else "json"
         return catboost_from_file(import_extra("catboost", "catboost"), str(path), file_format)
     if suffix == ".skops":
-        return load_skops(path, trusted)
+        return _load_skops(path, trusted)
     if opening.lstrip().startswith(b"{"):
         return import_extra("xgboost", "xgboost").Booster(model_file=bytearray(path.read_bytes()))
     raise InputError(f"{path} is not a model file that is known here. --model takes {_FORMATS}.")
 
 
-def load_skops(path: Path, trusted: bool) -> Any:
+def _load_skops(path: Path, trusted: bool) -> Any:
     """A skops file, which holds no code.
 
     skops does not trust scikit-learn's trees, whose nodes are indices that are used unchecked.

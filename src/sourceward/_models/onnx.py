@@ -39,7 +39,7 @@ class AmbiguousOutput(InputError):
 
 
 def session(model: Any, output_name: str | None) -> Caller:
-    make_picklable(model)
+    _make_picklable(model)
     label, names = named_outputs(model, output_name)
     listed_names = [spec.name for spec in model.get_outputs()]
     has_class_list = len(listed_names) > 1 and _CLASS_LIST in listed_names
@@ -206,7 +206,7 @@ def _is_below(name: str) -> bool:
     return not Path(name).anchor and ".." not in Path(name).parts
 
 
-def make_picklable(model: Any) -> None:
+def _make_picklable(model: Any) -> None:
     """For Spark's executors and for pickled adapters. A session keeps only its file's path."""
     copyreg.pickle(type(model), _reduced)
     if model._model_path and model not in _FILES:
@@ -214,7 +214,7 @@ def make_picklable(model: Any) -> None:
 
 
 def _reduced(model: Any) -> tuple[Any, ...]:
-    make_picklable(model)
+    _make_picklable(model)
     if model not in _FILES:
         if names := _side_files_of(model._model_bytes):
             raise InputError(
@@ -239,5 +239,5 @@ def _check_unchanged(file: Path, since: float) -> None:
 
 def _opened(content: bytes) -> Any:
     model = import_extra("onnxruntime", "onnx").InferenceSession(content)
-    make_picklable(model)
+    _make_picklable(model)
     return model

@@ -122,7 +122,7 @@ def check_rows(
     prepared = prepared_profile(fitted.plan, rows.profile)
     # An absent column was empty in fitting too, so it raises nothing.
     checks = [ColumnCheck(fitted, column, prepared, risk) for column in watched]
-    alerts = mended_columns(Watch(fitted), rows) if fitted.plan.adapted else []
+    alerts = _mended_columns(Watch(fitted), rows) if fitted.plan.adapted else []
     mended = {alert.column for alert in alerts}
     alerts += [a for check in checks for a in check.alerts() if a.column not in mended]
     scores = None
@@ -147,7 +147,7 @@ def check_rows(
     )
 
 
-def mended_columns(watch: Watch, rows: Domain) -> list[Alert]:
+def _mended_columns(watch: Watch, rows: Domain) -> list[Alert]:
     """By the test that serving makes, so the rows that it refuses are the ones called harmful."""
     sample = rows_of(rows, min(rows.profile.n_rows, SAMPLE_ROWS))
     return [
@@ -179,7 +179,7 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
     ]
     watch = Watch(fitted)
     for name, site in others.items():
-        alerts += (dataclasses.replace(a, site=name) for a in mended_columns(watch, site))
+        alerts += (dataclasses.replace(a, site=name) for a in _mended_columns(watch, site))
     if compared:
         alerts += _against_source(fitted, {name: others[name] for name in compared}, risk)
     missing = n_rows - sum(site.profile.n_rows for site in rows.sites.values())

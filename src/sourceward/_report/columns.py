@@ -145,11 +145,11 @@ def column_entry(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[
         own = fitted.plan.by_column.get(column.name, ())
         if after is None and any(step.stage < Stage.MAP for step in own):
             # It came as text or under another name, and only its repaired cells were kept.
-            entry["histograms"] = histograms(old, None, before)
+            entry["histograms"] = _histograms(old, None, before)
         else:
-            entry["histograms"] = histograms(old, before, after)
+            entry["histograms"] = _histograms(old, before, after)
         is_numeric = column.arriving is None or arriving is column.arriving
-        entry["examples"] = examples(fitted.plan, column.name, arriving) if is_numeric else []
+        entry["examples"] = _examples(fitted.plan, column.name, arriving) if is_numeric else []
     if detailed and isinstance(source, LevelProfile) and isinstance(target, LevelProfile):
         names = sorted({*source.names, *target.names})
         shares = np.c_[source.shares_of(names), target.shares_of(names)]
@@ -202,7 +202,7 @@ def _flows(level_map: LevelMap, target: LevelProfile) -> list[dict[str, Any]]:
     return flows
 
 
-def histograms(source: Floats, target: Any, adapted: Any) -> list[dict[str, Any]]:
+def _histograms(source: Floats, target: Any, adapted: Any) -> list[dict[str, Any]]:
     """Each entry is one chart, with its `edges` and the share in each bin for some of the sides.
 
     Either of `target` and `adapted` may be None.
@@ -231,7 +231,7 @@ def _binned(sides: dict[str, Floats]) -> dict[str, Any]:
     return {"edges": edges.tolist()} | {side: own.tolist() for side, own in shares.items()}
 
 
-def examples(plan: Plan, name: Name, arriving: NumberProfile) -> list[dict[str, float | None]]:
+def _examples(plan: Plan, name: Name, arriving: NumberProfile) -> list[dict[str, float | None]]:
     """Values from the target's summary, and what the model gets for each. None is a missing cell.
 
     Where the cells may not be saved, the summary holds round numbers near them.

@@ -39,7 +39,7 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
         "format": "sourceward report",
         "version": REPORT_VERSION,
         "verdict": verdict(fitted),
-        "next_steps": next_steps(fitted),
+        "next_steps": _next_steps(fitted),
         "fitted_on": fitted.stamp and fitted.stamp.date,
         "fitted_by": fitted.stamp and fitted.stamp.version,
         "strategy": findings.strategy,
@@ -73,7 +73,7 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
 
 def verdict(fitted: Fitted) -> str:
     if fitted.sites:
-        return sites_verdict(fitted)
+        return _sites_verdict(fitted)
     mapped, total = len(fitted.plan.adapted), len(fitted.findings.columns)
     changes = []
     if mapped:
@@ -248,7 +248,7 @@ def sites_entry(fitted: Fitted) -> dict[str, Any] | None:
     }
 
 
-def sites_verdict(fitted: Fitted) -> str:
+def _sites_verdict(fitted: Fitted) -> str:
     sites = fitted.by_site
     states = [set(_states(site).values()) for site in sites.values()]
     counts = {s: sum(s in own for own in states) for s in ("suggested", "troubled")}
@@ -285,7 +285,7 @@ def _is(count: int) -> str:
     return "is" if count == 1 else "are"
 
 
-def next_steps(fitted: Fitted) -> list[str]:
+def _next_steps(fitted: Fitted) -> list[str]:
     """What the reader of a report must do, most pressing first."""
     parts = list(fitted.by_site.values()) or [fitted]
     columns = [(part, column) for part in parts for column in part.findings.columns]

@@ -143,7 +143,7 @@ def _from_words(table: Table, column: ColumnType, plan: Plan) -> Levels:
 
 def transform_table(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
     """One table or one row, repaired, in the container that it came in."""
-    if _is_record(rows) and (row := transformed_row(plan, rows)) is not None:
+    if _is_record(rows) and (row := _transformed_row(plan, rows)) is not None:
         return row
     mapped = plan.apply(matched_rows(rows, plan, watch)).native(plan.schema)
     return mapped.to_dict("records")[0] if _is_record(rows) else mapped
@@ -153,7 +153,7 @@ def _is_record(rows: Any) -> bool:
     return isinstance(rows, Mapping) and not is_sparse(rows)
 
 
-def transformed_row(plan: Plan, row: Mapping[Name, Any]) -> dict[Name, Any] | None:
+def _transformed_row(plan: Plan, row: Mapping[Name, Any]) -> dict[Name, Any] | None:
     """None if the row, or one of the steps, needs a table."""
     schema, cells = plan.schema, dict(row)
     if plan.sites:

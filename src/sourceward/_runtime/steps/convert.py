@@ -75,7 +75,7 @@ class Linear(RowStep, frozen=True, tag="convert"):
         return bool(self.keep) or self.above is not None or self.below is not None
 
     def reaches(self, cells: Any) -> Any:
-        reached = ~np.isin(cells, with_float32(self.keep))
+        reached = ~np.isin(cells, _with_float32(self.keep))
         if self.above is not None:
             reached &= np.abs(cells) > self.above
         if self.below is not None:
@@ -118,7 +118,7 @@ class Linear(RowStep, frozen=True, tag="convert"):
             converted = if_within(fractions, self.spare_fractions, cell, converted)
         converted = converted.rounded() if self.whole else converted
         spared = cell.is_unknown(scope.schema.types[self.column].missing_marker)
-        for code in with_float32(self.keep):
+        for code in _with_float32(self.keep):
             spared = spared.combined("either", cell.combined("equal", code))
         if self.above is not None:
             spared = spared.combined("either", cell.size().combined("at_most", self.above))
@@ -201,7 +201,7 @@ class Convert(Repair):
         for name in ("scale", "offset", "above", "below"):
             if (value := getattr(self, name)) is not None or name in ("scale", "offset"):
                 object.__setattr__(self, name, finite_number(value, f"Convert's {name}"))
-        object.__setattr__(self, "keep", kept_codes(self.keep, "Convert"))
+        object.__setattr__(self, "keep", _kept_codes(self.keep, "Convert"))
         for name in ("spare", "spare_fractions"):
             object.__setattr__(self, name, checked_ranges(getattr(self, name), "Convert"))
         if not self.scale:
@@ -227,12 +227,12 @@ def finite_number(value: Any, what: str) -> float:
     return float(value)
 
 
-def kept_codes(codes: Any, repair: str) -> tuple[float, ...]:
+def _kept_codes(codes: Any, repair: str) -> tuple[float, ...]:
     codes = codes if isinstance(codes, list | tuple) else [codes]
     return tuple(finite_number(code, f"Each code in {repair}'s keep") for code in codes)
 
 
-def with_float32(codes: Sequence[float]) -> list[float]:
+def _with_float32(codes: Sequence[float]) -> list[float]:
     """Each code, and what a float32 column holds in its place."""
     with np.errstate(over="ignore"):
         narrow = np.array(codes, np.float32).tolist()
@@ -259,7 +259,7 @@ class Function(RowStep, frozen=True, tag="apply"):
         images = np.where(cells < 0, -images, images) if is_odd else images
         images = np.where(within(cells, self.spare), cells, images) if self.spare else images
         images = np.floor(images + 0.5) if self.whole else images
-        return np.where(np.isin(cells, with_float32(self.keep)), cells, images)
+        return np.where(np.isin(cells, _with_float32(self.keep)), cells, images)
 
     @property
     def _log_of_base(self) -> float:
@@ -284,7 +284,7 @@ class Function(RowStep, frozen=True, tag="apply"):
             image = choose(cell.combined("at_most", 0.0), image * -1.0, image)
         image = if_within(cell, self.spare or (), cell, image)
         spared = cell.is_unknown(scope.schema.types[self.column].missing_marker)
-        for code in with_float32(self.keep):
+        for code in _with_float32(self.keep):
             spared = spared.combined("either", cell.combined("equal", code))
         return choose(spared, cell, image.rounded() if self.whole else image)
 
@@ -328,7 +328,7 @@ class Apply(Repair):
 
     def __post_init__(self) -> None:
         check_choice("function", self.function, get_args(FunctionName))
-        object.__setattr__(self, "keep", kept_codes(self.keep, "Apply"))
+        object.__setattr__(self, "keep", _kept_codes(self.keep, "Apply"))
         object.__setattr__(self, "spare", checked_ranges(self.spare, "Apply"))
         if not isinstance(self.whole, bool):
             raise InputError(f"Apply's whole must be true or false; got {self.whole!r}.")
