@@ -126,6 +126,10 @@ class NamedFile:
     """The base of `TableFile`, so that serving can recognise one without importing the readers."""
 
 
+def is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike | NamedFile)
+
+
 def check_path(path: FilePath) -> None:
     if not isinstance(path, str | os.PathLike):
         raise InputTypeError(f"Expected the path of a file; got {type(path).__name__}.")
@@ -175,10 +179,6 @@ def local_copy(file: Location) -> Iterator[Path]:
             yield copy
         except InputError as error:
             raise InputError(str(error).replace(str(copy), str(file))) from error
-
-
-def is_path(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike | NamedFile)
 
 
 def check_destination(destination: FilePath) -> Location:

@@ -15,7 +15,7 @@ from sourceward._value import Floats, Integers
 # Loading numba and its cache takes about as long as NumPy needs for this many cells.
 CELLS_TO_LOAD_KERNELS = 2_000_000
 ROWS_TO_USE_KERNELS = 5_000
-# Copying and counting are fairly quick in NumPy too.
+# The `gain` of the kernels that copy and count, which NumPy also does fairly quickly.
 SMALL_GAIN = 0.1
 
 MODULUS = 2**31 - 1

@@ -159,7 +159,7 @@ def holds_exactly(values: NDArray[Any], dtype: Any) -> bool:
 
 
 def _in_source_unit(times: Any, column: ColumnType) -> Any:
-    """Unless that would change them."""
+    """Times in the source's unit, unless that would round them."""
     import pyarrow as pa
 
     try:

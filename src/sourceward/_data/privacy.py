@@ -17,11 +17,11 @@ from sourceward._data.schema import ColumnType, Name
 from sourceward._data.table_profile import TableProfile
 from sourceward._value import Floats
 
-# A value of so few rows is rare. A column names people if most of its cells hold rare values.
+# A value of at most FEW_ROWS rows is rare. A column of mostly rare values identifies people.
 FEW_ROWS, FEWEST_VALUES = 5, 20
-# Shorter numbers name nobody. From the second on, one does even among others that do not.
+# Numbers under RECORD_NUMBER are never private. From PERSONAL_NUMBER up, any rare one is.
 RECORD_NUMBER, PERSONAL_NUMBER, LARGEST_INTEGER = 10**4, 10**6, 2**64
-# Numbers that take up this share of their range are counted out, so any in it may be someone's.
+# Numbers that fill this share of their range are serial, so any in that range may be someone's.
 DENSE = 0.01
 KEPT_DIGITS = 3
 # The weight of a knot that is no row's value, as a share of the column's.
@@ -210,7 +210,7 @@ def blurred(summary: NumberProfile, few: float, is_coded: bool) -> NumberProfile
 
 
 def _between(knots: Floats, ranks: Floats, summary: NumberProfile) -> NumberProfile:
-    weights = np.full(len(knots), summary.total * TOKEN_WEIGHT)  # A knot needs some of its own.
+    weights = np.full(len(knots), summary.total * TOKEN_WEIGHT)  # Weights must be positive.
     gaps = np.diff(ranks, prepend=0) * summary.total
     return NumberProfile(knots, weights, summary.missing, summary.whole, gaps)
 

@@ -96,7 +96,7 @@ def merge_tables(profiles: Sequence[TableProfile]) -> TableProfile:
 
 
 class MergedStream:
-    """Merges like a counter that carries, so no row is compressed more than a few times."""
+    """Merges profiles in tiers, so that no row is compressed more than a few times."""
 
     def __init__(self) -> None:
         self._tiers: list[list[TableProfile]] = [[]]

@@ -21,7 +21,7 @@ from sourceward._runtime.serving import Predictor, matched_rows
 def serving_request(fitted: Fitted) -> Request:
     """What is known of the rows that arrive to be served."""
     plan = fitted.plan
-    # A file's reader must be left one spelling of each text, to forgive the others by.
+    # The reader maps other spellings onto the known one, so each level is listed only once.
     levels = {
         name: known.difference(
             plan.spellings.get(name, ()) if plan.arriving.types[name].dtype == "text" else ()

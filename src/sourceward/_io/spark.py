@@ -59,6 +59,62 @@ def read_spark(frame: Any, request: Request) -> Domain:
     return Domain(found.profile, sampled.sample, carried=sampled.carried, sites=sites)
 
 
+def transform_spark(plan: Plan, frame: Any, watch: Watch | None) -> Any:
+    def transform(batch: Any) -> Any:
+        mapped = mapped_batch(plan, batch, watch)
+        plain = [
+            pa.field(field.name, field.type.value_type)
+            if pa.types.is_dictionary(field.type)
+            else field
+            for field in mapped.schema
+        ]
+        return mapped.cast(pa.schema(plain))
+
+    return _by_batch(frame, plan.arriving, transform, plan.adapted)
+
+
+def predict_spark(predictor: Predictor, frame: Any) -> Any:
+    """Spark keeps no row order, so the predictions come with all the rows' own columns."""
+
+    def predict(batch: Any) -> Any:
+        table = matched_rows(batch, predictor.plan, predictor.watch)
+        return with_predictions(batch, prediction_columns(predictor, table))
+
+    try:
+        return _by_batch(frame, predictor.plan.arriving, predict)
+    except PicklingError as error:
+        raise ModelError(
+            f"The model cannot be sent to Spark's executors: {error}. Wrap it in a function that "
+            "loads it there."
+        ) from error
+
+
+def on_the_sessions_clock(frame: Any, schema: Schema | None) -> Any:
+    """Times as `toPandas` gives them, which is how a model trained on them knows them."""
+    instants = _instants_for_clocks(frame, schema)
+    columns = (_column_of(frame, name) for name in frame.columns)
+    local = [
+        column.cast("timestamp_ntz").alias(name) if name in instants else column
+        for name, column in zip(frame.columns, columns, strict=True)
+    ]
+    return frame.select(local) if instants else frame
+
+
+def collected(frame: Any) -> Any:
+    """All the frame's rows, on the driver."""
+
+    def packed(tables: Iterable[Any]) -> Iterator[Any]:
+        for table in tables:
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+                writer.write_table(table)
+            yield pa.record_batch({"rows": [sink.getvalue().to_pybytes()]})
+
+    _refuse_streaming(frame)
+    parts = _over_partitions(frame, packed, "rows binary").collect()
+    tables = [pa.ipc.open_stream(bytes(part[0])).read_all() for part in parts]
+    return pa.concat_tables(tables) if tables else _no_rows(frame)
+
+
 def _profiled(frame: Any, schema: Schema, request: Request) -> Domain:
     nothing, request = _no_rows(frame), request.but(like=schema)
 
@@ -115,36 +171,6 @@ def _packed(domain: Domain) -> Any:
     return pa.record_batch({"profile": [pickle.dumps(domain)]})
 
 
-def transform_spark(plan: Plan, frame: Any, watch: Watch | None) -> Any:
-    def transform(batch: Any) -> Any:
-        mapped = mapped_batch(plan, batch, watch)
-        plain = [
-            pa.field(field.name, field.type.value_type)
-            if pa.types.is_dictionary(field.type)
-            else field
-            for field in mapped.schema
-        ]
-        return mapped.cast(pa.schema(plain))
-
-    return _by_batch(frame, plan.arriving, transform, plan.adapted)
-
-
-def predict_spark(predictor: Predictor, frame: Any) -> Any:
-    """Spark keeps no row order, so the predictions come with all the rows' own columns."""
-
-    def predict(batch: Any) -> Any:
-        table = matched_rows(batch, predictor.plan, predictor.watch)
-        return with_predictions(batch, prediction_columns(predictor, table))
-
-    try:
-        return _by_batch(frame, predictor.plan.arriving, predict)
-    except PicklingError as error:
-        raise ModelError(
-            f"The model cannot be sent to Spark's executors: {error}. Wrap it in a function that "
-            "loads it there."
-        ) from error
-
-
 def _by_batch(
     frame: Any, schema: Schema, change: Callable[[Any], Any], changed: Collection[Name] = ()
 ) -> Any:
@@ -157,7 +183,7 @@ def _by_batch(
     _no_rows(frame)  # Its errors come before Spark's own.
     _check_names(frame, frame.columns)
     frame = _with_headers(frame, schema.names)
-    # A clock shows one hour twice a year, so the instants travel beside it and are put back.
+    # Local times are ambiguous when the clocks go back, so the instants are kept and restored.
     copies = {name: f"sourceward_{uuid4().hex}" for name in _instants_for_clocks(frame, schema)}
     with_copies = frame.withColumns({copy: _column_of(frame, n) for n, copy in copies.items()})
     local = on_the_sessions_clock(with_copies if copies else frame, schema)
@@ -217,17 +243,6 @@ def _instants_for_clocks(frame: Any, schema: Schema | None) -> list[str]:
     return [n for n in instants if n in schema.types and schema.types[n].time_zone is None]
 
 
-def on_the_sessions_clock(frame: Any, schema: Schema | None) -> Any:
-    """Times as `toPandas` gives them, which is how a model trained on them knows them."""
-    instants = _instants_for_clocks(frame, schema)
-    columns = (_column_of(frame, name) for name in frame.columns)
-    local = [
-        column.cast("timestamp_ntz").alias(name) if name in instants else column
-        for name, column in zip(frame.columns, columns, strict=True)
-    ]
-    return frame.select(local) if instants else frame
-
-
 def _over_partitions(
     frame: Any, work: Callable[[Iterable[Any]], Iterable[Any]], result: Any
 ) -> Any:
@@ -239,21 +254,6 @@ def _over_partitions(
 
     # mapInArrow cannot find a column whose name has a dot.
     return frame.toDF(*(f"column{at}" for at in range(len(names)))).mapInArrow(on_executor, result)
-
-
-def collected(frame: Any) -> Any:
-    """All the frame's rows, on the driver."""
-
-    def packed(tables: Iterable[Any]) -> Iterator[Any]:
-        for table in tables:
-            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
-                writer.write_table(table)
-            yield pa.record_batch({"rows": [sink.getvalue().to_pybytes()]})
-
-    _refuse_streaming(frame)
-    parts = _over_partitions(frame, packed, "rows binary").collect()
-    tables = [pa.ipc.open_stream(bytes(part[0])).read_all() for part in parts]
-    return pa.concat_tables(tables) if tables else _no_rows(frame)
 
 
 def _refuse_streaming(frame: Any) -> None:

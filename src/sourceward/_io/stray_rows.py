@@ -76,7 +76,7 @@ def refuse_footer(
         filled = [name for name, cell in row.items() if cell is not None]
         label, is_complete = row[filled[0]], full.issubset(filled)
         known = known_levels.get(filled[0], ())
-        # A lone text sums nothing up, so without notes it can only be data.
+        # In a format without notes, a row with only a text is data: it holds no totals.
         may_be_stray = has_notes or len(filled) > 1
         if may_be_stray and isinstance(label, str) and not _is_known(label, known):
             word, above = label.strip().lower(), rows[filled[0]][:at]
@@ -177,7 +177,7 @@ def is_padding(n_rows: int, full: Collection[str], request: Request) -> bool:
     """Of the empty rows after the last filled one. `full` are the columns with no gap above."""
     gappy = set(map(header_key, request.gappy))
     proof = [name for name in full if header_key(name) not in gappy]
-    # Where only its place ties a prediction to a row, one empty row is likelier a row.
+    # Without an id column, predictions are matched by position, so a single empty row is kept.
     return bool(proof if n_rows > 1 else unread(proof, request))
 
 

@@ -32,6 +32,42 @@ _JSON_TYPES = {str, int, float, bool, type(None)}
 _TEXT_EXTENSIONS = ("arrow.json", "arrow.uuid")
 
 
+def write_batches(destination: FilePath, batches: Iterable[Batch]) -> int:
+    """Returns the number of rows. `batches` must give at least one."""
+    path = locate(destination)
+    suffix, zipped = format_suffix(path), path.suffix.lower() == ".gz"
+    writers = {".csv": _csv, ".tsv": _tsv, ".jsonl": _json_lines, ".ndjson": _json_lines}
+    writers |= {} if zipped else {".parquet": _parquet, ".xlsx": _xlsx}
+    if suffix not in writers:
+        raise InputError(
+            f"Cannot write {destination}: end its name in .csv, .tsv or .jsonl (each also with "
+            ".gz), .parquet or .xlsx."
+        )
+    sizes: list[int] = []
+
+    def counted() -> Iterator[Batch]:
+        for batch in batches:
+            sizes.append(len(batch.table))
+            yield batch
+
+    with atomic_path(destination) as unfinished:
+        remaining = counted()
+        first = next(remaining)
+        with pa.output_stream(unfinished, compression="gzip" if zipped else None) as stream:
+            try:
+                writers[suffix](stream, chain([first], remaining))
+            except (
+                pa.ArrowInvalid,
+                pa.ArrowTypeError,
+                pa.ArrowNotImplementedError,
+                OverflowError,
+            ) as error:
+                raise InputError(
+                    f"Cannot write {destination}: {error}. Try another format."
+                ) from error
+    return sum(sizes)
+
+
 def passed_on(
     table: Any,
     stored: Batch,
@@ -86,42 +122,6 @@ def _pandas_dtypes(stored: Any, kept: Collection[str]) -> dict[str, str] | None:
     columns = [c for c in notes["columns"] if c.get("field_name") == c["name"] in kept]
     plain = {"columns": columns, "index_columns": [], "column_indexes": [], "attributes": {}}
     return {"pandas": json.dumps(notes | plain)}
-
-
-def write_batches(destination: FilePath, batches: Iterable[Batch]) -> int:
-    """Returns the number of rows. `batches` must give at least one."""
-    path = locate(destination)
-    suffix, zipped = format_suffix(path), path.suffix.lower() == ".gz"
-    writers = {".csv": _csv, ".tsv": _tsv, ".jsonl": _json_lines, ".ndjson": _json_lines}
-    writers |= {} if zipped else {".parquet": _parquet, ".xlsx": _xlsx}
-    if suffix not in writers:
-        raise InputError(
-            f"Cannot write {destination}: end its name in .csv, .tsv or .jsonl (each also with "
-            ".gz), .parquet or .xlsx."
-        )
-    sizes: list[int] = []
-
-    def counted() -> Iterator[Batch]:
-        for batch in batches:
-            sizes.append(len(batch.table))
-            yield batch
-
-    with atomic_path(destination) as unfinished:
-        remaining = counted()
-        first = next(remaining)
-        with pa.output_stream(unfinished, compression="gzip" if zipped else None) as stream:
-            try:
-                writers[suffix](stream, chain([first], remaining))
-            except (
-                pa.ArrowInvalid,
-                pa.ArrowTypeError,
-                pa.ArrowNotImplementedError,
-                OverflowError,
-            ) as error:
-                raise InputError(
-                    f"Cannot write {destination}: {error}. Try another format."
-                ) from error
-    return sum(sizes)
 
 
 def _parquet(stream: Any, batches: Iterable[Batch]) -> None:

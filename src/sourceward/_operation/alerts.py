@@ -43,9 +43,9 @@ COMPARED_LEVELS = 20
 # A value's share matters if it halves or doubles, and by a point of the rows or by this part of
 # those that do not hold the commonest value. Only so many values can change by that much.
 LEAST_PART_OF_REST, MOST_CHANGED_VALUES = 0.1, 200
-# A signal this common is seldom absent by chance, so its absence is never passed as ok.
+# If a column's informative cells were this common, a batch without any is never called ok.
 COMMON_SIGNAL = 0.05
-# For a fainter one, chance may cause this many such doubts for each false alert.
+# For rarer ones, the status too_few_rows is allowed this many times the risk of a false alert.
 DOUBTS_AN_ALERT = 20
 # Identifiers have at least a value to every ten rows. Half of that is a collapse.
 LEAST_VARIETY = 0.05
@@ -123,7 +123,7 @@ class ColumnCheck:
             and column.dtype in ("date", "datetime")
             and self.name not in self._fitted.plan.maps
         ):
-            # A date moves on by nature, and a day's rows may share one. But none goes back for all.
+            # Dates advance, and a batch may hold just one. Only one stuck in the past is a fault.
             if (
                 self._now.n_distinct == 1
                 and self._now.values[0] < self._then.values[0]
@@ -145,7 +145,7 @@ class ColumnCheck:
 
     @cached_property
     def _privacy(self) -> Privacy:
-        """A result is passed on as a report is."""
+        """Results are shared, so they withhold the same levels as a report."""
         return Privacy([self._rows])
 
     def _public(self, levels: list[str]) -> list[str]:
@@ -276,6 +276,42 @@ class ColumnCheck:
             yield self._alert("new_levels", share, message)
 
 
+def check_scores(
+    fitted: Fitted, predictor: Predictor, rows: Table, risk: float
+) -> tuple[dict[str, float] | None, list[Alert]]:
+    charts, box = fitted.findings.charts, predictor.model
+    then = next((c for c in charts if (c.chart, c.label) == ("scores", "adapted")), None)
+    if then is None:  # The adapter was fitted with no model, or on a profile.
+        return None, []
+    try:
+        scores = predictor.scores(rows)
+    except SourcewardError as error:
+        # The error itself may quote a row, and results are shared.
+        cause = type(error.__cause__ or error).__name__
+        message = f"these rows cannot be scored: the model raised {cause}. Predict them to see why"
+        return None, [Alert(None, "scores", 1.0, message)]
+    now = profile_numbers(box.output.headline(scores))
+    scored = min(fitted.findings.target_rows, ROWS_TO_DESCRIBE, sample_size(fitted.schema))
+    chance = Chance(fitted.findings.n_scored or scored, rows.n_rows, risk)
+
+    measured, alerts = {"shift": (moved := _distance_at_quantiles(then, now))}, []
+    if moved > max(chance_distance(now, *chance), LEAST_MOVE_OF_SCORES):
+        message = f"their distribution moved by {moved:.2f}, on a scale from 0 to 1"
+        alerts.append(Alert(None, "scores", moved, message))
+    if box.output.link.has_positive and box.output.scores_decide:
+        cut = float(box.output.of_positive(np.array(box.output.cut)))
+        rate = measured["alert_rate"] = float(1 - now.rank_interval_of(np.array([cut]))[1][0])
+        least, most = _shares_above(then, cut)
+        rose = rate > LEAST_RATIO_OF_RATES * most and chance.rose(most, rate)
+        if rose or (LEAST_RATIO_OF_RATES * rate < least and chance.fell(least, rate)):
+            message = (
+                f"{rate:.1%} of rows are predicted {box.output.classes[box.output.positive]!r}, "
+                f"{'up' if rose else 'down'} from about {(least + most) / 2:.1%}"
+            )
+            alerts.append(Alert(None, "alert_rate", rate, message))
+    return measured, alerts
+
+
 def _rose(then: float, now: float, chance: Chance) -> bool:
     return now - then >= max(LEAST_RISE, then / 4) and bool(chance.rose(then, now))
 
@@ -319,42 +355,6 @@ def _distance(kept: Summary, now: Any) -> float:
     common = kept.compressed(COMPARED_LEVELS)
     gaps = common.shares - now.shares_of(common.names)
     return float((np.abs(gaps).sum() + abs(gaps.sum())) / 2)
-
-
-def check_scores(
-    fitted: Fitted, predictor: Predictor, rows: Table, risk: float
-) -> tuple[dict[str, float] | None, list[Alert]]:
-    charts, box = fitted.findings.charts, predictor.model
-    then = next((c for c in charts if (c.chart, c.label) == ("scores", "adapted")), None)
-    if then is None:  # The adapter was fitted with no model, or on a profile.
-        return None, []
-    try:
-        scores = predictor.scores(rows)
-    except SourcewardError as error:
-        # The error itself may quote a row, and a result is passed on as a report is.
-        cause = type(error.__cause__ or error).__name__
-        message = f"these rows cannot be scored: the model raised {cause}. Predict them to see why"
-        return None, [Alert(None, "scores", 1.0, message)]
-    now = profile_numbers(box.output.headline(scores))
-    scored = min(fitted.findings.target_rows, ROWS_TO_DESCRIBE, sample_size(fitted.schema))
-    chance = Chance(fitted.findings.n_scored or scored, rows.n_rows, risk)
-
-    measured, alerts = {"shift": (moved := _distance_at_quantiles(then, now))}, []
-    if moved > max(chance_distance(now, *chance), LEAST_MOVE_OF_SCORES):
-        message = f"their distribution moved by {moved:.2f}, on a scale from 0 to 1"
-        alerts.append(Alert(None, "scores", moved, message))
-    if box.output.link.has_positive and box.output.scores_decide:
-        cut = float(box.output.of_positive(np.array(box.output.cut)))
-        rate = measured["alert_rate"] = float(1 - now.rank_interval_of(np.array([cut]))[1][0])
-        least, most = _shares_above(then, cut)
-        rose = rate > LEAST_RATIO_OF_RATES * most and chance.rose(most, rate)
-        if rose or (LEAST_RATIO_OF_RATES * rate < least and chance.fell(least, rate)):
-            message = (
-                f"{rate:.1%} of rows are predicted {box.output.classes[box.output.positive]!r}, "
-                f"{'up' if rose else 'down'} from about {(least + most) / 2:.1%}"
-            )
-            alerts.append(Alert(None, "alert_rate", rate, message))
-    return measured, alerts
 
 
 def _distance_at_quantiles(then: Curve, now: NumberProfile) -> float:

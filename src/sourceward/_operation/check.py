@@ -147,17 +147,6 @@ def check_rows(
     )
 
 
-def _mended_columns(watch: Watch, rows: Domain) -> list[Alert]:
-    """By the test that serving makes, so the rows that it refuses are the ones called harmful."""
-    sample = rows_of(rows, min(rows.profile.n_rows, SAMPLE_ROWS))
-    return [
-        Alert(found.column, "fixed_upstream", found.n_spoiled / found.n_rows, _SPOILED)
-        if found.n_spoiled
-        else Alert(found.column, "unneeded_repair", 0.0, _SPARED)
-        for found in watch.mended(sample, harmless_too=True)
-    ]
-
-
 def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResult:
     """The risk of a false alert is shared out, so that many sites raise no more than one would."""
     assert fitted.plan.sites is not None
@@ -199,6 +188,17 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
         remarks += (f"the cells of {_new_sites(unseen)} were not examined",)
     alerts.sort(key=lambda alert: alert.kind != "fixed_upstream")
     return CheckResult(n_rows, tuple(alerts), {}, None, doubts, remarks, results)
+
+
+def _mended_columns(watch: Watch, rows: Domain) -> list[Alert]:
+    """By the test that serving makes, so the rows that it refuses are the ones called harmful."""
+    sample = rows_of(rows, min(rows.profile.n_rows, SAMPLE_ROWS))
+    return [
+        Alert(found.column, "fixed_upstream", found.n_spoiled / found.n_rows, _SPOILED)
+        if found.n_spoiled
+        else Alert(found.column, "unneeded_repair", 0.0, _SPARED)
+        for found in watch.mended(sample, harmless_too=True)
+    ]
 
 
 def _under_public_names(sites: dict[str, Domain]) -> dict[str, Domain]:

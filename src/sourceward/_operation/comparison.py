@@ -124,7 +124,7 @@ def _by_group(by: Levels, evidence: Callable[[Index], Evidence]) -> dict[str, Ev
     order: Any = level_number if all(map(names_a_number, by.names)) else str
     codes = {str.__str__(name): by.names.index(name) for name in sorted(by.names, key=order)}
     members = {name: np.flatnonzero(by.codes == code) for name, code in codes.items()}
-    # A result is passed on as a report is, and a group of a few rows may be one person.
+    # Results are shared, and a group of a few rows may be one person.
     rare = [name for name, rows in members.items() if len(rows) <= FEW_ROWS]
     pooled = [members.pop(name) for name in rare]
     members.setdefault(RARE_GROUP, np.sort(np.concatenate([np.zeros(0, np.intp), *pooled])))

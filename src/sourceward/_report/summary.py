@@ -160,6 +160,43 @@ def absent_columns(fitted: Fitted) -> list[Name]:
     ]
 
 
+def sites_entry(fitted: Fitted) -> dict[str, Any] | None:
+    if fitted.plan.sites is None:
+        return None
+    states = {name: _states(site) for name, site in fitted.by_site.items()}
+    flagged = {column for own in states.values() for column in own}
+    names = [c.name for c in fitted.findings.columns if c.name != fitted.plan.sites.column.name]
+    shown = set(sorted(names, key=lambda name: name not in flagged)[:GRID_COLUMNS])
+    order = sorted(
+        states, key=lambda site: (not shows_a_loss(fitted.by_site[site]), -len(states[site]))
+    )
+    charted = [
+        (site, column.name)
+        for site in order
+        for column in fitted.by_site[site].findings.columns
+        if column.name in states[site] and can_be_charted(column)
+    ][:CHARTED]
+    return {
+        "column": fitted.plan.sites.column.name,
+        "fallback": f"A new or missing site gets {fallback_of(fitted.plan)}.",
+        "grid_columns": [name for name in names if name in shown],
+        "each": [
+            {
+                "name": name,
+                "target_rows": round(site.findings.target_rows),
+                "evidence": evidence_entry(site.findings.evidence),
+                "notes": list(site.findings.notes),
+                "columns": [
+                    column_entry(site, column, (name, column.name) in charted)
+                    | {"state": states[name].get(column.name, "sound")}
+                    for column in site.findings.columns
+                ],
+            }
+            for name, site in ((name, fitted.by_site[name]) for name in order)
+        ],
+    }
+
+
 def _worth_detail(fitted: Fitted) -> set[Name]:
     if fitted.sites or not fitted.findings.source_rows:  # There is no pair of curves to compare.
         return set()
@@ -208,43 +245,6 @@ def _correction(fitted: Fitted) -> dict[str, Any] | None:
         ],
         "trees": sum(len(forest.trees) for forest in correction.forests),
         "terms": sorted(terms, key=lambda term: -term["range"]),
-    }
-
-
-def sites_entry(fitted: Fitted) -> dict[str, Any] | None:
-    if fitted.plan.sites is None:
-        return None
-    states = {name: _states(site) for name, site in fitted.by_site.items()}
-    flagged = {column for own in states.values() for column in own}
-    names = [c.name for c in fitted.findings.columns if c.name != fitted.plan.sites.column.name]
-    shown = set(sorted(names, key=lambda name: name not in flagged)[:GRID_COLUMNS])
-    order = sorted(
-        states, key=lambda site: (not shows_a_loss(fitted.by_site[site]), -len(states[site]))
-    )
-    charted = [
-        (site, column.name)
-        for site in order
-        for column in fitted.by_site[site].findings.columns
-        if column.name in states[site] and can_be_charted(column)
-    ][:CHARTED]
-    return {
-        "column": fitted.plan.sites.column.name,
-        "fallback": f"A new or missing site gets {fallback_of(fitted.plan)}.",
-        "grid_columns": [name for name in names if name in shown],
-        "each": [
-            {
-                "name": name,
-                "target_rows": round(site.findings.target_rows),
-                "evidence": evidence_entry(site.findings.evidence),
-                "notes": list(site.findings.notes),
-                "columns": [
-                    column_entry(site, column, (name, column.name) in charted)
-                    | {"state": states[name].get(column.name, "sound")}
-                    for column in site.findings.columns
-                ],
-            }
-            for name, site in ((name, fitted.by_site[name]) for name in order)
-        ],
     }
 
 

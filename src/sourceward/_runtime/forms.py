@@ -20,11 +20,11 @@ from sourceward._runtime.summaries import fitting_range
 from sourceward._value import Floats
 
 FEWEST_CELLS = 10
-# A shape needs more cells; and more again if neighbours are alike, as the days of one month are.
+# Comparing distributions needs more cells, and more again if they are autocorrelated.
 FEWEST_INDEPENDENT, FEWEST_IN_A_RUN, MOST_AUTOCORRELATION = 50, 150, 0.35
-# Of a distance that chance alone could give.
+# The significance level of a distance between distributions.
 RISK = 1e-3
-# So many cells that cannot be broken are no strays.
+# This share and number of cells that the broken feed cannot give prove that it was mended.
 IMPOSSIBLE_SHARE, IMPOSSIBLE_CELLS = 0.1, 5
 # If so little of the source lies in the broken range, the cells there are taken to be broken.
 RARE_OVERLAP = 0.01
@@ -34,7 +34,7 @@ MOST_STRAYS = 0.05
 ALIKE, APART = 0.1, 0.2
 # A log Bayes factor that is decisive, and the least that an average value must add to it.
 DECISIVE, EACH = 7.0, 0.4
-# Last digits are told from the hundreds to this many decimals.
+# The precision of a value is measured from the hundreds down to this many decimals.
 MOST_DECIMALS = 5
 
 
@@ -200,7 +200,7 @@ class NumberForms:
         if any(len(real_values(s)) < s.n_distinct / 2 for s in (self.broken, self.sound[0])):
             return np.zeros(MOST_DECIMALS + 4)  # Its values were rounded to be saved.
         factors = np.log(np.max([shares(s) for s in self.sound], axis=0) / shares(self.broken))
-        return np.where(np.abs(factors) < 1, 0, factors)  # Less is the summaries' noise.
+        return np.where(np.abs(factors) < 1, 0, factors)  # Smaller factors are sampling noise.
 
 
 def _last_digits(values: Floats) -> Any:
@@ -236,7 +236,7 @@ class LevelForms:
             return False
         if self._has_impossible(known):
             return True
-        # Shares come round, as seasons do.
+        # Shares that drifted in fitting may drift back with the season, which proves nothing.
         least = _chance(len(known.codes)) + ALIKE
         return self._drift <= APART and _variation(self.broken, known) > least
 

@@ -32,7 +32,7 @@ EXAMINED_ROWS = 500
 # A batch's ends are examined too, since a feed may be mended within it. Every further look may
 # mislead, so only the ends of a long batch are judged by their shape.
 STRETCHES, LONG_STRETCH, SHORTEST_STRETCH = 10, 200, 30
-# A map that moves a column less may be there for its population, which is free to move back.
+# A smaller shift may be a change of population, which can reverse with no feed being mended.
 LEAST_SHIFT_OF_A_MAP = 0.5
 
 

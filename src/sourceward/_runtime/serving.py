@@ -99,6 +99,14 @@ class Predictor:
                 raise InputError(HIDDEN_THRESHOLD)
 
 
+def transform_table(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
+    """One table or one row, repaired, in the container that it came in."""
+    if _is_record(rows) and (row := _transformed_row(plan, rows)) is not None:
+        return row
+    mapped = plan.apply(matched_rows(rows, plan, watch)).native(plan.schema)
+    return mapped.to_dict("records")[0] if _is_record(rows) else mapped
+
+
 def matched_rows(rows: Any, plan: Plan, watch: Watch | None = None) -> Table:
     """`watch` refuses rows that the plan would spoil."""
     schema = plan.arriving
@@ -139,14 +147,6 @@ def _from_words(table: Table, column: ColumnType, plan: Plan) -> Levels:
     )
     names = [n if n in planned else TRUTH_WORDS.get(n.strip().lower(), n) for n in levels.names]
     return Levels.of(levels.codes, names)
-
-
-def transform_table(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
-    """One table or one row, repaired, in the container that it came in."""
-    if _is_record(rows) and (row := _transformed_row(plan, rows)) is not None:
-        return row
-    mapped = plan.apply(matched_rows(rows, plan, watch)).native(plan.schema)
-    return mapped.to_dict("records")[0] if _is_record(rows) else mapped
 
 
 def _is_record(rows: Any) -> bool:

@@ -37,10 +37,10 @@ from sourceward._value import Floats
 
 # Later cells may pass a column's ends by at least this many of its widths.
 LEAST_WIDTHS = 3.0
-# Where zero means none, they may also be at least this many times nearer to it.
+# On a ratio scale, they may also be nearer to zero by at least this factor.
 LEAST_FACTOR = 2.5
 TRIED_POINTS = 200
-# So many values show how a column is written.
+# The fewest distinct values from which a column's precision is judged.
 FEWEST_WRITTEN = 30
 
 Test = Callable[[Floats], Any]
@@ -165,6 +165,20 @@ def fitting_range(summary: NumberProfile) -> tuple[float, float]:
     )
 
 
+def sparing_none(step: Any) -> Any:
+    step = replace(step, spare_fractions=()) if isinstance(step, Linear) else step
+    return replace(step, spare=None) if hasattr(step, "spare") else step
+
+
+def as_formula(step: RowStep | None) -> Linear | Function | None:
+    if isinstance(step, Linear | Function):
+        return replace(sparing_none(step), whole=False)
+    if isinstance(step, MapNumbers) and len(step.map.knots) == 1 and step.map.tail_slope:
+        scale = step.map.tail_slope  # Format versions 1 and 2 hold conversions in this way.
+        return Linear(step.column, scale, float(step.map.images[0] - step.map.knots[0] * scale))
+    return None
+
+
 def _sparing(plan: Plan, fitted: Fitted, targets: Sequence[Fitted]) -> Plan:
     """`targets` are the findings of the rows that this plan was fitted on."""
     sources: Mapping[Name, Any] = fitted.source_summaries
@@ -239,20 +253,6 @@ def _exchanges(
             )
         )
     return found
-
-
-def sparing_none(step: Any) -> Any:
-    step = replace(step, spare_fractions=()) if isinstance(step, Linear) else step
-    return replace(step, spare=None) if hasattr(step, "spare") else step
-
-
-def as_formula(step: RowStep | None) -> Linear | Function | None:
-    if isinstance(step, Linear | Function):
-        return replace(sparing_none(step), whole=False)
-    if isinstance(step, MapNumbers) and len(step.map.knots) == 1 and step.map.tail_slope:
-        scale = step.map.tail_slope  # Format versions 1 and 2 hold conversions in this way.
-        return Linear(step.column, scale, float(step.map.images[0] - step.map.knots[0] * scale))
-    return None
 
 
 def _within_reach(values: Floats, summary: NumberProfile, keeps_zero: bool) -> Test:

@@ -67,7 +67,7 @@ class Linear(RowStep, frozen=True, tag="convert"):
 
     @property
     def _least_fraction(self) -> float:
-        """Half of the source's last digit. Less is the noise of arithmetic."""
+        """Half of the source's last digit. A smaller fraction is rounding error."""
         return abs(self.scale) / 2
 
     @property
