@@ -22,6 +22,8 @@ from sourceward._models.caller import Caller
 from sourceward._runtime.binding import with_settled_levels
 from sourceward._runtime.steps.rename import From
 
+_SAY_SO = "If it has another name, or is not collected, say so with From or Fill in `repairs=`."
+
 
 def read_domains(
     source: Any,
@@ -104,22 +106,23 @@ def read_target(
         raise
     except AbsentColumnError as error:
         refusal = str(error)
-    advice = "If it has another name, or is not collected, say so with From or Fill in `repairs=`."
-    advice = advice if settings.score_column is None else ""
-    if (
-        settings.strategy == "auto"
-        and not settings.score_column
-        and not (is_stream(data) or source.schema.is_positional)
-    ):
-        matches = _other_names(data, source, declared)
-        if matches and all(match and match.is_sure for match in matches.values()):
-            chains = {name: [From(match.origin)] for name, match in matches.items() if match}
-            return read(replace(declared, chains={**declared.chains, **chains}, found=set(chains)))
-        if likely := {name: From(match.origin) for name, match in matches.items() if match}:
-            advice += f" The target's other columns suggest {dict(islice(likely.items(), 5))}."
+
+    # The target is read once as it stands to find the absent columns, and again under their names.
+    has_model = settings.score_column is None
+    can_be_searched = not (is_stream(data) or source.schema.is_positional)
+    searches = settings.strategy == "auto" and has_model and can_be_searched
+    matches = _other_names(data, source, declared) if searches else {}
+    likely = {name: From(match.origin) for name, match in matches.items() if match}
+    if matches and all(match and match.is_sure for match in matches.values()):
+        chains = {**declared.chains, **{name: [repair] for name, repair in likely.items()}}
+        return read(replace(declared, chains=chains, found=set(likely)))
+
+    advice = [_SAY_SO] if has_model else []
+    if likely:
+        advice.append(f"The target's other columns suggest {dict(islice(likely.items(), 5))}.")
     if may_be_ignored:
-        advice += " If it is no feature, name it in `ignore=`."
-    raise AbsentColumnError(f"{refusal} {advice.lstrip()}")
+        advice.append("If it is no feature, name it in `ignore=`.")
+    raise AbsentColumnError(" ".join([refusal, *advice]))
 
 
 def _other_names(data: Any, source: TableProfile, declared: Declared) -> dict[Name, Match | None]:
