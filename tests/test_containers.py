@@ -201,6 +201,20 @@ print([name for name in ("numba", "ot", "torch", "lightgbm", "pyspark") if name 
     assert python(code).split() == ["[]", "[]"]
 
 
+def test_the_runtime_imports_only_numpy_narwhals_and_msgspec(python):
+    code = """
+import importlib, pkgutil, sys
+import msgspec, narwhals.stable.v2, numpy.random
+before = {name.partition(".")[0] for name in sys.modules}
+for name in ("_runtime", "_models", "_data"):
+    package = importlib.import_module(f"sourceward.{name}")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+print(*{name.partition(".")[0] for name in sys.modules} - before - sys.stdlib_module_names)
+"""
+    assert python(code).split() == ["sourceward"]
+
+
 def test_a_target_passed_as_y_is_noticed(domains):
     with pytest.raises(sw.SourcewardError, match="X_target="):
         sw.TransportMap().fit(domains.source, domains.target)
