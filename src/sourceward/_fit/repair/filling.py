@@ -66,9 +66,8 @@ def fit_fill(
     if repaired_rows is not None:
         rows, y = _known_cells(typical, repaired_rows, schema)
         # The target's cells may still be in other units, so most must lie in the source's range.
-        is_inside = typical.levels or np.count_nonzero(y.clip(*typical.bounds) == y) > ALIKE * len(
-            y
-        )
+        n_inside = np.count_nonzero(y.clip(*typical.bounds) == y)
+        is_inside = typical.levels or n_inside > ALIKE * len(y)
         parts += [(rows, y)] if is_inside and len(y) else []
     if sum(len(y) for _, y in parts) < FEWEST_ROWS:
         return typical
