@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import sourceward as sw
 from sourceward._data import as_table
 from sourceward._data.privacy import Privacy
-from sourceward._fit.correct import retraining
+from sourceward._fit.correct import trees as retraining
 from sourceward._fit.correct.losses import Loss
 from sourceward._fit.labelled import Outcomes
 from tests.support import linear_model, outcomes, population

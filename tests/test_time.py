@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.metrics import r2_score
 
 import sourceward as sw
-from sourceward._fit.periods import Periods
+from sourceward._fit.splitters import Periods
 from sourceward.repairs import Convert
 
 ROWS_A_MONTH = 150

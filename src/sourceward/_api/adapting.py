@@ -3,21 +3,21 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any, get_args
 
 import numpy as np
 from msgspec.structs import replace
 
+from sourceward import __version__
 from sourceward._api import score_columns
 from sourceward._api.adapter import Adapter
 from sourceward._api.domains import labelled_request, read_domains
-from sourceward._api.idle import idle_notes
 from sourceward._api.labels import (
     LabelArguments,
     source_label_argument,
     with_encoded_labels,
 )
-from sourceward._api.sealing import sealed
 from sourceward._data.domain import Domain, rows_of
 from sourceward._data.request import Carried, check_times, read_times
 from sourceward._data.schema import Name
@@ -25,7 +25,8 @@ from sourceward._errors import InputError, check_choice, names_in
 from sourceward._fit.aims import aim_of_metric, aim_on_the_source
 from sourceward._fit.metrics import check_metric, resolve_metric
 from sourceward._fit.pipeline import fit
-from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_of
+from sourceward._fit.sealing import sealed
+from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, idle_notes, seed_of
 from sourceward._fit.sites.pipeline import fit_sites
 from sourceward._fit.transports import check_not_empty
 from sourceward._io.inputs import Profile, paths_among
@@ -36,7 +37,7 @@ from sourceward._models.inference import Hints
 from sourceward._models.libraries import caller_of
 from sourceward._models.outputs import Task
 from sourceward._runtime.binding import request_for
-from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted
+from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted, Stamp
 from sourceward._runtime.maps import Tails, Unseen
 from sourceward._runtime.saving import is_saved
 
@@ -221,6 +222,7 @@ def adapt(
     fitting = fit if by is None else fit_sites
 
     def adapter(fitted: Fitted, box: BlackBox | None) -> Adapter:
+        fitted = replace(fitted, stamp=Stamp(datetime.now(UTC).date().isoformat(), __version__))
         fitted, obstacle = sealed(fitted, old, new, box, idle_notes(changed, fitted))
         return Adapter(fitted, model, box, inputs, obstacle)
 

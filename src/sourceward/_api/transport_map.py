@@ -11,8 +11,8 @@ from sourceward._data.schema import Name
 from sourceward._errors import InputError, names_in
 from sourceward._estimators import record_columns, require_fitted
 from sourceward._fit.finishing import whole_plan
-from sourceward._fit.greedy import choose_all
 from sourceward._fit.repair.declared import Declared
+from sourceward._fit.repair.greedy import choose_all
 from sourceward._fit.repair.search import find_repairs
 from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_of
 from sourceward._fit.transports import asked_for

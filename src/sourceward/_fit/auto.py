@@ -6,11 +6,10 @@ from dataclasses import replace
 from sourceward._data.schema import Name
 from sourceward._fit.choice import Choice
 from sourceward._fit.correct.correcting import corrected
-from sourceward._fit.evidence import NO_LABELS, estimate_gain
-from sourceward._fit.greedy import greedy_selection
+from sourceward._fit.evidence import NO_LABELS, Supervision, estimate_gain
 from sourceward._fit.problem import Problem
+from sourceward._fit.repair.greedy import greedy_selection
 from sourceward._fit.settings import Settings
-from sourceward._fit.supervision import Supervision
 from sourceward._models.black_box import BlackBox
 from sourceward._models.caller import MEAN, UNKNOWN
 from sourceward._runtime.steps import RowStep

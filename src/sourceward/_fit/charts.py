@@ -3,16 +3,18 @@
 import numpy as np
 
 from sourceward._data.column_profile import rank_grid
-from sourceward._fit.quick_metrics import ranked_counts
-from sourceward._fit.supervision import Supervision
+from sourceward._fit.evidence import Supervision
+from sourceward._fit.metrics import ranked_counts
 from sourceward._models.outputs import Output
-from sourceward._runtime.fitted import Curve
+from sourceward._runtime.fitted import Curve, Thresholds
 from sourceward._value import Floats
 
 POINTS, SCORE_POINTS = 50, 101
 ROWS_IN_A_TAIL = 2
 CALIBRATION_BINS = 10
 ROWS_A_BIN = 25
+
+NOTABLE_RATIO = 1.25
 
 
 def score_charts(
@@ -68,3 +70,28 @@ def _calibration(label: str, scores: Floats, truth: Floats, weights: Floats) -> 
     bins = np.array_split(np.argsort(scores, kind="stable"), count)
     means = [[np.average(v[rows], weights=weights[rows]) for rows in bins] for v in (scores, truth)]
     return Curve("calibration", label, np.array(means[0]), np.array(means[1]))
+
+
+def moved_alert_rate(output: Output, thresholds: Thresholds | None) -> str | None:
+    """At the model's own threshold if that moved, and otherwise at the first usual one that did."""
+    if not output.link.has_positive or output.form == "vote":
+        return None
+    if thresholds is None:
+        return (
+            "The correction may move the share of rows above any threshold. "
+            "`matching_threshold` finds the one that keeps that share."
+        )
+    own = float(output.of_positive(np.array(output.cut)))
+    for threshold in filter(
+        thresholds.covers, [own, *(float(f"{t:.3g}") for t in thresholds.usual())]
+    ):
+        before, after = thresholds.rates(threshold)
+        if max(before, after) > NOTABLE_RATIO * min(before, after):
+            places = 1 if max(before, after) >= 0.01 else 2
+            return (
+                f"The correction moves alert rates. A threshold of {threshold:.3g} flagged "
+                f"{before:.{places}%} of the target, and now flags {after:.{places}%}; "
+                f"{thresholds.matching(threshold):.3g} flags as many as before. The report lists "
+                "others, and `matching_threshold` finds any."
+            )
+    return None

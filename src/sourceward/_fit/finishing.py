@@ -11,16 +11,13 @@ from sourceward._data.domain import SAMPLE_ROWS, rows_of
 from sourceward._data.table import Table
 from sourceward._errors import InputError, ModelError
 from sourceward._fit import score_maps
-from sourceward._fit.alert_rates import moved_alert_rate
-from sourceward._fit.baseline import refusal_notes, unadapted_scores
-from sourceward._fit.charts import score_charts
+from sourceward._fit.charts import moved_alert_rate, score_charts
 from sourceward._fit.choice import Choice
-from sourceward._fit.class_share import ClassShare
 from sourceward._fit.describing import describe
-from sourceward._fit.evidence import estimate_gain
+from sourceward._fit.evidence import Supervision, estimate_gain
 from sourceward._fit.problem import Problem
-from sourceward._fit.scorer import Scorer
-from sourceward._fit.supervision import Supervision
+from sourceward._fit.score_maps import ClassShare
+from sourceward._fit.scorer import Scorer, refusal_notes, unadapted_scores
 from sourceward._models.outputs import HIDDEN_THRESHOLD, Output
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted, Thresholds
 from sourceward._runtime.maps import RowHash

@@ -7,21 +7,20 @@ from typing import Any
 from sourceward._data.domain import Domain
 from sourceward._fit.auto import choose_automatically, corrects
 from sourceward._fit.choice import Choice
-from sourceward._fit.class_notes import class_order_notes
+from sourceward._fit.contradiction import class_order_notes
+from sourceward._fit.evidence import Supervision
 from sourceward._fit.finishing import finish, whole_plan
-from sourceward._fit.greedy import choose_all, choose_greedily
 from sourceward._fit.labelled import Labelled
 from sourceward._fit.metrics import Metric
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.breaks import find_breaks
 from sourceward._fit.repair.declared import Declared
+from sourceward._fit.repair.greedy import choose_all, choose_greedily
 from sourceward._fit.repair.search import find_repairs
-from sourceward._fit.repair.second_look import faults_left
-from sourceward._fit.repair.stale import refuse_stale_repairs
+from sourceward._fit.repair.second_look import faults_left, refuse_stale_repairs
 from sourceward._fit.scorer import Scorer
 from sourceward._fit.settings import Settings
-from sourceward._fit.supervising import scorer_after, supervise, vet_repairs
-from sourceward._fit.supervision import Supervision
+from sourceward._fit.vetting import scorer_after, supervise, vet_repairs
 from sourceward._models.black_box import BlackBox
 from sourceward._runtime.fitted import Evidence, Fitted
 from sourceward._runtime.plan import Plan

@@ -1,14 +1,24 @@
 """Monotone maps of the model's output: score alignment, and a changed share of positives."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 
-from sourceward._data.column_profile import profile_numbers, rank_grid
+from sourceward._data.column_profile import chance_distance, distance, profile_numbers, rank_grid
+from sourceward._data.domain import rows_of
+from sourceward._fit.problem import Problem
+from sourceward._fit.repair.detectors.relations import MAX_WITNESSES, column_means, encoded
 from sourceward._models.outputs import Output
 from sourceward._runtime.maps import NumberMap
+from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps.correction import MapScores, fine_links
 from sourceward._value import Floats
 
 ALIGNMENT_KNOTS = 512
+
+# A change in the odds of a positive that is worth a note.
+NOTABLE_ODDS = 1.5
 
 
 def alignment(output: Output, source: Floats, target: Floats) -> tuple[MapScores, str]:
@@ -39,3 +49,107 @@ def share_correction(
         f"{basis}. This assumes that the rows of each class look as they did in the source."
     )
     return MapScores(NumberMap(np.zeros(1), np.array([shift]), 1.0)), note
+
+
+@dataclass(frozen=True)
+class ClassShare:
+    """`source` and `target` are the probabilities for `rows_of` each domain, after `maps`."""
+
+    problem: Problem
+    maps: Plan
+    source: Floats
+    target: Floats
+
+    @cached_property
+    def before(self) -> float:
+        return float(np.clip(self.source.mean(), 1e-6, 1 - 1e-6))
+
+    @property
+    def after(self) -> float:
+        """By the scores, which are the more precise, unless the columns contradict them."""
+        return self._by_scores if self._columns_agree else self._by_columns
+
+    def suspicion(self, positive: int) -> str | None:
+        """A note, if the data moved just as it would had only the share of positives changed."""
+        source, target, before, after = self.source, self.target, self.before, self._by_scores
+        odds = after / (1 - after) / (before / (1 - before))
+        noise = np.sqrt(source.var() / len(source) + target.var() / len(target))
+        notable = abs(np.log(odds)) > np.log(NOTABLE_ODDS) and 0.001 < after < 0.95
+        if not (notable and abs(target.mean() - before) > 4 * noise):
+            return None
+        if not (self._columns_agree and self.explains_columns):
+            return None
+        seen = profile_numbers(target)
+        expected = profile_numbers(source, self._ratio(source, after))
+        if distance(expected, seen) > 0.02 + chance_distance(seen, len(source), len(target), 0.01):
+            return None
+        shares = (before, after) if positive else (1 - before, 1 - after)
+        return (
+            f"The share of positives may have changed, from about {shares[0]:.1%} to "
+            f"{shares[1]:.1%}: the scores and columns moved as they would then. Mapping columns "
+            "would remove that signal. If so, "
+            "correct for it with `positive_share=`."
+        )
+
+    @cached_property
+    def explains_columns(self) -> bool:
+        """Whether the columns' means moved as one change of share would move them, and no more.
+
+        A change of population also moves the mean score. Taken for a change of share, it would be
+        magnified many times over by a weak model.
+        """
+        before, after = self._columns
+        deviations = np.maximum(before.std(axis=0), 0.1)
+        moves, direction = after.mean(axis=0) / deviations, self.source @ before / deviations
+        explained = direction * (direction @ moves) / max(direction @ direction, 1e-12)
+        noise = (before.var(axis=0) / len(before) + after.var(axis=0) / len(after)) / deviations**2
+        chance = noise.sum() + 5 * np.sqrt(2 * noise @ noise)
+        return bool(np.square(moves - explained).sum() <= chance + explained @ explained / 4)
+
+    @cached_property
+    def _columns(self) -> tuple[Floats, Floats]:
+        """The source's and the target's, encoded and centred on the source."""
+        problem, profile = self.problem, self.problem.source.profile
+        names = (problem.most_shifted or list(problem.candidates))[:MAX_WITNESSES]
+        old = rows_of(problem.source, len(self.source))
+        new = self.maps.finish(rows_of(problem.target, len(self.target)))
+        before, after = (
+            np.hstack([np.zeros((rows.n_rows, 0)), *(encoded(rows, n, profile) for n in names)])
+            for rows in (old, new)
+        )
+        mean = column_means(before)
+        return np.nan_to_num(before - mean), np.nan_to_num(after - mean)
+
+    def _ratio(self, chances: Floats, share: float) -> Floats:
+        """How much likelier each row is under that share than in the source."""
+        return chances * share / self.before + (1 - chances) * (1 - share) / (1 - self.before)
+
+    @cached_property
+    def _by_scores(self) -> float:
+        """The share that makes the target's scores likeliest."""
+        from scipy.optimize import minimize_scalar
+
+        def misfit(share: float) -> float:
+            return float(-np.log(self._ratio(self.target, share)).mean())
+
+        return float(minimize_scalar(misfit, bounds=(1e-5, 1 - 1e-5), options={"xatol": 1e-6}).x)
+
+    @property
+    def _columns_agree(self) -> bool:
+        change = self._by_scores - self.before
+        return abs(self._by_columns - self._by_scores) <= abs(change) / 2
+
+    @cached_property
+    def _by_columns(self) -> float:
+        """The share that explains the move of a linear summary of the columns.
+
+        A model is surer of its own training rows than of any others, so with those as the source
+        its scores seem to show a change. This summary is too simple to have that bias.
+        """
+        before, after = self._columns
+        ridge = 0.01 * len(before) * np.eye(before.shape[1])
+        weights = np.linalg.solve(before.T @ before + ridge, self.source @ before)
+        summary = before @ weights
+        gap = summary @ self.source / len(summary) / (self.before * (1 - self.before))
+        change = (after @ weights).mean() / gap if gap > 0 else 0.0
+        return float(np.clip(self.before + change, self.before / 20, 1 - (1 - self.before) / 20))

@@ -9,7 +9,7 @@ import numpy as np
 from sourceward._data.levels import Levels, level_number, names_a_number
 from sourceward._data.privacy import FEW_ROWS
 from sourceward._errors import InputError, listed, printable
-from sourceward._fit.gain import CONFIDENCE, in_words, measure_gain, verdict
+from sourceward._fit.evidence import CONFIDENCE, in_words, measure_gain, verdict
 from sourceward._fit.labelled import Index, Outcomes
 from sourceward._fit.metrics import Metric
 from sourceward._models.outputs import Output

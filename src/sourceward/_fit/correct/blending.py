@@ -7,14 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from sourceward._fit.correct.design import Learned
+from sourceward._fit.correct.additive import Learned
 from sourceward._fit.correct.guard import Form
 from sourceward._fit.correct.learning import Extent, Lesson
 from sourceward._fit.correct.losses import Loss
-from sourceward._fit.correct.retraining import Retraining
-from sourceward._fit.evidence import cross_fitted
+from sourceward._fit.correct.trees import Retraining
+from sourceward._fit.evidence import Supervision, cross_fitted
 from sourceward._fit.labelled import Index
-from sourceward._fit.supervision import Supervision
 from sourceward._runtime.steps.correction import Forest
 from sourceward._value import Floats
 

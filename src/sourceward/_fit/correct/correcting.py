@@ -10,18 +10,17 @@ from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._fit.aims import refuse_if_a_quantile_fits
 from sourceward._fit.choice import Choice
-from sourceward._fit.class_notes import unlabelled_classes
+from sourceward._fit.contradiction import unlabelled_classes
+from sourceward._fit.correct.additive import Design, Learned, usable_columns
 from sourceward._fit.correct.blending import Blend, Blending
-from sourceward._fit.correct.design import Design, Learned, usable_columns
 from sourceward._fit.correct.forward import LASTING, ForwardBlending
 from sourceward._fit.correct.guard import Form, backed_extents, bars, forms, mildness_of
 from sourceward._fit.correct.leaks import leaking_columns
 from sourceward._fit.correct.learning import Extent
 from sourceward._fit.correct.losses import Loss
-from sourceward._fit.correct.retraining import MAX_SCORES, Retraining
-from sourceward._fit.evidence import estimate_gain, is_worse
+from sourceward._fit.correct.trees import MAX_SCORES, Retraining
+from sourceward._fit.evidence import Supervision, estimate_gain, is_worse
 from sourceward._fit.problem import Problem
-from sourceward._fit.supervision import Supervision
 from sourceward._models.caller import UNKNOWN
 from sourceward._running import progress
 from sourceward._runtime.steps.correction import Correction, SiteCorrection

@@ -14,12 +14,12 @@ from itertools import product
 
 import numpy as np
 
+from sourceward._fit.correct.additive import Learned
 from sourceward._fit.correct.blending import EVEN, SHARES, Blend, Blending
-from sourceward._fit.correct.design import Learned
 from sourceward._fit.correct.guard import Form
 from sourceward._fit.correct.learning import Extent
 from sourceward._fit.labelled import Index
-from sourceward._fit.periods import Periods
+from sourceward._fit.splitters import Periods
 from sourceward._runtime.steps.correction import Forest
 from sourceward._value import Floats
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sourceward._fit.correct.design import Features
+from sourceward._fit.correct.additive import Features
 from sourceward._fit.correct.learning import Extent, Learner, Lesson
 from sourceward._fit.correct.losses import Loss
 from sourceward._fit.correct.site_learning import SiteLearner

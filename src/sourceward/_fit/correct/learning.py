@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from sourceward._fit.correct.design import Features, Learned
+from sourceward._fit.correct.additive import Features, Learned
 from sourceward._fit.correct.losses import Loss
 from sourceward._fit.correct.ridge import Fit, fit_ridge
 from sourceward._fit.labelled import Index

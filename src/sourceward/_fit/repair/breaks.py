@@ -12,11 +12,11 @@ from sourceward._data.table import Table
 from sourceward._data.table_profile import FEWEST_ROWS
 from sourceward._errors import SourcewardError
 from sourceward._fit.labelled import Labelled
-from sourceward._fit.periods import time_name
 from sourceward._fit.repair.declared import Declared
 from sourceward._fit.repair.detectors.detector import Finding
 from sourceward._fit.repair.search import Repairs, find_repairs
 from sourceward._fit.settings import Settings
+from sourceward._fit.splitters import time_name
 
 BINS, LEVELS = 10, 20
 # The share of a column's cells that must move at once, and the part of that between neighbours.

@@ -1,12 +1,19 @@
-"""A declared repair may be wrong, or only a part of what its column needs."""
+"""Declared repairs that are not for the rows at hand, or are only a part of what a column needs."""
 
 import warnings
+from typing import Any
 
+from sourceward._data.column_profile import NumberProfile, distance
 from sourceward._data.schema import Name
+from sourceward._data.table import Table
+from sourceward._errors import MendedFeedError, listed
+from sourceward._fit.problem import Problem
 from sourceward._fit.repair.declared import Declared
 from sourceward._fit.repair.search import Repairs, find_repairs
 from sourceward._runtime.fitted import Suggestion
-from sourceward._runtime.steps import Repair
+from sourceward._runtime.forms import ALIKE, APART, IMPOSSIBLE_SHARE, in_range_of
+from sourceward._runtime.mended import repaired_column
+from sourceward._runtime.steps import Repair, Stage, within
 from sourceward._runtime.steps.convert import Apply, Convert
 from sourceward._runtime.steps.fill import Fill
 from sourceward._runtime.steps.rename import From, Keep
@@ -52,3 +59,54 @@ def _chain(repairs: Repairs, name: Name) -> list[Repair]:
     plan = repairs.plan_with()
     suggested = repairs.suggested[name].suggested if name in repairs.suggested else ()
     return [*plan.repairs_of(name), *suggested]
+
+
+def refuse_stale_repairs(problem: Problem) -> None:
+    """A declared repair outlives its fault when it is passed on from one fit to the next."""
+    if problem.settings.force:
+        return
+    if stale := [name for name in problem.plan.declared if _is_stale(problem, name)]:
+        raise MendedFeedError(
+            f"Column {listed(stale)} is in the source's form as it arrives, and its declared "
+            "repair would spoil it. If the feed has been mended, drop that repair from "
+            "`repairs=`. To apply it all the same, pass `force=True`."
+        )
+
+
+def _is_stale(problem: Problem, name: Name) -> bool:
+    plan, arriving = problem.plan, problem.arriving.profile.by_name
+    own = name if name in arriving else plan.origins.get(name)
+    if own is None or name not in plan.adapted or name in problem.must_map:
+        return False
+    source, as_is = problem.source.profile[name], arriving[own]
+    if type(as_is) is not type(source) or not (source and source.total and as_is and as_is.total):
+        return False
+    if isinstance(as_is, NumberProfile) and _spares_only_some(problem, name, as_is):
+        return True
+    before = distance(source, as_is)
+    return before <= APART and problem.shifts[name] >= before + APART + ALIKE
+
+
+def _spares_only_some(problem: Problem, name: Name, arriving: NumberProfile) -> bool:
+    """Many cells are sound by the repair's own word, and it would change others that could be."""
+    steps: list[Any] = [s for s in problem.plan.by_column[name] if s.stage == Stage.PREPARE]
+    if len(steps) != 1 or not getattr(steps[0], "spare", None):
+        return False
+    values, weights = arriving.values, arriving.weights + arriving.gaps
+    is_spared = within(values, steps[0].spare)
+    could_be_sound = in_range_of(values, problem.source.profile[name])
+    is_spoiled = could_be_sound & ~is_spared & (steps[0](values) != values)
+    return bool(weights[is_spared].sum() >= IMPOSSIBLE_SHARE * weights.sum() and is_spoiled.any())
+
+
+def in_the_sources_form(repairs: Repairs, labelled: Table) -> list[Name]:
+    """The repaired columns that these rows hold as they were before the feed broke."""
+    problem = repairs.problem
+    plan, arriving = repairs.plan_with(), problem.arriving.profile
+    columns = (
+        repaired_column(
+            plan, name, problem.source.profile[name], problem.target.profile[name], arriving.by_name
+        )
+        for name in plan.adapted
+    )
+    return [c.name for c in columns if c and (found := c.mended(labelled)) and found.n_spoiled]

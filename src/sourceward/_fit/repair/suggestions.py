@@ -7,10 +7,10 @@ import numpy as np
 from sourceward._data.schema import Name
 from sourceward._fit.auto import SURE_WINS
 from sourceward._fit.correct.blending import EVIDENCE_FOLDS
-from sourceward._fit.greedy import RESAMPLES
 from sourceward._fit.labelled import Labelled
 from sourceward._fit.metrics import Metric
 from sourceward._fit.repair.detectors.detector import Finding
+from sourceward._fit.repair.greedy import RESAMPLES
 from sourceward._fit.repair.search import Repairs
 from sourceward._models.black_box import BlackBox
 from sourceward._running import progress

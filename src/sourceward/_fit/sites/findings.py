@@ -13,9 +13,8 @@ from sourceward._data.table import rows_by_code
 from sourceward._errors import listed
 from sourceward._fit.charts import score_charts
 from sourceward._fit.describing import describe
-from sourceward._fit.evidence import NO_LABELS, estimate_gain
+from sourceward._fit.evidence import NO_LABELS, Supervision, estimate_gain
 from sourceward._fit.pipeline import Decision
-from sourceward._fit.supervision import Supervision
 from sourceward._models.black_box import BlackBox
 from sourceward._running import progress
 from sourceward._runtime.fitted import (

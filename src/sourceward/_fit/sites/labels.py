@@ -15,18 +15,17 @@ from sourceward._data.table import rows_by_code
 from sourceward._data.table_profile import profile_table
 from sourceward._errors import listed, warn
 from sourceward._fit.auto import corrects
-from sourceward._fit.baseline import baseline_notes, unadapted_scores
 from sourceward._fit.choice import Choice
-from sourceward._fit.class_notes import class_order_notes
+from sourceward._fit.contradiction import class_order_notes
 from sourceward._fit.correct.correcting import corrected
-from sourceward._fit.evidence import estimate_gain
+from sourceward._fit.evidence import Supervision, estimate_gain
 from sourceward._fit.labelled import Labelled, Outcomes
 from sourceward._fit.metrics import Metric
 from sourceward._fit.pipeline import Decision
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.search import Repairs
-from sourceward._fit.supervising import supervise
-from sourceward._fit.supervision import Supervision
+from sourceward._fit.scorer import baseline_notes, unadapted_scores
+from sourceward._fit.vetting import supervise
 from sourceward._models.black_box import BlackBox
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Evidence
 from sourceward._runtime.plan import Plan

@@ -8,10 +8,9 @@ import numpy as np
 
 from sourceward._data.schema import Name
 from sourceward._fit.choice import Choice
-from sourceward._fit.evidence import NO_LABELS, cross_fitted, estimate_gain
+from sourceward._fit.evidence import NO_LABELS, Supervision, cross_fitted, estimate_gain
 from sourceward._fit.labelled import Index
 from sourceward._fit.problem import MAX_TRIED_COLUMNS, Problem
-from sourceward._fit.supervision import Supervision
 from sourceward._fit.trials import Subset, Trials
 from sourceward._running import progress
 from sourceward._runtime.fitted import Step
