@@ -48,10 +48,10 @@ def choose_automatically(
     problem: Problem, repairs: Mapping[Name, RowStep], supervision: Supervision | None
 ) -> Choice:
     """`repairs` are the maps that were declared, or that the detectors found."""
-    label_free = Choice(problem.candidates.with_maps(repairs), 1, {}, NO_LABELS)
+    label_free = Choice(problem.transports.with_maps(repairs), 1, {}, NO_LABELS)
     if supervision is None:
         return label_free
-    shifted = {*filter(problem.is_shifted, problem.candidates), *repairs}
+    shifted = {*filter(problem.is_shifted, problem.transports), *repairs}
     if problem.settings.inputs_only or supervision.scorer.output.width > MAX_CORRECTED_SCORES:
         candidates = [name for name in problem.most_shifted if name in shifted]
         return greedy_selection(problem, supervision, repairs, candidates, 1, SURE_WINS)

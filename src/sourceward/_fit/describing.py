@@ -155,14 +155,14 @@ def _of_maps(
     rest. If there are many, that costs too much, and each column is mapped alone.
     """
     ranked = sorted(
-        dict.fromkeys([*problem.candidates, *chosen.maps]),
+        dict.fromkeys([*problem.transports, *chosen.maps]),
         key=lambda name: (name not in chosen.maps, -problem.shifts[name]),
     )
     names = [name for name in ranked if name not in others][:MAX_TRIED_COLUMNS]
     if not names:
         return {}
-    maps = problem.candidates.with_maps(
-        {name: chosen.maps.get(name) or problem.candidates[name] for name in names}
+    maps = problem.transports.with_maps(
+        {name: chosen.maps.get(name) or problem.transports[name] for name in names}
     )
     n_rows = min(EFFECT_ROWS, max(EFFECT_CELLS // (len(names) * len(maps.schema.columns)), 20))
     trials = Trials(scorer, maps, rows_of(problem.target, n_rows), draws=1)

@@ -56,7 +56,7 @@ class Decision:
     @property
     def is_shifted(self) -> bool:
         problem = self.problem
-        return bool(self.plan.adapted) or any(map(problem.is_shifted, problem.candidates))
+        return bool(self.plan.adapted) or any(map(problem.is_shifted, problem.transports))
 
 
 def fit(

@@ -16,7 +16,7 @@ from sourceward._data.table_profile import TableProfile, effective_rows
 from sourceward._errors import InputError
 from sourceward._fit.repair.filling import fit_fill
 from sourceward._fit.settings import Settings
-from sourceward._fit.transports import Candidates, asked_for
+from sourceward._fit.transports import Transports, asked_for
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps import RowStep
 from sourceward._runtime.steps.recode import declared_levels
@@ -90,28 +90,28 @@ class Problem:
         return self.privacy.shown(self.source.profile), self.privacy.shown(self.target.profile)
 
     @cached_property
-    def candidates(self) -> Candidates:
+    def transports(self) -> Transports:
         profiles = self.source.profile, self.target.profile
         shown = self.shown if self.settings.is_saved else profiles
-        return Candidates(profiles, shown, self.settings, self.asked, self.plan.declared)
+        return Transports(profiles, shown, self.settings, self.asked, self.plan.declared)
 
     @property
     def obstacles(self) -> dict[Name, str]:
-        return self.candidates.obstacles
+        return self.transports.obstacles
 
     def transport(self, column: Name) -> RowStep:
-        if column not in self.candidates:
+        if column not in self.transports:
             raise InputError(f"Column {column!r} cannot be transported: {self.obstacles[column]}.")
-        return self.candidates[column]
+        return self.transports[column]
 
     def fill(self, column: Name) -> RowStep:
         return fit_fill(column, self.source, self.shown, self.repaired_rows, self.seed)
 
     @cached_property
     def undeclared(self) -> list[Name]:
-        """The candidates that are the fit's to decide."""
+        """The mappable columns that are the fit's to decide."""
         declared = set(self.plan.declared)
-        return [name for name in self.candidates if name not in declared]
+        return [name for name in self.transports if name not in declared]
 
     @cached_property
     def shifts(self) -> dict[Name, float]:
@@ -123,8 +123,8 @@ class Problem:
 
     @cached_property
     def chance_shifts(self) -> dict[Name, float]:
-        """For each candidate, the shift that chance alone could give."""
-        profiles, names = (self.source.profile, self.target.profile), self.candidates
+        """For each mappable column, the shift that chance alone could give."""
+        profiles, names = (self.source.profile, self.target.profile), self.transports
         rows = {name: [effective_rows(profile, name) for profile in profiles] for name in names}
         return {
             n: chance_distance(profiles[0][n], rows[n][0], rows[n][1], SHIFT_RISK / len(names))
@@ -136,7 +136,7 @@ class Problem:
 
     @cached_property
     def most_shifted(self) -> list[Name]:
-        """The undeclared candidates worth a model call, in the table's order."""
+        """The undeclared columns worth a model call, in the table's order."""
         ranked = sorted(self.undeclared, key=lambda name: -self.shifts[name])
         chosen = set(ranked[:MAX_TRIED_COLUMNS])
         return [name for name in self.undeclared if name in chosen]

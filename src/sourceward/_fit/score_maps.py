@@ -110,7 +110,7 @@ class ClassShare:
     def _columns(self) -> tuple[Floats, Floats]:
         """The source's and the target's, encoded and centred on the source."""
         problem, profile = self.problem, self.problem.source.profile
-        names = (problem.most_shifted or list(problem.candidates))[:MAX_WITNESSES]
+        names = (problem.most_shifted or list(problem.transports))[:MAX_WITNESSES]
         old = rows_of(problem.source, len(self.source))
         new = self.maps.finish(rows_of(problem.target, len(self.target)))
         before, after = (

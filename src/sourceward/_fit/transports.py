@@ -44,7 +44,7 @@ FLOAT32_STEPS = 2**20
 PLACE_IN_STEP = 0.382
 
 
-class Candidates(Mapping[Name, RowStep]):
+class Transports(Mapping[Name, RowStep]):
     """The transport map of each column that can have one. `obstacles` says why the others cannot.
 
     A number's map is fitted when first wanted. A category's can fail, so it is fitted at once.

@@ -164,7 +164,7 @@ def supervise(
     def as_repaired() -> tuple[Supervision, bool]:
         scorer, plan = scorer_after(repairs, model), repairs.problem.plan
         # Under the other strategies, maps that are yet to be chosen may be what the model needs.
-        is_settled, maps = repairs.problem.settings.strategy == "auto", repairs.problem.candidates
+        is_settled, maps = repairs.problem.settings.strategy == "auto", repairs.problem.transports
         whole = repairs.plan_with(
             [] if is_settled else [maps[n] for n in repairs.problem.undeclared]
         )

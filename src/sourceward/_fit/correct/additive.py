@@ -105,7 +105,7 @@ class Design:
         usable: Collection[Name],
         fallback: Table,
     ) -> None:
-        self._scorer, self._transports, self.repairs = scorer, problem.candidates, repairs
+        self._scorer, self._transports, self.repairs = scorer, problem.transports, repairs
         rows = (
             fallback if problem.target.sample is None else rows_of(problem.target, UNLABELLED_ROWS)
         )

@@ -152,7 +152,7 @@ def _with_adopted_maps(choice: Choice, problem: Problem, form: Form) -> Choice:
         f"mapping {subject} predicted left-out labelled rows better, by {form.advantage:.1f} "
         "standard errors"
     )
-    maps = choice.maps.viewed(problem.candidates.only(names).maps, keeps_found=True)
+    maps = choice.maps.viewed(problem.transports.only(names).maps, keeps_found=True)
     return replace(choice, maps=maps, reasons=choice.reasons | dict.fromkeys(names, reason))
 
 

@@ -24,7 +24,7 @@ def choose_all(
     problem: Problem, settled: Mapping[Name, RowStep], supervision: Supervision | None
 ) -> Choice:
     draws, names = problem.settings.calls, {*problem.undeclared, *settled}
-    maps = problem.candidates.only(name for name in problem.candidates if name in names)
+    maps = problem.transports.only(name for name in problem.transports if name in names)
     reasons = dict.fromkeys(maps.maps, "mapped onto the source's distribution, as asked")
     if supervision is None:
         return Choice(maps, draws, reasons, NO_LABELS)
@@ -39,12 +39,12 @@ def choose_greedily(
     problem: Problem, settled: Mapping[Name, RowStep], supervision: Supervision | None
 ) -> Choice:
     if supervision is None:
-        reasons = dict.fromkeys(problem.candidates, "there are no usable labels to choose by")
-        return Choice(problem.candidates.with_maps(settled), 1, reasons, NO_LABELS)
+        reasons = dict.fromkeys(problem.transports, "there are no usable labels to choose by")
+        return Choice(problem.transports.with_maps(settled), 1, reasons, NO_LABELS)
     choice = greedy_selection(
         problem, supervision, settled, problem.most_shifted, problem.settings.calls, 0.5
     )
-    reasons = dict.fromkeys(problem.candidates, f"not among the {MAX_TRIED_COLUMNS} most shifted")
+    reasons = dict.fromkeys(problem.transports, f"not among the {MAX_TRIED_COLUMNS} most shifted")
     reasons |= dict.fromkeys(problem.most_shifted, "mapping it did not help on the labelled rows")
     return replace(choice, reasons=reasons | choice.reasons)
 
@@ -59,7 +59,7 @@ def greedy_selection(
 ) -> Choice:
     """Select from `candidates`, on top of the `settled` maps."""
     outcomes, seed = supervision.labelled.outcomes, problem.seed
-    maps = problem.candidates.with_maps({**problem.candidates.only(candidates).maps, **settled})
+    maps = problem.transports.with_maps({**problem.transports.only(candidates).maps, **settled})
     trials = Trials(supervision.scorer, maps, supervision.labelled.rows, draws)
     start = frozenset(settled)
 

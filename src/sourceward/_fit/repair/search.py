@@ -59,7 +59,7 @@ class Repairs:
         """All the repairs so far, and these steps too."""
         plan = self.problem.plan
         plan = plan.with_steps([*self.maps.values(), *more, *self.last_steps])
-        return replace(plan, row_hash=self.problem.candidates.row_hash) if plan.stochastic else plan
+        return replace(plan, row_hash=self.problem.transports.row_hash) if plan.stochastic else plan
 
     def record(self, findings: Iterable[Finding]) -> None:
         early: list[RowStep] = []

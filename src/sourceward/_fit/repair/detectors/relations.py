@@ -60,7 +60,7 @@ class Relations:
             return
         self.source_rows, self.target_rows = (rows_of(domain, ROWS) for domain in domains)
         fixed = {name: step for name, step in maps.items() if name in names}
-        mapped = problem.candidates.with_maps(fixed).finish(self.target_rows)
+        mapped = problem.transports.with_maps(fixed).finish(self.target_rows)
         parts = []
         for name in names:
             parts.append(_scored(problem, name, self.source_rows, mapped, is_mapped=name in fixed))
@@ -134,7 +134,7 @@ def _believed(mean: float) -> float:
 
 def _witnesses(problem: Problem) -> list[Name]:
     """On a wide table, the most and the least shifted."""
-    by_shift = sorted(problem.candidates, key=lambda name: -problem.shifts[name])
+    by_shift = sorted(problem.transports, key=lambda name: -problem.shifts[name])
     half = MAX_WITNESSES // 2
     return list(dict.fromkeys(by_shift[:half] + by_shift[-half:]))
 

@@ -39,7 +39,7 @@ def _of_numbers(inspection: Inspection, name: Name) -> Finding:
         return Finding(name, "out_of_range", {"signs": {"outside": pair.outside}})
     is_shifted = inspection.problem.is_shifted(name)
     if not is_shifted and (pair.keeps_zero or pair.codes):
-        risk = math.exp(-SURE) / len(inspection.problem.candidates)
+        risk = math.exp(-SURE) / len(inspection.problem.transports)
         is_shifted = distance(pair.source, pair.target) > chance_distance(
             pair.source, pair.rows, pair.rows, risk
         )
