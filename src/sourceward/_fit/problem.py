@@ -14,7 +14,7 @@ from sourceward._data.schema import Name
 from sourceward._data.table import Table
 from sourceward._data.table_profile import TableProfile, effective_rows
 from sourceward._errors import InputError
-from sourceward._fit.repair.filling import fit_fill
+from sourceward._fit.filling import fit_fill
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import Transports, asked_for
 from sourceward._runtime.plan import Plan
