@@ -72,9 +72,12 @@ def fit_number_map(
     images = np.maximum.accumulate(images)
     inside_flat_run = np.zeros(len(images), dtype=bool)
     inside_flat_run[1:-1] = images[:-2] == images[2:]
-    slope = source.spread / target.spread if tails == "linear" and target.spread else 0.0
-    kept = ~inside_flat_run
-    return NumberMap(knots[kept], images[kept], min(slope, LARGEST), source.whole and p == 1)
+    knots, images = knots[~inside_flat_run], images[~inside_flat_run]
+    whole = source.whole and p == 1
+    if tails == "linear" and target.spread:
+        return NumberMap(knots, images, min(source.spread / target.spread, LARGEST), whole)
+    # A slope of 0.0 would be saved, since msgspec omits only the default object itself.
+    return NumberMap(knots, images, whole=whole)
 
 
 def _with_tie_edges(target: NumberProfile, lower: Floats, upper: Floats) -> tuple[Floats, ...]:

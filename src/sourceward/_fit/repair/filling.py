@@ -108,7 +108,7 @@ def _with_trees(
     matrix, predictors = matrix[:, kept], [predictors[at] for at in kept]
     held_out = np.random.default_rng(seed).permutation(len(y)) < HELD_OUT_SHARE * len(y)
     if typical.levels:
-        start, (trees, skill) = 0.0, classifying_tree(matrix, y, held_out, seed)
+        start, (trees, skill) = typical.start, classifying_tree(matrix, y, held_out, seed)
     else:
         start, trees, skill = boosted_trees(matrix, _fenced(y), held_out, seed)
     if not trees or skill < LEAST_SKILL:
