@@ -358,6 +358,7 @@ CASES = {
     "spared_swap": Case(with_a_spared_swap, chance, in_both_forms(swapped)),
     "spared_declared": Case(with_declared_spares, chance, SOURCE[:12]),
     "quantile": Case(for_a_strict_quantile, strict_amount, SOURCE[:12].eval("load = load + 3")),
+    "batched": Case(mapping_all(batch_size=5), chance),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }
 

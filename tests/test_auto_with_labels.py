@@ -7,7 +7,6 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import sourceward as sw
-from sourceward._fit.correct.ridge import fit_ridge
 from tests.support import linear_model, outcomes, population
 
 SOURCE, SOURCE_ODDS = population(3000, 30)
@@ -103,25 +102,3 @@ def test_too_few_positives_are_said_to_be_too_few():
     evidence = sw.adapt(MODEL, SOURCE, TARGET[Y == 0], labeled=(TARGET.iloc[at], Y[at])).evidence
     assert evidence.statement.startswith("Too few labels to tell: only 3 are 1")
     assert evidence.interval is None
-
-
-@pytest.mark.parametrize("group_size", [1, 3, 20])
-def test_ridge_matches_scikit_learn_and_refitting_without_each_group(group_size):
-    random = np.random.default_rng(0)
-    X, groups, weights = (
-        random.normal(size=(200, 5)),
-        np.arange(200) // group_size,
-        random.uniform(0.5, 1.5, 200),
-    )
-    y = outcomes(X[:, 0] - X[:, 1]).astype(float)
-    fit = fit_ridge(X, np.full(5, 0.5), np.zeros(200), y, weights, groups, True, np.zeros(5))
-
-    def oracle(rows):
-        return LogisticRegression(C=0.25, fit_intercept=False, tol=1e-8).fit(
-            X[rows], y[rows], weights[rows]
-        )
-
-    assert_allclose(fit.coefficients, oracle(groups >= 0).coef_[0], atol=2e-3)
-    for group in range(3):
-        held = groups == group
-        assert_allclose(fit.left_out[held], oracle(~held).decision_function(X[held]), atol=0.03)

@@ -71,7 +71,7 @@ def test_one_graph_equals_predict(kind, zipmap):
 
 
 def test_an_adapter_of_several_calls_is_refused_with_the_fix():
-    adapted = saved_cases.corrected_by_a_view(saved_cases.wavy)
+    adapted = sw.load(next(saved_cases.FIXTURES.glob("format_*/cases/views.json")))
     for export in (adapted.to_sql, lambda: adapted.to_sql(score="raw"), adapted.to_onnx):
         with pytest.raises(sw.SourcewardError, match="`max_calls=1`"):
             export()

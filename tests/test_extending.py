@@ -1,4 +1,4 @@
-"""A new kind of repair is one step and one detector: those in the manual's own example."""
+"""The manual's own examples: a repair is one step and one detector, and a correction one class."""
 
 import re
 from pathlib import Path
@@ -26,10 +26,42 @@ print(adapted.check(target).status, "its sign is dropped" in adapted.report())
 """
 
 
-def test_the_manuals_example_works_in_every_path_with_no_other_change(python, tmp_path):
+CORRECTION_EXERCISE = """
+import duckdb, pandas as pd, sourceward as sw
+
+def model(rows):
+    return 2 * rows.a.to_numpy()
+
+random = np.random.default_rng(0)
+source = pd.DataFrame(random.normal(size=(2000, 2)), columns=["a", "b"])
+target = source + 0.3
+truth = model(target) + 4 * np.sin(9 * target.b.to_numpy())
+labeled = target[:1500], truth[:1500] + random.normal(size=1500)
+adapted = sw.adapt(model, source, target, labeled=labeled, metric="r2")
+adapted.save("a.json")
+found = sw.load("a.json", model).predict(target)
+scored = target.assign(score=model(target))
+in_sql = duckdb.sql(adapted.to_sql("scored", score="score")).df().iloc[:, -1]
+print(np.var((truth - found)[1500:]) < 0.2 * np.var(truth - model(target)))
+print(np.allclose(in_sql, found))
+"""
+
+
+def example(heading):
     page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text()
-    example = "\n".join(re.findall(r"^```py\n(.*?)^```", page, re.M | re.S))
-    assert python(example + EXERCISE, cwd=tmp_path).splitlines() == [
+    section = page.split(f"## {heading}\n")[1].split("\n## ")[0]
+    return "\n".join(re.findall(r"^```py\n(.*?)^```", section, re.M | re.S))
+
+
+def test_a_new_correction_is_weighed_saved_and_exported_with_no_other_change(python, tmp_path):
+    added = example("Adding a correction")
+    assert python(added + CORRECTION_EXERCISE, cwd=tmp_path).split() == ["True", "True"]
+    without = python("import numpy as np" + CORRECTION_EXERCISE, cwd=tmp_path)
+    assert without.split()[0] == "False"
+
+
+def test_a_new_repair_works_in_every_path_with_no_other_change(python, tmp_path):
+    assert python(example("Adding a repair") + EXERCISE, cwd=tmp_path).splitlines() == [
         f"{[True] * 6} {{'depth': [Unsigned()]}} {{'depth': 'its sign is dropped'}}",
         "ok True",
     ]

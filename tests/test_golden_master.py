@@ -14,6 +14,7 @@ import pytest
 
 import sourceward as sw
 from benchmarks.shift_cases import Case, load_table
+from sourceward.repairs import Convert
 
 PINNED = Path(__file__).parent / "golden_master.json"
 PAIRS = {
@@ -40,6 +41,12 @@ def small_case(data, name):
     return Case(name, entry["task"], *map(rows.take, (old, *np.array_split(new, 2))))
 
 
+def described(repair):
+    """Its kind, and a conversion's constants."""
+    constants = [repair.scale, repair.offset] if isinstance(repair, Convert) else []
+    return [type(repair).__name__, *(float(f"{constant:.4g}") for constant in constants)]
+
+
 def outcome(data, name, setting):
     clean = small_case(data, name)
     case = clean.with_fault(setting) if setting in ("units", "renamed") else clean
@@ -50,7 +57,10 @@ def outcome(data, name, setting):
     with warnings.catch_warnings(action="ignore"):
         adapted = sw.adapt(model, case.source.X, case.offered.X, labeled=labeled)
     decisions = {
-        "adapted": {column: adapted.reasons[column] for column in sorted(adapted.adapted_columns)},
+        "repairs": {
+            column: list(map(described, chain)) for column, chain in sorted(adapted.repairs.items())
+        },
+        "suggested": sorted(adapted.suggestions),
         "corrected": adapted.changes_output,
         "model_calls": adapted.model_calls,
     }

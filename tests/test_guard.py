@@ -1,4 +1,4 @@
-"""What left-out rows must show before a map, a view or a correction is shipped."""
+"""What the labels must show before a map or a correction is shipped."""
 
 import catboost
 import lightgbm
@@ -35,21 +35,9 @@ def test_a_map_that_the_labels_back_becomes_a_repair_at_no_further_call():
     assert sw.adapt(model, SOURCE, drifted).repairs == {}
     adapted = sw.adapt(model, SOURCE, drifted, labeled=(drifted[:200], y[:200]))
     assert adapted.repairs == {"a": [Transport()]}
-    assert "left-out labelled rows" in adapted.reasons["a"]
+    assert "fits the labelled rows better" in adapted.reasons["a"]
     assert adapted.model_calls == 1
     assert metrics.r2_score(y[200:], adapted.predict(drifted[200:])) > 0.75
-
-
-def test_a_second_call_is_paid_only_where_both_scores_are_needed():
-    def model(rows):
-        return 3 * np.sin(3 * rows.a.to_numpy()) * rows.b.to_numpy()
-
-    true = rows_of(3000, 4)
-    drifted = true.assign(a=true.a + 0.5)
-    y = model(true) + model(drifted) + 0.3 * NOISE[:3000]
-    labeled = drifted[:300], y[:300]
-    assert sw.adapt(model, SOURCE, drifted, labeled=labeled).model_calls == 2
-    assert sw.adapt(model, SOURCE, drifted, labeled=labeled, max_calls=1).model_calls == 1
 
 
 def test_a_correction_that_the_users_metric_dislikes_is_not_shipped():

@@ -7,8 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
 
 import sourceward as sw
-from sourceward._fit.correct.nested_ridge import Nested, batches_of
-from sourceward._fit.correct.ridge import fit_ridge
 from tests.feeds import SOURCE
 from tests.site_cases import FAULTS, branches, risk, true_logits
 from tests.support import outcomes
@@ -37,25 +35,6 @@ def adapted():
     return fit(without=["ipswich"])
 
 
-@pytest.mark.parametrize("logistic", [True, False])
-def test_eliminating_the_sites_gives_the_regression_with_a_column_for_each(logistic):
-    random = np.random.default_rng(0)
-    sites = np.repeat([0, 1, 3, 4], [3, 40, 45, 12])
-    features = np.c_[np.ones(100), random.normal(size=(100, 7))]
-    y = outcomes(features[:, 2] + sites - 2) if logistic else features[:, 2] + random.normal(sites)
-    given = random.normal(size=100) / 3, y, random.uniform(0.5, 2, 100)
-    shared, own, groups = np.array([2, 0.5, 0.7]), np.array([1, 0.1, 0.4]), np.arange(100)
-    found = Nested(features, *given, logistic, batches_of(sites, features[:, 2:]), 5).fit(
-        shared, own, groups
-    )
-    wide = np.hstack([features, *(features * (sites == site)[:, None] for site in range(5))])
-    deviations = np.concatenate([np.repeat(d, [1, 1, 6]) for d in (shared, *[own] * 5)])
-    dense = fit_ridge(wide, deviations, *given, groups, logistic, np.zeros(48))
-    assert_allclose(found.coefficients, dense.coefficients, atol=0.01)
-    assert_allclose(found.left_out, dense.left_out, atol=0.05)
-    assert found.log_evidence == pytest.approx(dense.log_evidence, abs=0.2)
-
-
 def test_what_the_sites_share_reaches_one_without_labels(adapted):
     assert errors(adapted).max() < 0.4
     assert any("sites without labels get that part" in note for note in adapted.notes)
@@ -69,12 +48,14 @@ def test_a_site_departs_as_far_as_its_labels_justify():
     assert errors(fit(own, per_site=400), own)[["aix", "bern"]].max() < 0.25
 
 
-def test_sites_that_share_nothing_teach_a_new_one_nothing():
+def test_sites_that_share_nothing_teach_a_new_one_none_of_their_own():
     signs = SOUND.site.map(dict(zip(SIZES, [1, -1] * 3, strict=True)))
-    y = outcomes(logit(risk(SOUND)) + (signs * (SOUND.age - 45) / 8).to_numpy())
-    adapted, rows = fit(y=y, without=["hull", "ipswich"]), LATER[LATER.site == "hull"]
-    assert adapted.changes_output
-    assert_allclose(adapted.predict_proba(rows)[:, 1], risk(rows))
+    own = (SOUND.age.to_numpy() - 45) / 8
+    adapted = fit(y=outcomes(logit(risk(SOUND)) + signs * own), without=["hull", "ipswich"])
+    moves = logit(adapted.predict_proba(TARGET)[:, 1]) - logit(risk(SOUND))
+    slopes = {s: np.polyfit(own[SOUND.site == s], moves[SOUND.site == s], 1)[0] for s in SIZES}
+    assert slopes["aix"] > 0.5 > -0.5 > slopes["bern"]
+    assert abs(slopes["hull"]) < 0.15
 
 
 def test_labels_that_agree_with_the_model_change_nothing():

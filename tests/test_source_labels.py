@@ -1,19 +1,12 @@
 """`source_labels=`: trees that learn from both domains' outcomes, blended with the model."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import sourceward as sw
-from sourceward._data import as_table
-from sourceward._data.privacy import Privacy
-from sourceward._fit.correct import trees as retraining
-from sourceward._fit.correct.losses import Loss
-from sourceward._fit.labelled import Outcomes
 from tests.support import linear_model, outcomes, population
 
 
@@ -108,19 +101,3 @@ def test_without_the_targets_labels_they_change_nothing():
 def test_labels_that_do_not_match_the_source_are_refused(source, labels, message):
     with pytest.raises(sw.SourcewardError, match=message):
         sw.adapt(MODEL, source, TARGET, labeled=LABELED, source_labels=labels)
-
-
-def test_the_saved_trees_answer_as_scikit_learns_do():
-    random = np.random.default_rng(0)
-    rows = pd.DataFrame(random.integers(0, 40, (900, 3)), columns=list("abc")).astype(float)
-    rows.loc[::7, "b"] = np.nan
-    is_new = np.arange(900) >= 600
-    y = (rows.a * (rows.c > 20) + 30 * rows.b.isna() + 9 * is_new).to_numpy()
-    loss = Loss(y[is_new, None], Outcomes(y[is_new], np.ones(300), np.arange(300)), False)
-    old, new = as_table(rows[:600]), as_table(rows[600:])
-    given = old, y[:600, None], new, loss, old.schema(), list("abc")
-    trees = retraining.Retraining(*given, seed=0, privacy=Privacy([]))
-    found = trees.links(trees.forests(np.arange(300)), np.arange(300))[:, 0]
-    oracle = HistGradientBoostingRegressor(**retraining.BOOSTING, random_state=0)
-    oracle.fit(both := np.c_[rows, is_new], y, np.where(is_new, retraining.TARGET_WEIGHT, 1))
-    assert_allclose(found, oracle.predict(both[is_new]))

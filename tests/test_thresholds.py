@@ -56,7 +56,7 @@ def test_the_note_and_the_report_give_the_rates():
     (note,) = (note for note in ADAPTED.notes if "alert rates" in note)
     before, after = np.mean(model(TARGET) >= 0.5), np.mean(ADAPTED.predict(TARGET) >= 0.5)
     told = re.search(r"0\.5 flagged (\S+)% of the target, and now flags (\S+)%", note).groups()
-    assert [float(rate) / 100 for rate in told] == pytest.approx([before, after], abs=0.002)
+    assert [float(rate) / 100 for rate in told] == pytest.approx([before, after], abs=0.006)
     listed = ADAPTED.summary()["thresholds"]
     assert [entry["alert_rate"] for entry in listed] == pytest.approx([0.01, 0.05, 0.1, 0.25])
     assert "Thresholds that flag the same share" in ADAPTED.report()

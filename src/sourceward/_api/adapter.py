@@ -137,6 +137,11 @@ class Adapter:
         """How many times the model scores each row."""
         return self._fitted.plan.calls
 
+    @property
+    def model_rows(self) -> int | None:
+        """How many rows the fit sent to the model. None with no model, or from an older file."""
+        return self._fitted.findings.model_rows
+
     def transform(self, X: Any, *, force: bool = False) -> Any:
         """Repair the rows, so that they are as the model should see them.
 

@@ -1,12 +1,10 @@
 """`adapt`: from a model and two domains to an adapter."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, get_args
 
-import numpy as np
 from msgspec.structs import replace
 
 from sourceward import __version__
@@ -18,30 +16,29 @@ from sourceward._api.labels import (
     source_label_argument,
     with_encoded_labels,
 )
-from sourceward._data.domain import Domain, rows_of
+from sourceward._data.domain import rows_of
 from sourceward._data.request import Carried, check_times, read_times
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, check_choice, names_in
-from sourceward._fit.aims import aim_of_metric, aim_on_the_source
+from sourceward._fit.aims import settle_aim
+from sourceward._fit.evidence import Validation
 from sourceward._fit.metrics import check_metric, resolve_metric
 from sourceward._fit.pipeline import fit
+from sourceward._fit.scorer import FEWEST_DESCRIBED, Scorer, open_scorer
 from sourceward._fit.sealing import sealed
 from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, idle_notes, seed_of
 from sourceward._fit.sites.pipeline import fit_sites
 from sourceward._fit.transports import check_not_empty
 from sourceward._io.inputs import Profile, paths_among
 from sourceward._io.repairs_file import read_repairs
-from sourceward._models.black_box import BlackBox, open_black_box, refuse_unless_faithful
-from sourceward._models.caller import UNKNOWN, ScoreColumn
+from sourceward._models.caller import ScoreColumn
 from sourceward._models.inference import Hints
 from sourceward._models.libraries import caller_of
 from sourceward._models.outputs import Task
 from sourceward._runtime.binding import request_for
-from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted, Stamp
+from sourceward._runtime.fitted import Stamp
 from sourceward._runtime.maps import Tails, Unseen
 from sourceward._runtime.saving import is_saved
-
-TRIAL_ROWS = 1_000
 
 
 def adapt(
@@ -68,6 +65,8 @@ def adapt(
     threshold: float | None = None,
     output_name: str | None = None,
     max_calls: int = 8,
+    batch_size: int | None = None,
+    max_model_rows: int | None = None,
     inputs_only: bool = False,
     align_scores: bool = False,
     positive_share: float | str | None = None,
@@ -133,7 +132,13 @@ def adapt(
     output_name : str, optional
         The output of an ONNX model that holds its scores, if it has several that could.
     max_calls : int
-        The most model calls that one row may cost when served.
+        The most model calls that one row may cost when served. Only "all" and "greedy" use more
+        than one, to average draws of mapped levels.
+    batch_size : int, optional
+        The most rows in one call of the model, in the fit and when the adapter serves.
+    max_model_rows : int, optional
+        The most rows that the fit may send to the model, from 1,000 up. Optional work is dropped
+        first, and a note says which.
     inputs_only : bool
         Change nothing but the rows, so that `model(transform(rows))` is the whole result.
     align_scores : bool
@@ -181,7 +186,7 @@ def adapt(
     settings = Settings(
         strategy, max_calls, inputs_only, align_scores, positive_share,
         columns, p, tails, costs or {}, unseen, block_output, seed, time, by,
-        scored, source is not None, force, is_saved=True,
+        scored, source is not None, force, batch_size, max_model_rows, is_saved=True,
     )  # fmt: skip
     times = None if time is None else Carried("time", time, read_times)
     labels = LabelArguments.of(labeled, groups, sample_weight, times)
@@ -220,34 +225,28 @@ def adapt(
     if given and time is not None:
         check_times(time, given.carried, new.carried)
     fitting = fit if by is None else fit_sites
-
-    def adapter(fitted: Fitted, box: BlackBox | None) -> Adapter:
-        fitted = replace(fitted, stamp=Stamp(datetime.now(UTC).date().isoformat(), __version__))
-        fitted, obstacle = sealed(fitted, old, new, box, idle_notes(changed, fitted))
-        return Adapter(fitted, model, box, inputs, obstacle)
-
-    if model is None:
-        settings.check_fits(None)
-        return adapter(fitting(old, new, settings, declared), None)
-
-    check_not_empty(old.profile, "source")
-    hints = Hints(task, classes, given and given.y)
-    if caller is None:
-        rows = rows_of(new, TRIAL_ROWS)
-        box = score_columns.scores_as_a_model(str(scored), schema, new, rows, hints, given)
-    else:
-        box = open_black_box(caller, schema, rows_of(old, TRIAL_ROWS), hints)
-        refuse_unless_faithful(box, source)
-    output = box.output.with_positive(pos_label).with_threshold(threshold)
-    box = dataclasses.replace(box, output=replace(output, name=output_name))
-    if old_labels:
-        old = with_encoded_labels(old, box.output)
-    labelled = given.encoded(box.output, seed) if given else None
-    settings.check_fits(box.output)
-    box = _with_its_aim(box, metric, old)
-    resolved = resolve_metric(metric, box.output)
-    fitted = fitting(old, new, settings, declared, box, labelled, resolved, classes is not None)
-    return adapter(fitted, box)
+    scorer, validation = None, None
+    if model is not None:
+        check_not_empty(old.profile, "source")
+        hints = Hints(task, classes, given and given.y)
+        if caller is None:
+            rows = rows_of(new, FEWEST_DESCRIBED)
+            box = score_columns.scores_as_a_model(str(scored), schema, new, rows, hints, given)
+            scorer = Scorer(box, old.profile)
+        else:
+            scorer = open_scorer(caller, old, source, hints, settings)
+        output = scorer.output.with_positive(pos_label).with_threshold(threshold)
+        scorer.output = replace(output, name=output_name)
+        old = with_encoded_labels(old, scorer.output) if old_labels else old
+        labelled = given and scorer.affordable(given.encoded(scorer.output, seed), settings)
+        settle_aim(scorer, metric, old)
+        judged_by = resolve_metric(metric, scorer.output), scorer.output, seed, classes is not None
+        validation = Validation(labelled, *judged_by) if labelled else None
+    settings.check_fits(scorer.output if scorer else None)
+    fitted = fitting(old, new, settings, declared, scorer, validation)
+    fitted = replace(fitted, stamp=Stamp(datetime.now(UTC).date().isoformat(), __version__))
+    fitted, obstacle = sealed(fitted, old, new, scorer, idle_notes(changed, fitted))
+    return Adapter(fitted, model, scorer.model if scorer else None, inputs, obstacle)
 
 
 def _changed_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -266,20 +265,3 @@ def _must_hold(ignore: Any, source: Any, target: Any, labels: LabelArguments | N
     elsewhere = {name for own in others for name in own if isinstance(name, str)}
     elsewhere.update(labels.column_names if labels else ())
     return [name for name in names_in("ignore", ignore) if source is None or name not in elsewhere]
-
-
-def _with_its_aim(box: BlackBox, metric: Any, source: Domain) -> BlackBox:
-    """For a regression that does not state one: by the metric, or else by the source's labels."""
-    output, aim = box.output, box.caller.aim
-    if aim != UNKNOWN or output.link.classifies:
-        return box
-    if metric is not None:
-        aim = aim_of_metric(resolve_metric(metric, output), output.width)
-    column = output.score_column
-    is_scored = column is None or not source.profile[column].missing
-    if aim == UNKNOWN and source.carried is not None and source.sample is not None and is_scored:
-        n_rows = source.sample.n_rows
-        rows = np.linspace(0, n_rows - 1, min(n_rows, ROWS_TO_DESCRIBE)).astype(np.intp)
-        aim = aim_on_the_source(source.carried[rows], box.scores(source.sample.take(rows)))
-    box.caller.aim = aim
-    return dataclasses.replace(box, output=replace(output, quantiles=box.caller.quantiles))

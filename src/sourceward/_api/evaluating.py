@@ -12,10 +12,10 @@ from sourceward._data.privacy import identifiers, neutral_names
 from sourceward._data.request import Carried
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, listed, warn
+from sourceward._fit.baseline import baseline_notes, unadapted_scores
 from sourceward._fit.contradiction import contradiction, contradicts, direction
 from sourceward._fit.labelled import Labelled, with_copies_grouped
 from sourceward._fit.metrics import Metric, resolve_metric
-from sourceward._fit.scorer import baseline_notes, unadapted_scores
 from sourceward._io.batches import serving_request
 from sourceward._operation.comparison import Evaluation, check_groups, compare
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Evidence, Fitted

@@ -12,8 +12,7 @@ from sourceward._data.request import Carried, Request, column_cells
 from sourceward._data.schema import Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, require_columns
-from sourceward._fit.correct.losses import as_scores
-from sourceward._fit.labelled import Labelled, Outcomes, encode_outcomes
+from sourceward._fit.labelled import Labelled, Outcomes, as_scores, encode_outcomes
 from sourceward._io.inputs import Batches, is_spark
 from sourceward._models.outputs import Output
 

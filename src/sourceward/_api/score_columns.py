@@ -16,7 +16,7 @@ from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import ColumnTable, Table
 from sourceward._data.table_profile import conform
 from sourceward._errors import InputError, listed, require_columns
-from sourceward._fit.correct.ridge import fit_ridge
+from sourceward._fit.correct.ridge import Prior, Regression
 from sourceward._fit.labelled import encode_outcomes, unusable_because
 from sourceward._fit.repair.detectors.codes import as_written, lone_codes
 from sourceward._fit.repair.detectors.evidence import TRACE
@@ -96,7 +96,7 @@ def scores_as_a_model(
     caller = column_caller(column)
     caller.task = "binary" if is_binary or is_chance else "regression"
     caller.form = "probability" if is_chance else "margin" if is_binary else "value"
-    box = open_black_box(caller, schema, rows, dataclasses.replace(hints, task=caller.task))
+    box = open_black_box(caller, schema, rows, dataclasses.replace(hints, task=caller.task))[0]
     output = replace(box.output, score_column=column)
     if is_chance or not is_binary or labels is None:
         return dataclasses.replace(box, output=output)
@@ -105,8 +105,8 @@ def scores_as_a_model(
     centre, spread = float(scores.mean()), float(scores.std()) or 1.0
     design = np.c_[np.ones(len(y)), (given_scores(labels.rows, column) - centre) / spread]
     weights = labels.outcomes(output).weights
-    given = np.zeros(len(y)), y, weights / weights.mean(), None, True, np.zeros(2)
-    intercept, slope = fit_ridge(design, LOGIT_DEVIATIONS, *given).coefficients.tolist()
+    line = Regression(design, np.zeros(len(y)), y, weights / weights.mean(), logistic=True)
+    intercept, slope = line.fit(Prior(LOGIT_DEVIATIONS), tolerance=1e-3).theta.tolist()
     to_logit = intercept - slope * centre / spread, slope / spread
     caller = column_caller(column, to_logit)
     caller.notes.append(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._errors import InputError
-from sourceward._fit.scorer import unadapted_scores
+from sourceward._fit.baseline import unadapted_scores
 from sourceward._runtime.fitted import Fitted, Thresholds
 from sourceward._runtime.serving import Predictor, matched_rows
 

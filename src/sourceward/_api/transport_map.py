@@ -10,9 +10,8 @@ from sourceward._data.request import Request
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, names_in
 from sourceward._estimators import record_columns, require_fitted
-from sourceward._fit.finishing import whole_plan
 from sourceward._fit.repair.declared import Declared
-from sourceward._fit.repair.greedy import choose_all
+from sourceward._fit.repair.greedy import map_all
 from sourceward._fit.repair.search import find_repairs
 from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, seed_of
 from sourceward._fit.transports import asked_for
@@ -128,11 +127,9 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
             asked_for(source.schema, self.columns)  # Its errors come before the target is read.
             declared = Declared(source.schema, {})
             new = read_domain(X_target, target_request("target", source, declared))
-            problem = find_repairs(old, new, settings, declared).problem
-            self._plan, reasons = (
-                whole_plan(problem, choose_all(problem, {}, None), ()),
-                problem.obstacles,
-            )
+            repairs = find_repairs(old, new, settings, declared)
+            map_all(repairs)
+            self._plan, reasons = repairs.plan, repairs.problem.obstacles
         self.adapted_columns_ = list(self._plan.adapted)
         self.reasons_ = {n: why for n, why in reasons.items() if n not in self._plan.by_column}
         record_columns(self, source.schema)

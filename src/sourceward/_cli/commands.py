@@ -160,6 +160,12 @@ def fit(
     ] = None,
     ignore: Ignore = None,
     max_calls: Annotated[int, Option(help="The most model calls a row may cost when served.")] = 8,
+    batch_size: Annotated[
+        int | None, Option(help="The most rows in one call of the model, in fitting and serving.")
+    ] = None,
+    max_model_rows: Annotated[
+        int | None, Option(help="The most rows that the fit may send to the model.")
+    ] = None,
     inputs_only: Annotated[
         bool, Option("--inputs-only", help="Change only the rows, never the scores.")
     ] = False,
@@ -266,6 +272,8 @@ def fit(
             threshold=threshold,
             output_name=output_name,
             max_calls=max_calls,
+            batch_size=batch_size,
+            max_model_rows=max_model_rows,
             inputs_only=inputs_only,
             align_scores=align_scores,
             positive_share=options.number_or_word(positive_share),

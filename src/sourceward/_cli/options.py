@@ -61,7 +61,8 @@ Examples:
 """
 GROUPS = {
     "The data": "source target by ignore categorical block",
-    "The model": "model score_column trust_model task classes pos_label threshold output_name",
+    "The model": "model score_column trust_model task classes pos_label threshold output_name "
+    "batch_size max_model_rows",
     "What is written": "output report suggest",
     "Labels": "labeled label time groups sample_weight source_labels metric",
     "What may change": "repairs columns inputs_only max_calls align_scores positive_share force",

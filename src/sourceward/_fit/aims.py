@@ -3,11 +3,16 @@
 A correction moves the scores towards that aim, so a wrong one ruins the model and calls it a gain.
 """
 
-import numpy as np
+from typing import Any
 
+import numpy as np
+from msgspec.structs import replace
+
+from sourceward._data.domain import Domain
 from sourceward._errors import InputError
 from sourceward._fit.labelled import Outcomes
-from sourceward._fit.metrics import PINBALL, Metric
+from sourceward._fit.metrics import PINBALL, Metric, resolve_metric
+from sourceward._fit.scorer import FEWEST_SCORED, Scorer, described_rows, spread_places
 from sourceward._models.caller import MEAN, UNKNOWN, Aim
 from sourceward._value import Floats
 
@@ -18,6 +23,23 @@ CHANCE_DEVIATIONS = 3
 LEAST_TILT = 0.13
 USUAL_QUANTILES = np.r_[0.01, 0.025, np.arange(1, 20) / 20, 0.975, 0.99]
 PROBED_OUTCOMES = 1_000
+
+
+def settle_aim(scorer: Scorer, metric: Any, source: Domain) -> None:
+    """For a regression that does not state one: by the metric, or else by the source's labels."""
+    output, caller = scorer.output, scorer.model.caller
+    if caller.aim != UNKNOWN or output.link.classifies:
+        return
+    if metric is not None:
+        caller.aim = aim_of_metric(resolve_metric(metric, output), output.width)
+    is_scored = output.score_column is None or not source.profile[output.score_column].missing
+    if caller.aim == UNKNOWN and source.carried is not None and source.sample and is_scored:
+        n_rows = max(scorer.allowance(described_rows(source)), FEWEST_SCORED)
+        rows = spread_places(source.sample.n_rows, n_rows)
+        caller.aim = aim_on_the_source(
+            source.carried[rows], scorer.scores(source.sample.take(rows))
+        )
+    scorer.output = replace(output, quantiles=caller.quantiles)
 
 
 def aim_of_metric(metric: Metric, width: int) -> Aim:

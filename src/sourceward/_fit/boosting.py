@@ -1,62 +1,76 @@
 """Fit small decision trees with scikit-learn, and keep them as plain data."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
+from scipy.special import expit
 
-from sourceward._runtime.steps.fill import MAX_DEPTH, Tree
-from sourceward._value import Floats
+from sourceward._runtime.steps.fill import Tree
+from sourceward._value import Floats, Integers
 
-MAX_TREES, BOOSTED_DEPTH, LEARNING_RATE = 40, 4, 0.25
-# Rounds that may pass without a better score on the held-out rows.
-PATIENCE = 5
-LEVEL_LEAVES, ROWS_A_LEAF = 48, 10
-# A tree must beat the commonest level by this many standard errors, in a sign test.
-CHANCE_DEVIATIONS = 2
+MAX_TREES, DEPTH, ROWS_A_LEAF = 40, 4, 10
+# Each tree is grown on a sample, so that its cost does not grow with the rows.
+ROWS_A_TREE = 3_200
+L2_PENALTY = 5.0
 
 
-def boosted_trees(
-    matrix: Floats, y: Floats, held_out: Any, seed: int
-) -> tuple[float, list[Tree], float]:
-    """A start and the trees to add to it, with the share of held-out variance that they explain."""
+def boost(
+    matrix: Floats,
+    y: Floats,
+    weights: Floats,
+    start: float,
+    *,
+    logistic: bool,
+    learning_rate: float,
+    max_features: float = 1.0,
+    seed: int,
+) -> Iterator[Tree]:
+    """Newton boosting of the squared error or the log loss, one tree at a time.
+
+    With gradients g and curvatures h, a tree is fitted to -g / h with weights h, and each leaf
+    answers -learning_rate * sum(g) / (sum(h) + L2_PENALTY).
+
+    Parameters
+    ----------
+    matrix : (rows, features), with NaN for a missing cell
+    y, weights : (rows,)
+    start : the link that the trees are added to
+    max_features : the share of the features that each split may choose from
+
+    References
+    ----------
+    Chen and Guestrin, "XGBoost: A scalable tree boosting system", KDD 2016, section 2.2.
+    """
     from sklearn.tree import DecisionTreeRegressor
 
-    start, spread = float(y[~held_out].mean()), float(y.std()) or 1.0
-    residuals = (y - start) / spread
-    trees: list[Tree] = []
-    errors = [np.square(residuals[held_out]).mean()]
-    while len(trees) < MAX_TREES and len(trees) - np.argmin(errors) < PATIENCE:
-        tree = DecisionTreeRegressor(
-            max_depth=BOOSTED_DEPTH, min_samples_leaf=ROWS_A_LEAF, random_state=seed
+    random, cells = np.random.default_rng(seed), matrix.astype(np.float32)
+    chances = np.minimum(ROWS_A_TREE * weights / weights.sum(), 1)
+    links, spread = np.full(len(y), start), float(y.std()) or 1.0
+    for _ in range(MAX_TREES):
+        mean = expit(links) if logistic else links
+        curvature = np.maximum(mean * (1 - mean), 1e-3) if logistic else np.ones(len(y))
+        rows = np.flatnonzero(random.random(len(y)) < chances)
+        grown = DecisionTreeRegressor(
+            max_depth=DEPTH,
+            min_samples_leaf=ROWS_A_LEAF,
+            max_features=max_features,
+            random_state=int(random.integers(2**31)),
+        ).fit(
+            cells[rows],
+            ((y - mean) / curvature / spread)[rows],
+            (weights * curvature)[rows] / chances[rows],
         )
-        nodes = tree.fit(matrix[~held_out], residuals[~held_out]).tree_
-        trees.append(_as_data(nodes, nodes.value[:, 0, 0] * LEARNING_RATE * spread))
-        residuals = residuals - trees[-1].predict(matrix) / spread
-        errors.append(np.square(residuals[held_out]).mean())
-    best = int(np.argmin(errors))
-    return start, trees[:best], float(1 - errors[best] / errors[0]) if errors[0] else 0.0
+        leaves, n_nodes = grown.apply(cells), grown.tree_.node_count
+        pull, stiffness = (np.bincount(leaves, weights * v, n_nodes) for v in (y - mean, curvature))
+        answers = learning_rate * pull / (stiffness + L2_PENALTY)
+        links = links + answers[leaves]
+        yield as_tree(grown.tree_, answers)
 
 
-def classifying_tree(
-    matrix: Floats, codes: Any, held_out: Any, seed: int
-) -> tuple[list[Tree], float]:
-    """A tree of codes and its held-out accuracy; or none, where the commonest code does as well."""
-    from sklearn.tree import DecisionTreeClassifier
-
-    model = DecisionTreeClassifier(
-        max_depth=MAX_DEPTH,
-        max_leaf_nodes=LEVEL_LEAVES,
-        min_samples_leaf=ROWS_A_LEAF,
-        random_state=seed,
-    ).fit(matrix[~held_out], codes[~held_out])
-    tree = _as_data(model.tree_, model.classes_[model.tree_.value[:, 0].argmax(axis=1)])
-    is_right = tree.predict(matrix[held_out]) == codes[held_out]
-    wins = is_right.astype(int) - (codes[held_out] == np.bincount(codes).argmax())
-    is_better = wins.sum() > CHANCE_DEVIATIONS * np.sqrt(np.count_nonzero(wins))
-    return [tree] * bool(is_better), float(is_right.mean())
-
-
-def _as_data(nodes: Any, answers: Floats) -> Tree:
+def as_tree(nodes: Any, answers: Floats) -> Tree:
+    """From the `tree_` of a scikit-learn estimator, and an answer for each of its nodes."""
     is_leaf = nodes.children_left < 0
     # scikit-learn parts missing cells from all others by an infinite threshold.
     thresholds = np.nan_to_num(nodes.threshold)
@@ -66,4 +80,13 @@ def _as_data(nodes: Any, answers: Floats) -> Tree:
         nodes.children_left.astype(np.int64),
         nodes.children_right.astype(np.int64),
         np.where(is_leaf, 0, nodes.missing_go_to_left).astype(np.int64),
+    )
+
+
+def on_used_features(trees: Sequence[Tree]) -> tuple[Integers, tuple[Tree, ...]]:
+    """The features that some tree reads, and the trees with those numbered from 0."""
+    used = np.setdiff1d(np.concatenate([tree.features for tree in trees]), [-1])
+    return used, tuple(
+        replace(t, features=np.where(t.features < 0, -1, np.searchsorted(used, t.features)))
+        for t in trees
     )

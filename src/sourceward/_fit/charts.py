@@ -3,7 +3,7 @@
 import numpy as np
 
 from sourceward._data.column_profile import rank_grid
-from sourceward._fit.evidence import Supervision
+from sourceward._fit.evidence import Scored
 from sourceward._fit.metrics import ranked_counts
 from sourceward._models.outputs import Output
 from sourceward._runtime.fitted import Curve, Thresholds
@@ -20,8 +20,7 @@ NOTABLE_RATIO = 1.25
 def score_charts(
     output: Output,
     samples: tuple[Floats | None, Floats | None, Floats | None],
-    supervision: Supervision | None,
-    held_out: Floats | None,
+    scored: Scored | None = None,
 ) -> tuple[Curve, ...]:
     """`samples` are the scores of source rows, and of target rows before and after adapting."""
     headline = output.headline
@@ -35,17 +34,16 @@ def score_charts(
         if scores is not None
     ]
     if (
-        supervision is None
-        or held_out is None
+        scored is None
         or output.form == "vote"
         or output.link.classifies != output.link.picks_one_class
     ):
         return tuple(curves)
-    rows = supervision.tested
-    outcomes = supervision.labelled.outcomes.take(rows)
+    rows = scored.tested
+    outcomes = scored.validation.labelled.outcomes.take(rows)
     if output.link.has_positive and not (outcomes.y == output.positive).any():
         return tuple(curves)
-    for label, scores in (("target", supervision.frozen[rows]), ("adapted", held_out[rows])):
+    for label, scores in (("target", scored.frozen[rows]), ("adapted", scored.adapted[rows])):
         if not output.link.classifies:
             truth = outcomes.y[:, 0]
         else:

@@ -10,8 +10,9 @@ import numpy as np
 
 from sourceward._data.table import rows_by_code
 from sourceward._errors import InputError, listed
-from sourceward._fit.evidence import Supervision
+from sourceward._fit.evidence import Validation
 from sourceward._fit.labelled import Index, Outcomes
+from sourceward._models.caller import Caller
 from sourceward._models.inference import NAME_THEM
 from sourceward._models.outputs import Output
 from sourceward._value import Floats
@@ -102,11 +103,11 @@ def _fits_another_order(y: Index, chances: Floats) -> bool:
 
 
 def class_order_notes(
-    supervision: Supervision, repaired: Floats, is_named: bool, force: bool
+    validation: Validation, caller: Caller, repaired: Floats, force: bool
 ) -> list[str]:
     """Labels that contradict the `repaired` scores are refused, at any one site too."""
-    labelled, output = supervision.labelled, supervision.scorer.output
-    is_assumed = not is_named and _order_is_assumed(supervision)
+    labelled, output = validation.labelled, validation.output
+    is_assumed = not validation.names_classes and _order_is_assumed(validation, caller)
     parts: dict[str | None, Any] = {None: np.arange(len(repaired))}
     if sites := labelled.sites:
         parts |= zip(sites.names, rows_by_code(sites.codes, len(sites.names)), strict=True)
@@ -141,17 +142,17 @@ def contradiction(output: Output, is_assumed: bool, site: str | None = None) -> 
     )
 
 
-def _order_is_assumed(supervision: Supervision) -> bool:
+def _order_is_assumed(validation: Validation, caller: Caller) -> bool:
     """Labels that count from 0 need no assumption, nor does a model that gives classes."""
-    caller, output = supervision.scorer.model.caller, supervision.scorer.output
+    output = validation.output
     if not output.classes or output.predicts_labels or caller.classes is not None:
         return False
     are_places = list(output.classes) == list(range(len(output.classes)))
-    return not (are_places and supervision.labelled.outcomes.y.min() == 0)
+    return not (are_places and validation.labelled.outcomes.y.min() == 0)
 
 
-def unlabelled_classes(supervision: Supervision) -> str | None:
-    classes, met = supervision.scorer.output.classes, set(supervision.labelled.outcomes.y.flat)
+def unlabelled_classes(validation: Validation) -> str | None:
+    classes, met = validation.output.classes, set(validation.labelled.outcomes.y.flat)
     if not (absent := [label for code, label in enumerate(classes) if code not in met]):
         return None
     return (

@@ -1,6 +1,6 @@
 """Estimate a gain, and how sure it is, from labelled rows that took no part in the fit."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,55 +9,104 @@ from msgspec import structs
 
 from sourceward._fit.labelled import Index, Labelled, Outcomes
 from sourceward._fit.metrics import Metric
-from sourceward._fit.scorer import Scorer
-from sourceward._fit.splitters import Periods
+from sourceward._fit.splitters import ForwardInTime, Splitter, fading, splitter_for
 from sourceward._models.outputs import Output
 from sourceward._runtime.fitted import Evidence, PeriodGain
 from sourceward._value import Floats
 
 CONFIDENCE = 0.9
-FEWEST_LABELS = 30
-FEWEST_OF_A_CLASS = 5
-
-# Resampling rows leaves out how much the choice itself varies with the labels.
+FEWEST_LABELS, FEWEST_OF_A_CLASS = 30, 5
+# Resampling rows leaves out how much the fit itself varies with the labels.
 WIDENING = 1.2
-ROUNDING = 1e-12
+# Before any period is seen, a gain is expected to move by these multiples of its size. It rises
+# more readily than it falls, since the labels gather and the model ages.
+EXPECTED_FALL, EXPECTED_RISE = 0.5, 1.5
 
 NO_LABELS = Evidence("No labels were used, so no gain is claimed.")
 
-# In periods. A gain grows as the labels gather and the model ages, so recent ones say most.
-HALF_LIFE = 3.0
-
 
 @dataclass(frozen=True)
-class Supervision:
-    """`labelled` holds prepared rows. `frozen` is the bare model's scores for them as they came.
+class Validation:
+    """The labelled rows as they arrive, and how a fit is judged on them.
 
-    Unless `is_typical`, the labelled rows are known to be unlike the target.
+    Unless `is_typical`, they are known to be unlike the target. `names_classes` says that the user
+    gave the order of the model's classes.
     """
 
-    scorer: Scorer
     labelled: Labelled
     metric: Metric
-    frozen: Floats
+    output: Output
+    seed: int
+    names_classes: bool = False
     is_typical: bool = True
 
     @cached_property
-    def periods(self) -> Periods | None:
-        return None if self.labelled.times is None else Periods.of(self.labelled.times)
+    def splitter(self) -> Splitter:
+        return splitter_for(self.labelled, self.seed)
 
-    @property
-    def forward_splits(self) -> list[tuple[Index, Index]]:
-        return self.periods.splits if self.periods else []
+    def take(self, rows: Index) -> "Validation":
+        return replace(self, labelled=self.labelled.take(rows))
 
-    @property
-    def tested_parts(self) -> list[Index]:
-        """The rows that evidence comes from: each period that is tested, or else all together."""
-        return [own for _, own in self.forward_splits] or [np.arange(len(self.frozen))]
+    def pooled(self, by_split: Sequence[Floats]) -> Floats:
+        """Each row's score by the split that held it out, from each split's scores of all rows."""
+        is_ranked = self.output.link.has_positive and self.output.form != "vote"
+        if is_ranked and not isinstance(self.splitter, ForwardInTime):
+            # Folds calibrate differently, and ranking their rows together would count as error.
+            ordered = [np.sort(scores[:, 0]) for scores in by_split]
+            common = np.mean(ordered, axis=0)
+            by_split = [common[at] for at in map(np.searchsorted, ordered, by_split)]
+        pooled = by_split[0].copy()
+        for split, scores in zip(self.splitter.splits, by_split, strict=True):
+            pooled[split.held_out] = scores[split.held_out]
+        return pooled
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The labelled rows' scores, shaped (rows, scores). `adapted` are those of held-out rows."""
+
+    validation: Validation
+    frozen: Floats
+    adapted: Floats
 
     @property
     def tested(self) -> Index:
-        return np.concatenate(self.tested_parts)
+        return np.concatenate(self.validation.splitter.blocks)
+
+    def gain_on(self, rows: Index) -> "Gain | str":
+        own = self.validation
+        given = own.labelled.outcomes.take(rows), own.metric, own.output, own.seed
+        return measure_gain(self.frozen[rows], self.adapted[rows], *given)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        validation, splitter = self.validation, self.validation.splitter
+        if isinstance(splitter, ForwardInTime):
+            found = _for_the_next_period(self, splitter)
+        else:
+            found = _for_like_rows(self)
+        if validation.is_typical or found.before is None or found.after is None:
+            return found
+        change = in_words(validation.metric, found.before, found.after, found.interval)
+        statement = (
+            "The labelled rows are unlike the target, so no gain is claimed for it. "
+            f"On those rows alone, {change}."
+        )
+        return structs.replace(found, statement=statement)
+
+    @property
+    def is_worse(self) -> bool:
+        """By any amount under a metric that the user chose, and otherwise beyond chance."""
+        outcomes, metric = self.validation.labelled.outcomes, self.validation.metric
+        blocks = self.validation.splitter.blocks
+        blocks = [b for b in blocks if not shortage(outcomes.take(b), self.validation.output)]
+        before, after = (
+            np.mean([metric(scores[rows], outcomes.take(rows)) for rows in blocks or [self.tested]])
+            for scores in (self.frozen, self.adapted)
+        )
+        if not after < before - 1e-12:
+            return False
+        return not metric.is_default or (self.evidence.interval or (0, 0))[1] < 0
 
 
 @dataclass(frozen=True)
@@ -130,98 +179,33 @@ def shortage(outcomes: Outcomes, output: Output) -> str | None:
     return None
 
 
-def cross_fitted(
-    supervision: Supervision, choose: Callable[[Index], Floats], folds: int, seed: int
-) -> Floats:
-    """Each row's scores under a choice made without it. `choose` scores all the rows."""
-    if supervision.forward_splits:
-        held_out = supervision.frozen.copy()
-        for earlier, own in supervision.forward_splits:
-            held_out[own] = choose(earlier)[own]
-        return held_out
-    splits = supervision.labelled.outcomes.folds(folds, seed)
-    scores = [choose(training) for training, _ in splits]
-    output = supervision.scorer.output
-    if output.link.has_positive and output.form != "vote":
-        scores = _on_one_scale(scores)
-    held_out = np.empty_like(scores[0])
-    for (_, held), found in zip(splits, scores, strict=True):
-        held_out[held] = found[held]
-    return held_out
-
-
-def _on_one_scale(scores: list[Floats]) -> list[Floats]:
-    """Folds calibrate differently, and ranking their rows together would count that as error."""
-    ordered = [np.sort(found[:, 0]) for found in scores]
-    common = np.mean(ordered, axis=0)
-    return [common[np.searchsorted(own, found)] for own, found in zip(ordered, scores, strict=True)]
-
-
-def estimate_gain(supervision: Supervision, adapted: Floats, seed: int) -> Evidence:
-    evidence = _on_labelled_rows(supervision, adapted, seed)
-    if supervision.is_typical or evidence.before is None or evidence.after is None:
-        return evidence
-    change = in_words(supervision.metric, evidence.before, evidence.after, evidence.interval)
-    statement = (
-        "The labelled rows are unlike the target, so no gain is claimed for it. "
-        f"On those rows alone, {change}."
-    )
-    return structs.replace(evidence, statement=statement)
-
-
-def _on_labelled_rows(supervision: Supervision, adapted: Floats, seed: int) -> Evidence:
-    if supervision.periods and supervision.forward_splits:
-        return forecast_gain(supervision, supervision.periods, adapted, seed)
-    outcomes, metric = supervision.labelled.outcomes, supervision.metric
-    output = supervision.scorer.output
-    gain = measure_gain(supervision.frozen, adapted, outcomes, metric, output, seed)
+def _for_like_rows(scored: Scored) -> Evidence:
+    labelled, metric = scored.validation.labelled, scored.validation.metric
+    gain, n_labels = scored.gain_on(scored.tested), len(labelled.outcomes)
     if isinstance(gain, str):
-        return Evidence(f"Too few labels to tell: {gain}.", metric.name, len(outcomes))
-    if supervision.periods and gain.resampled.any():
+        return Evidence(f"Too few labels to tell: {gain}.", metric.name, n_labels)
+    if labelled.times is not None and gain.resampled.any():
         statement = (
             "The labelled rows are of one period, which cannot tell what the next will bring. "
             f"On rows held out within it, {in_words(metric, gain.before, gain.after, None)}."
         )
-        return Evidence(statement, metric.name, len(outcomes), gain.before, gain.after)
+        return Evidence(statement, metric.name, n_labels, gain.before, gain.after)
     interval = gain.interval(WIDENING)
     change, opening = in_words(metric, gain.before, gain.after, interval), verdict(interval)
-    statement = f"On {len(outcomes):,} labelled rows, {change}."
+    statement = f"On {n_labels:,} labelled rows, {change}."
     if opening:
         statement = (
-            f"{opening}On {len(outcomes):,} labelled rows, each held out from the choice, "
+            f"{opening}On {n_labels:,} labelled rows, each held out from the choice, "
             f"{change}. This holds for rows like the labelled ones. Later rows may differ."
         )
-    return Evidence(statement, metric.name, len(outcomes), gain.before, gain.after, interval)
+    return Evidence(statement, metric.name, n_labels, gain.before, gain.after, interval)
 
 
-def is_worse(supervision: Supervision, new: Floats, old: Floats, seed: int) -> bool:
-    """By any amount under a metric that the user chose, and otherwise beyond chance."""
-    outcomes, metric = supervision.labelled.outcomes, supervision.metric
-    gains = [
-        metric(new[rows], outcomes.take(rows)) - metric(old[rows], outcomes.take(rows))
-        for rows in supervision.tested_parts
-        if not shortage(outcomes.take(rows), supervision.scorer.output)
-    ] or [metric(new, outcomes) - metric(old, outcomes)]
-    if not np.mean(gains) < -ROUNDING:
-        return False
-    if not metric.is_default:
-        return True
-    interval = estimate_gain(replace(supervision, frozen=old), new, seed).interval
-    return interval is not None and interval[1] < 0
-
-
-def forecast_gain(
-    supervision: Supervision, periods: Periods, adapted: Floats, seed: int
-) -> Evidence:
-    outcomes, metric = supervision.labelled.outcomes, supervision.metric
+def _for_the_next_period(scored: Scored, forward: ForwardInTime) -> Evidence:
+    outcomes, metric = scored.validation.labelled.outcomes, scored.validation.metric
     gains, measured, shortage = [], [], ""
-    for _, rows in periods.splits:
-        old, new, name = (
-            supervision.frozen[rows],
-            adapted[rows],
-            periods.names[periods.index[rows[0]]],
-        )
-        gain = measure_gain(old, new, outcomes.take(rows), metric, supervision.scorer.output, seed)
+    for rows in forward.blocks:
+        name, gain = forward.periods.names[forward.periods.index[rows[0]]], scored.gain_on(rows)
         if isinstance(gain, str):
             shortage = f"in period {name}, {gain}"
         else:
@@ -230,8 +214,7 @@ def forecast_gain(
     if not gains:
         advice = "Label more rows, or give `time=` longer periods."
         return Evidence(f"Too few labels to tell: {shortage}. {advice}", metric.name, len(outcomes))
-    weights = 0.5 ** (np.arange(len(gains))[::-1] / HALF_LIFE)
-    weights /= weights.sum()
+    weights = fading(len(gains)) / fading(len(gains)).sum()
     before, after = map(float, weights @ np.array([(gain.before, gain.after) for gain in gains]))
     interval = _prediction_interval(gains, weights) if len(gains) > 1 else None
     change = in_words(metric, before, after, None)
@@ -258,10 +241,26 @@ def forecast_gain(
 
 
 def _prediction_interval(gains: list[Gain], weights: Floats) -> tuple[float, float]:
-    """Student's, for one more period. A few periods can agree by chance, but never beyond noise."""
+    """For the next period's gain, under a random-effects model of the k periods' gains g.
+
+    With v the bootstrap's variance of each, and m = sum(w g), the margin is
+
+        t_k sqrt(tau^2 (1 + sum(w^2)) + sum(w^2 v))
+
+    The variance between periods, tau^2, is that of g less the part that the few labels cause, but
+    at least half of v. One further period, of the expected size, keeps a few from agreeing by luck.
+
+    References
+    ----------
+    Higgins, Thompson and Spiegelhalter, "A re-evaluation of random-effects meta-analysis",
+    Journal of the Royal Statistical Society A 172(1), 2009.
+    """
     from scipy.stats import t
 
-    sizes, noise = [gain.size for gain in gains], np.mean([gain.resampled.var() for gain in gains])
-    variance = max(np.var(sizes, ddof=1), noise) * (1 + weights @ weights)
-    margin = t.ppf((1 + CONFIDENCE) / 2, len(gains) - 1) * np.sqrt(variance)
-    return float(weights @ sizes - margin), float(weights @ sizes + margin)
+    sizes, noise = np.array([(gain.size, gain.resampled.var()) for gain in gains]).T
+    count, mean = len(gains), weights @ sizes
+    seen = max(sizes.var(ddof=1) - noise.mean(), noise.mean() / 2)
+    between = ((count - 1) * seen + (mean * np.array([EXPECTED_FALL, EXPECTED_RISE])) ** 2) / count
+    deviations = np.sqrt(between * (1 + weights @ weights) + weights**2 @ noise)
+    fall, rise = t.ppf((1 + CONFIDENCE) / 2, count) * deviations
+    return float(mean - fall), float(mean + rise)

@@ -13,8 +13,8 @@ from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table
 from sourceward._data.table_profile import TableProfile, is_identifier
 from sourceward._errors import InputError
-from sourceward._fit.boosting import boosted_trees, classifying_tree
-from sourceward._runtime.steps.fill import Impute, Predictor
+from sourceward._fit.boosting import ROWS_A_LEAF, as_tree, boost, on_used_features
+from sourceward._runtime.steps.fill import MAX_DEPTH, Impute, Predictor, Tree
 from sourceward._value import Floats
 
 TRAINING_ROWS, FEWEST_ROWS, HELD_OUT_SHARE = 4_000, 50, 0.2
@@ -25,6 +25,11 @@ MOSTLY_MISSING = 0.9
 ALIKE = 0.8
 # Below this, what the held-out rows show is mostly chance.
 LEAST_SKILL = 0.02
+# Boosting stops after so many rounds without a better score on the held-out rows.
+LEARNING_RATE, PATIENCE = 0.25, 5
+LEVEL_LEAVES = 48
+# A tree must beat the commonest level by this many standard errors, in a sign test.
+CHANCE_DEVIATIONS = 2
 
 
 def fit_fill(
@@ -108,23 +113,56 @@ def _with_trees(
     matrix, predictors = matrix[:, kept], [predictors[at] for at in kept]
     held_out = np.random.default_rng(seed).permutation(len(y)) < HELD_OUT_SHARE * len(y)
     if typical.levels:
-        start, (trees, skill) = typical.start, classifying_tree(matrix, y, held_out, seed)
+        start, (trees, skill) = typical.start, _tree_of_levels(matrix, y, held_out, seed)
     else:
-        start, trees, skill = boosted_trees(matrix, _fenced(y), held_out, seed)
+        start, trees, skill = _trees_of_numbers(matrix, _fenced(y), held_out, seed)
     if not trees or skill < LEAST_SKILL:
         return replace(typical, skill=0.0)
-    used = np.setdiff1d(np.concatenate([tree.features for tree in trees]), [-1])
-    trees = [
-        replace(t, features=np.where(t.features < 0, -1, np.searchsorted(used, t.features)))
-        for t in trees
-    ]
+    used, renumbered = on_used_features(trees)
     return replace(
         typical,
         predictors=tuple(predictors[at] for at in used),
-        trees=tuple(trees),
+        trees=renumbered,
         start=start,
         skill=skill,
     )
+
+
+def _trees_of_numbers(
+    matrix: Floats, y: Floats, held_out: Any, seed: int
+) -> tuple[float, list[Tree], float]:
+    """A start and the trees to add to it, with the share of held-out variance that they explain."""
+    known, start = y[~held_out], float(y[~held_out].mean())
+    given = matrix[~held_out], known, np.ones(len(known)), start
+    trees, residuals = [], y[held_out] - start
+    errors = [np.square(residuals).mean()]
+    for tree in boost(*given, logistic=False, learning_rate=LEARNING_RATE, seed=seed):
+        trees.append(tree)
+        residuals = residuals - tree.predict(matrix[held_out])
+        errors.append(np.square(residuals).mean())
+        if len(trees) - np.argmin(errors) >= PATIENCE:
+            break
+    best = int(np.argmin(errors))
+    return start, trees[:best], float(1 - errors[best] / errors[0]) if errors[0] else 0.0
+
+
+def _tree_of_levels(
+    matrix: Floats, codes: Any, held_out: Any, seed: int
+) -> tuple[list[Tree], float]:
+    """A tree of codes and its held-out accuracy; or none, where the commonest code does as well."""
+    from sklearn.tree import DecisionTreeClassifier
+
+    model = DecisionTreeClassifier(
+        max_depth=MAX_DEPTH,
+        max_leaf_nodes=LEVEL_LEAVES,
+        min_samples_leaf=ROWS_A_LEAF,
+        random_state=seed,
+    ).fit(matrix[~held_out], codes[~held_out])
+    tree = as_tree(model.tree_, model.classes_[model.tree_.value[:, 0].argmax(axis=1)])
+    is_right = tree.predict(matrix[held_out]) == codes[held_out]
+    wins = is_right.astype(int) - (codes[held_out] == np.bincount(codes).argmax())
+    is_better = wins.sum() > CHANCE_DEVIATIONS * np.sqrt(np.count_nonzero(wins))
+    return [tree] * bool(is_better), float(is_right.mean())
 
 
 def _fenced(y: Floats) -> Floats:

@@ -1,159 +1,137 @@
-"""From a choice to a finished adapter: the score map, the findings and the fingerprint."""
+"""Finish a fit: score both domains, map the scores if asked, and describe the result."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data.domain import SAMPLE_ROWS, rows_of
+from sourceward._data.domain import SAMPLE_ROWS, Domain
 from sourceward._data.table import Table
 from sourceward._errors import InputError, ModelError
-from sourceward._fit import score_maps
+from sourceward._fit.baseline import unadapted_scores
 from sourceward._fit.charts import moved_alert_rate, score_charts
-from sourceward._fit.choice import Choice
 from sourceward._fit.describing import describe
-from sourceward._fit.evidence import Supervision, estimate_gain
+from sourceward._fit.effects import effects
+from sourceward._fit.evidence import Scored
 from sourceward._fit.problem import Problem
-from sourceward._fit.score_maps import ClassShare
-from sourceward._fit.scorer import Scorer, refusal_notes, unadapted_scores
-from sourceward._models.outputs import HIDDEN_THRESHOLD, Output
+from sourceward._fit.repair.search import Repairs
+from sourceward._fit.score_maps import ClassShare, score_map
+from sourceward._fit.scorer import FEWEST_DESCRIBED, FEWEST_SCORED, Scorer, described_rows, spread
+from sourceward._models.outputs import HIDDEN_THRESHOLD
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted, Thresholds
-from sourceward._runtime.maps import RowHash
 from sourceward._runtime.plan import Plan
-from sourceward._runtime.serving import Predictor
-from sourceward._runtime.steps import RowStep
-from sourceward._runtime.steps.correction import MapScores
 from sourceward._value import Floats
 
 _HIGHEST_SCORE = (
     "The model does not always choose the class with its highest score. The adapter does."
 )
+_SOURCE_LABELS_UNUSED = (
+    "`source_labels=` had no effect. The source's labels only serve a correction of the scores, "
+    "which needs labelled rows of the target and the strategy 'auto'."
+)
 
 
-def whole_plan(problem: Problem, choice: Choice, last_steps: Sequence[RowStep]) -> Plan:
-    corrections = (choice.correction,) if choice.correction else ()
-    steps = (*problem.plan.row_steps, *choice.maps.row_steps, *last_steps)
-    draws_levels = any(
-        s.is_stochastic for s in (*steps, *(s for c in corrections for s in c.row_steps))
-    )
-    return replace(
-        problem.plan,
-        row_hash=choice.maps.row_hash if draws_levels else RowHash(problem.seed),
-        row_steps=steps,
-        score_steps=corrections,
-        draws=choice.draws if choice.maps.stochastic else 1,
-    )
-
-
-def finish(
-    problem: Problem,
-    scorer: Scorer | None,
-    supervision: Supervision | None,
-    choice: Choice,
-    plan: Plan,
-) -> Fitted:
+def finish(plan: Plan, repairs: Repairs, scorer: Scorer | None, scored: Scored | None) -> Fitted:
     if scorer is None:
-        return Fitted(plan, describe(problem, None, choice, plan.routes[0]))
-    settings, model, output = problem.settings, scorer.model, scorer.output
-    most = SAMPLE_ROWS if settings.maps_scores else ROWS_TO_DESCRIBE
-    source = model.scores(rows_of(problem.source, most)) if _has_source_scores(problem) else None
-    # Thresholds will have to be found again, and they often lie far out in a tail.
-    most = SAMPLE_ROWS if choice.correction and output.link.has_positive else most
-    frozen = adapted = None
-    if problem.arriving.sample is not None:
-        rows = rows_of(problem.arriving, most)
-        frozen, adapted = _target_scores(plan, scorer, rows, choice)
+        return Fitted(plan, describe(repairs, {}, plan.routes[0]))
+    problem, settings, output = repairs.problem, repairs.problem.settings, scorer.output
+    notes, is_corrected = [*scorer.model.caller.notes, *repairs.notes], bool(plan.score_steps)
+    could_correct = scored and settings.strategy == "auto" and not settings.inputs_only
+    notes += [_SOURCE_LABELS_UNUSED] * (problem.source.carried is not None and not could_correct)
+    with suggesting_repairs(repairs):
+        frozen, adapted = _target_scores(plan, problem, scorer)
+    source = _source_scores(problem, scorer)
 
-    notes = [*model.caller.notes, *choice.notes]
-    held_out, evidence = choice.held_out, choice.evidence
-    suspects_share = supervision is None and output.gives_one_chance and not plan.sites
     if settings.maps_scores:
-        step, note = _score_map(problem, supervision, choice, output, source, adapted)
+        outcomes = scored.validation.labelled.outcomes if scored else None
+        step, note = score_map(repairs, outcomes, output, source, adapted)
         plan, notes = replace(plan, score_steps=(*plan.score_steps, step)), [*notes, note]
-        if adapted is not None:
-            adapted = step.mapped(adapted, output)
-        if supervision and held_out is not None:
-            held_out = step.mapped(held_out, output)
-            evidence = estimate_gain(supervision, held_out, problem.seed)
-    elif suspects_share and source is not None and adapted is not None:
-        maps = choice.maps
-        if settings.strategy == "all":  # Its maps have removed the signal.
-            maps, bare = maps.only(()), scorer.scores(rows_of(problem.target, most))
-        share = ClassShare(
-            problem, maps, source[:, 0], (adapted if maps is choice.maps else bare)[:, 0]
-        )
-        notes += filter(None, [share.suspicion(output.positive)])
+        adapted = None if adapted is None else step.mapped(adapted, output)
+        scored = scored and dataclasses.replace(scored, adapted=step.mapped(scored.adapted, output))
+    elif not scored and output.gives_one_chance and not plan.sites:
+        notes += _share_notes(repairs, scorer) if source is not None and adapted is not None else []
     if plan.score_steps and not output.scores_decide:
         notes.append(HIDDEN_THRESHOLD if output.link.has_threshold else _HIGHEST_SCORE)
-
-    charts = score_charts(output, (source, frozen, adapted), supervision, held_out)
-    if choice.correction and not settings.align_scores:
+    charts = score_charts(output, (source, frozen, adapted), scored)
+    if is_corrected and not settings.align_scores:
         notes += filter(None, [moved_alert_rate(output, Thresholds.of_charts(charts))])
-    final = dataclasses.replace(choice, notes=notes, evidence=evidence)
-    findings = describe(problem, scorer, final, plan.routes[0])
-    notes = [*findings.notes, *refusal_notes(model)]
-    return Fitted(plan, replace(findings, charts=charts, notes=tuple(notes)), output)
+
+    measured = {} if output.score_column else effects(repairs, scorer)
+    findings = describe(dataclasses.replace(repairs, notes=notes), measured, plan.routes[0])
+    findings = replace(
+        findings,
+        evidence=scored.evidence if scored else findings.evidence,
+        charts=charts,
+        n_scored=None if adapted is None else len(adapted),
+    )
+    return Fitted(plan, findings, output)
 
 
-def _target_scores(
-    plan: Plan, scorer: Scorer, rows: Table, choice: Choice
-) -> tuple[Floats, Floats]:
-    """Frozen and adapted. A model that refuses even the repaired rows could not be served."""
+@contextmanager
+def suggesting_repairs(repairs: Repairs) -> Iterator[None]:
+    """A model that refuses even the repaired rows cannot be served. A suggestion may help."""
     try:
-        frozen = None if scorer.completion.adapted else scorer.remembered(rows)
-        frozen = unadapted_scores(plan, scorer.model, rows)[0] if frozen is None else frozen
-        is_changed = plan.adapted or plan.score_steps
-        return frozen, Predictor(plan, scorer.model).scores(rows) if is_changed else frozen
+        yield
     except (ModelError, InputError) as error:
-        if not choice.suggestions:
+        if not repairs.suggestions:
             raise
-        suggested = {name: own.repairs for name, own in islice(choice.suggestions.items(), 5)}
+        suggested = {name: own.repairs for name, own in islice(repairs.suggestions.items(), 5)}
         raise type(error)(
             f"{error}\nThe target may need these in `repairs=`, which were not sure enough to be "
             f"applied: {suggested}"
         ) from error
 
 
-def _has_source_scores(problem: Problem) -> bool:
+def _target_scores(
+    plan: Plan, problem: Problem, scorer: Scorer
+) -> tuple[Floats | None, Floats | None]:
+    """Frozen and adapted."""
+    target = problem.arriving
+    scorer.reserved.pop("labels", None)
+    scorer.reserved.pop("target", None)
+    if target.sample is None:
+        return None, None
+    wanted = described_rows(target)
+    if plan.score_steps and scorer.output.link.has_positive:
+        # Thresholds will have to be found again, and they often lie far out in a tail.
+        wanted = 2 * int(np.clip(target.profile.n_rows // 3, FEWEST_DESCRIBED, SAMPLE_ROWS // 2))
+    rows = _sample(problem, target, scorer, wanted, cost=plan.draws + bool(plan.adapted))
+    return unadapted_scores(plan, scorer, rows)[0], plan.scores(scorer.scores, scorer.output, rows)
+
+
+def _source_scores(problem: Problem, scorer: Scorer) -> Floats | None:
     column, source = problem.settings.score_column, problem.source
     is_scored = column is None or not source.profile[column].missing
-    return source.sample is not None and problem.settings.has_source and is_scored
+    if source.sample is None or not (problem.settings.has_source and is_scored):
+        return None
+    return scorer.scores(_sample(problem, source, scorer, described_rows(source)))
 
 
-def _score_map(
-    problem: Problem,
-    supervision: Supervision | None,
-    choice: Choice,
-    output: Output,
-    source: Floats | None,
-    target: Floats | None,
-) -> tuple[MapScores, str]:
-    settings = problem.settings
-    share, basis = settings.positive_share, "as given"
-    by_labels = share == "estimate" and supervision is not None
-    needs_source = settings.align_scores or (share == "estimate" and not by_labels)
-    if target is None or (needs_source and source is None):
-        role = "target" if target is None else "source"
-        raise InputError(
-            f"Changing the scores' distribution needs the {role} as whole rows, "
-            + ("with their scores." if output.score_column else "and not as a profile.")
-        )
-    if source is not None and settings.align_scores:
-        return score_maps.alignment(output, source, target)
-    if by_labels and supervision is not None:
-        outcomes = supervision.labelled.outcomes
-        basis = "as among the labelled rows, if those are a random sample"
-        share = float(np.average(outcomes.y == output.positive, weights=outcomes.weights))
-    elif share == "estimate" and source is not None:
-        estimate = ClassShare(problem, choice.maps, source[:, 0], target[:, 0])
-        share = estimate.after if output.positive else 1 - estimate.after
-        basis = "as estimated without labels, if the model is calibrated on the source"
-        if not estimate.explains_columns:
-            raise InputError(
-                "The share of positives cannot be estimated, since the columns moved in ways that "
-                "no change of share explains. Give `positive_share=` the share itself, or give "
-                "some labels."
-            )
-    return score_maps.share_correction(output, share, target, basis)
+def _sample(problem: Problem, domain: Domain, scorer: Scorer, wanted: int, cost: int = 1) -> Table:
+    assert domain.sample is not None
+    is_free = problem.settings.score_column is not None
+    wanted = SAMPLE_ROWS if problem.settings.maps_scores or is_free else wanted
+    wanted = min(wanted, domain.sample.n_rows)
+    allowed = scorer.allowance(wanted, "the rows behind the charts and thresholds", cost)
+    return spread(domain, max(allowed, FEWEST_SCORED))
+
+
+def _share_notes(repairs: Repairs, scorer: Scorer) -> list[str]:
+    """A change is looked for on the rows that are scored already, and measured on more."""
+    problem, plan, note = repairs.problem, repairs.plan, None
+    plan = plan.only(()) if problem.settings.strategy == "all" else plan  # Maps hide the change.
+    usual = described_rows(problem.source), described_rows(problem.target)
+    for sizes in (usual, (ROWS_TO_DESCRIBE, ROWS_TO_DESCRIBE)):
+        rows = spread(problem.source, sizes[0]), plan.finish(spread(problem.target, sizes[1]))
+        if not scorer.affords(
+            sum(map(scorer.unscored, rows)), "the search for a changed share of positives"
+        ):
+            break
+        source, target = (scorer.nearest_scores(own)[:, 0] for own in rows)
+        note = ClassShare(problem, plan, source, target).suspicion(scorer.output.positive)
+        if note is None:
+            break
+    return [note] if note else []

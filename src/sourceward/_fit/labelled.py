@@ -107,6 +107,11 @@ def encode_outcomes(labels: Any, output: Output) -> NDArray[Any]:
     return values
 
 
+def as_scores(y: Floats, output: Output) -> Floats:
+    """Encoded outcomes, with a column for each of the model's scores."""
+    return np.eye(len(output.classes))[y.astype(int)][:, -output.width :] if output.classes else y
+
+
 def unusable_because(outcomes: Outcomes, output: Output) -> str | None:
     if outcomes.n_groups < 10:
         unit = "labelled rows" if outcomes.n_groups == len(outcomes) else "groups of labelled rows"

@@ -1,125 +1,131 @@
-"""The order of a fit: declared repairs, detectors, the strategy, and then the description."""
+"""The order of a fit: repair the rows, correct the scores, and describe the result."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any
+
+from msgspec.structs import replace
 
 from sourceward._data.domain import Domain
-from sourceward._fit.auto import choose_automatically, corrects
-from sourceward._fit.choice import Choice
+from sourceward._fit.baseline import baseline_notes, unadapted_scores
 from sourceward._fit.contradiction import class_order_notes
-from sourceward._fit.evidence import Supervision
-from sourceward._fit.finishing import finish, whole_plan
-from sourceward._fit.labelled import Labelled
-from sourceward._fit.metrics import Metric
-from sourceward._fit.problem import Problem
+from sourceward._fit.correct.learning import learn_correction
+from sourceward._fit.correct.maps import try_maps
+from sourceward._fit.evidence import Scored, Validation
+from sourceward._fit.finishing import finish, suggesting_repairs
 from sourceward._fit.repair.breaks import find_breaks
 from sourceward._fit.repair.declared import Declared
-from sourceward._fit.repair.greedy import choose_all, choose_greedily
-from sourceward._fit.repair.search import find_repairs
+from sourceward._fit.repair.greedy import map_all, map_greedily, map_surely
+from sourceward._fit.repair.search import Repairs, find_repairs
 from sourceward._fit.repair.second_look import faults_left, refuse_stale_repairs
+from sourceward._fit.repair.suggestions import try_suggestions
 from sourceward._fit.scorer import Scorer
 from sourceward._fit.settings import Settings
-from sourceward._fit.vetting import scorer_after, supervise, vet_repairs
-from sourceward._models.black_box import BlackBox
-from sourceward._runtime.fitted import Evidence, Fitted
+from sourceward._fit.vetting import vetted, vetted_at_a_site
+from sourceward._models.caller import MEAN, UNKNOWN
+from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps import RowStep
 
-SOURCE_LABELS_UNUSED = (
-    "`source_labels=` had no effect. The source's labels only serve a correction of the scores, "
-    "which needs labelled rows of the target and the strategy 'auto'."
-)
-_STRATEGIES: dict[str, Callable[..., Choice]] = {
-    "auto": choose_automatically,
-    "all": choose_all,
-    "greedy": choose_greedily,
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Decision:
-    """Only rows from `since` on were fitted. `refusal` says why labels that were given mislead.
-
-    `own_rows` are one site's, of all those that the problem holds.
-    """
-
-    problem: Problem
-    scorer: Scorer | None
-    supervision: Supervision | None
-    choice: Choice
-    plan: Plan
-    since: Any
-    own_rows: Domain
-    refusal: str | None
-
-    @property
-    def is_shifted(self) -> bool:
-        problem = self.problem
-        return bool(self.plan.adapted) or any(map(problem.is_shifted, problem.transports))
+MAX_CORRECTED_SCORES = 50
 
 
 def fit(
     source: Domain,
-    arriving: Domain,
+    target: Domain,
     settings: Settings,
     declared: Declared,
-    model: BlackBox | None = None,
-    labelled: Labelled | None = None,
-    metric: Metric | None = None,
-    names_classes: bool = False,
+    scorer: Scorer | None = None,
+    validation: Validation | None = None,
 ) -> Fitted:
-    """`labelled` holds rows as they arrive. `names_classes` if the user named the classes."""
-    found = decide(source, arriving, settings, declared, model, labelled, metric)
-    choice, supervision = found.choice, found.supervision
-    is_corrected = supervision and settings.strategy == "auto" and not settings.inputs_only
-    if source.carried is not None and not is_corrected:
-        choice = dataclasses.replace(choice, notes=[*choice.notes, SOURCE_LABELS_UNUSED])
-    if supervision:
-        repaired = None if choice.correction else choice.held_out
-        if repaired is None:
-            repaired = supervision.scorer.scores(choice.maps.finish(supervision.labelled.rows))
-        notes = class_order_notes(supervision, repaired, names_classes, settings.force)
-        choice = dataclasses.replace(choice, notes=[*choice.notes, *notes])
-    return finish(found.problem, found.scorer, supervision, choice, found.plan)
+    repairs, validation = repair(source, target, settings, declared, scorer, validation)
+    plan, scored = repairs.plan, None
+    if scorer and validation:
+        plan, scored = correct(plan, repairs, scorer, validation, repairs.is_shifted)
+    return finish(plan, repairs, scorer, scored)
 
 
-def decide(
+def repair(
     source: Domain,
-    arriving: Domain,
+    target: Domain,
     settings: Settings,
     declared: Declared,
-    model: BlackBox | None,
-    labelled: Labelled | None,
-    metric: Metric | None,
+    scorer: Scorer | None,
+    validation: Validation | None,
     trusts: Callable[[RowStep], bool] | None = None,
-) -> Decision:
-    """For a whole target, or for one site, whose correction is left to be learned with others."""
-    breaks = find_breaks(source, arriving, settings, declared)
-    arriving, labelled, notes = breaks.rows_since(arriving, labelled)
-    repairs = find_repairs(source, arriving, settings, declared, trusts)
+) -> tuple[Repairs, Validation | None]:
+    """For a whole target or for one site. With the labelled rows that may still be used."""
+    breaks = find_breaks(source, target, settings, declared)
+    target, validation = breaks.rows_since(target, validation)
+    repairs = find_repairs(source, target, settings, declared, trusts)
     refuse_stale_repairs(repairs.problem)
-    repairs.notes += notes
-    supervision = doubt = refusal = None
-    if model and metric and labelled:
-        if settings.by is not None and corrects(settings, model):
-            refusal = vet_repairs(repairs, model, labelled, metric)
+    repairs.since, repairs.notes = breaks.since, repairs.notes + breaks.notes
+    if scorer and validation:
+        if settings.by is not None and corrects(settings, scorer):
+            validation = vetted_at_a_site(repairs, validation)
         else:
-            supervision, doubt = supervise(repairs, model, labelled, metric)
+            validation = vetted(repairs, scorer, validation)
+    if scorer and validation:
+        try_suggestions(repairs, scorer, validation)
     repairs.suggested |= {n: f for n, f in breaks.suggested.items() if not repairs.changes(n)}
-    problem, scorer = repairs.problem, scorer_after(repairs, model) if model else None
+    repairs.faults_left = faults_left(repairs, declared)
+    _choose_maps(repairs, scorer, validation)
+    return repairs, validation
 
-    scorer = supervision.scorer if supervision else scorer
-    choice = _STRATEGIES[settings.strategy](problem, repairs.maps, supervision)
-    # A strategy's reason stands for a column that it maps, or that no detector repaired.
-    repaired = {*problem.plan.adapted} - choice.maps.maps.keys()
-    reasons = repairs.reasons | {n: why for n, why in choice.reasons.items() if n not in repaired}
-    chosen = choice.maps.maps.keys() - repairs.maps.keys()
-    suggestions = {n: found for n, found in repairs.suggestions.items() if n not in chosen}
-    suggestions |= faults_left(repairs, declared)
-    notes = [*repairs.notes, *choice.notes]
-    choice = dataclasses.replace(choice, reasons=reasons, notes=notes, suggestions=suggestions)
-    if doubt and not supervision:
-        choice = dataclasses.replace(choice, evidence=Evidence(f"{doubt} No gain is claimed."))
-    plan = whole_plan(problem, choice, repairs.last_steps)
-    return Decision(problem, scorer, supervision, choice, plan, breaks.since, arriving, refusal)
+
+def correct(
+    plan: Plan, repairs: Repairs, scorer: Scorer, validation: Validation, is_shifted: bool
+) -> tuple[Plan, Scored]:
+    """The plan with any correction, and the labelled rows' scores by which it is judged."""
+    settings, rows = repairs.problem.settings, validation.labelled.rows
+    with suggesting_repairs(repairs):
+        frozen, is_bare = unadapted_scores(plan, scorer, rows)
+        held_out = repairs.held_out
+        if held_out is None:
+            held_out = plan.scores(scorer.scores, scorer.output, rows)
+    scorer.reserved.pop("labels", None)
+    on_order = class_order_notes(validation, scorer.model.caller, held_out, settings.force)
+    notes = _aim_notes(settings, scorer)
+    if corrects(settings, scorer):
+        step, held_out, notes = learn_correction(plan, repairs, scorer, validation, is_shifted)
+        plan = replace(plan, score_steps=(step,) if step else ())
+    repairs.notes += [*baseline_notes(plan, is_bare), *notes, *on_order]
+    return plan, Scored(validation, frozen, held_out)
+
+
+def corrects(settings: Settings, scorer: Scorer) -> bool:
+    """Whether labels go into a correction of the scores."""
+    return _may_change_scores(settings, scorer) and not _other_aim(scorer)
+
+
+def _choose_maps(repairs: Repairs, scorer: Scorer | None, validation: Validation | None) -> None:
+    settings = repairs.problem.settings
+    if settings.strategy == "all":
+        map_all(repairs)
+    elif settings.strategy == "greedy":
+        map_greedily(repairs, scorer, validation)
+    elif scorer and validation and not _may_change_scores(settings, scorer):
+        map_surely(repairs, scorer, validation)
+    elif scorer and validation and corrects(settings, scorer) and settings.by is None:
+        try_maps(repairs, scorer, validation)
+
+
+def _may_change_scores(settings: Settings, scorer: Scorer) -> bool:
+    is_narrow = scorer.output.width <= MAX_CORRECTED_SCORES
+    return settings.strategy == "auto" and not settings.inputs_only and is_narrow
+
+
+def _other_aim(scorer: Scorer) -> str | None:
+    """What a regression was trained for, if no correction could keep that."""
+    aim, output = scorer.model.caller.aim, scorer.output
+    if output.quantiles:
+        return None if output.quantile else "several quantiles"
+    is_other = aim not in (MEAN, UNKNOWN) and not output.link.classifies
+    return f"the objective {aim!r}" if is_other else None
+
+
+def _aim_notes(settings: Settings, scorer: Scorer) -> list[str]:
+    if not (_may_change_scores(settings, scorer) and (aim := _other_aim(scorer))):
+        return []
+    return [
+        f"The model was trained for {aim}, so it aims at neither the mean nor one quantile. "
+        "A correction would change that aim, so there is none."
+    ]

@@ -6,9 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from sourceward._data.column_profile import chance_distance, distance, profile_numbers, rank_grid
-from sourceward._data.domain import rows_of
+from sourceward._errors import InputError
+from sourceward._fit.labelled import Outcomes
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.detectors.relations import MAX_WITNESSES, column_means, encoded
+from sourceward._fit.repair.search import Repairs
+from sourceward._fit.scorer import spread
 from sourceward._models.outputs import Output
 from sourceward._runtime.maps import NumberMap
 from sourceward._runtime.plan import Plan
@@ -16,12 +19,47 @@ from sourceward._runtime.steps.correction import MapScores, fine_links
 from sourceward._value import Floats
 
 ALIGNMENT_KNOTS = 512
-
 # A change in the odds of a positive that is worth a note.
 NOTABLE_ODDS = 1.5
 
 
-def alignment(output: Output, source: Floats, target: Floats) -> tuple[MapScores, str]:
+def score_map(
+    repairs: Repairs,
+    outcomes: Outcomes | None,
+    output: Output,
+    source: Floats | None,
+    target: Floats | None,
+) -> tuple[MapScores, str]:
+    """What `align_scores=` or `positive_share=` asks for, and a note on it."""
+    settings = repairs.problem.settings
+    share, basis = settings.positive_share, "as given"
+    by_labels = share == "estimate" and outcomes is not None
+    needs_source = settings.align_scores or (share == "estimate" and not by_labels)
+    if target is None or (needs_source and source is None):
+        role = "target" if target is None else "source"
+        raise InputError(
+            f"Changing the scores' distribution needs the {role} as whole rows, "
+            + ("with their scores." if output.score_column else "and not as a profile.")
+        )
+    if source is not None and settings.align_scores:
+        return _alignment(output, source, target)
+    if by_labels and outcomes is not None:
+        basis = "as among the labelled rows, if those are a random sample"
+        share = float(np.average(outcomes.y == output.positive, weights=outcomes.weights))
+    elif share == "estimate" and source is not None:
+        estimate = ClassShare(repairs.problem, repairs.plan, source[:, 0], target[:, 0])
+        share = estimate.after if output.positive else 1 - estimate.after
+        basis = "as estimated without labels, if the model is calibrated on the source"
+        if not estimate.explains_columns:
+            raise InputError(
+                "The share of positives cannot be estimated, since the columns moved in ways that "
+                "no change of share explains. Give `positive_share=` the share itself, or give "
+                "some labels."
+            )
+    return _share_correction(output, share, target, basis)
+
+
+def _alignment(output: Output, source: Floats, target: Floats) -> tuple[MapScores, str]:
     ranks = rank_grid(ALIGNMENT_KNOTS)
     old, new = (profile_numbers(fine_links(output, scores)) for scores in (source, target))
     knots = np.unique(new.quantiles(ranks))
@@ -35,7 +73,7 @@ def alignment(output: Output, source: Floats, target: Floats) -> tuple[MapScores
     return MapScores(NumberMap(knots, images, slope)), note
 
 
-def share_correction(
+def _share_correction(
     output: Output, share: float, target: Floats, basis: str
 ) -> tuple[MapScores, str]:
     """Shift the log odds until the target's mean probability is `share`."""
@@ -53,7 +91,7 @@ def share_correction(
 
 @dataclass(frozen=True)
 class ClassShare:
-    """`source` and `target` are the probabilities for `rows_of` each domain, after `maps`."""
+    """`source` and `target` are the probabilities for each domain's `spread`, after `maps`."""
 
     problem: Problem
     maps: Plan
@@ -111,8 +149,8 @@ class ClassShare:
         """The source's and the target's, encoded and centred on the source."""
         problem, profile = self.problem, self.problem.source.profile
         names = (problem.most_shifted or list(problem.transports))[:MAX_WITNESSES]
-        old = rows_of(problem.source, len(self.source))
-        new = self.maps.finish(rows_of(problem.target, len(self.target)))
+        old = spread(problem.source, len(self.source))
+        new = self.maps.finish(spread(problem.target, len(self.target)))
         before, after = (
             np.hstack([np.zeros((rows.n_rows, 0)), *(encoded(rows, n, profile) for n in names)])
             for rows in (old, new)

@@ -1,82 +1,231 @@
-"""Scores for the rows that a fit tries."""
+"""The one way in which a fit gets the model's scores. It remembers, batches and counts."""
 
-from dataclasses import dataclass, field, replace
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from msgspec import structs
+from numpy.typing import NDArray
 
+from sourceward._data.domain import Domain, rows_of
 from sourceward._data.levels import MISSING, Levels, positions
-from sourceward._data.schema import Name
+from sourceward._data.matrices import MatrixTable
+from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
 from sourceward._data.table_profile import TableProfile
-from sourceward._errors import listed
-from sourceward._models.black_box import BlackBox
+from sourceward._errors import InputError
+from sourceward._fit.labelled import Labelled
+from sourceward._fit.settings import Settings
+from sourceward._models.black_box import BlackBox, open_black_box, refuse_unless_faithful
+from sourceward._models.caller import Caller, Meter
+from sourceward._models.inference import Hints
 from sourceward._models.outputs import Output
-from sourceward._runtime.plan import Plan
-from sourceward._runtime.steps import Stage
+from sourceward._runtime.fitted import ROWS_TO_DESCRIBE
 from sourceward._value import Floats
 
-REMEMBERED_TABLES = 4
-TRIED_ROWS = 500
+Keys = NDArray[np.uint64]
+# Scores past this many are not remembered, which bounds the memory at about 100 MB.
+REMEMBERED_SCORES = 4_000_000
+FEWEST_DESCRIBED, PERMUTED_ROWS, FAITHFUL_ROWS = 1_000, 200, 100
+# Under any limit, so many rows of each domain are scored, and so many are kept for the last checks.
+FEWEST_SCORED, SEALING_ROWS = 50, 200
 
-_REPAIRED_BASELINE = (
-    "The model cannot score the rows as they arrive, so the gain is counted from its score with "
-    "the repairs, and leaves out what those are worth."
-)
 
-
-@dataclass(frozen=True)
 class Scorer:
-    """The model behind `completion`, the steps that run after any map that is tried.
+    """`reserved` holds the rows that are kept back, under any limit, for work that must be done."""
 
-    A plan with no step returns the table that it was given, so the scores of the same rows are
-    asked for several times. The latest are remembered.
-    """
-
-    model: BlackBox
-    completion: Plan
-    source: TableProfile
-    _recent: list[tuple[Table, Floats]] = field(default_factory=list)
+    def __init__(self, model: BlackBox, source: TableProfile) -> None:
+        self.model, self._source, self._meter = model, source, model.caller.meter
+        self.reserved: dict[str, int] = {}
+        self._curtailed: dict[str, None] = {}
+        self._keys, self._scores = np.zeros(0, np.uint64), np.zeros((0, model.output.width))
 
     @property
     def output(self) -> Output:
         return self.model.output
 
-    def reads(self, rows: Table, name: Name) -> bool:
-        """Whether the scores of these rows change when the column's cells change places."""
-        column = self.completion.schema.types.get(name)
-        if column is None:  # A block.
-            return True
-        some = rows.take(
-            np.linspace(0, rows.n_rows - 1, min(rows.n_rows, TRIED_ROWS)).astype(np.intp)
-        )
-        shuffled = some.column(column)[np.random.default_rng(0).permutation(some.n_rows)]
-        return not np.array_equal(
-            self.scores(some), self.scores(some.with_columns({name: shuffled}))
-        )
+    @output.setter
+    def output(self, output: Output) -> None:
+        self.model = dataclasses.replace(self.model, output=output)
 
-    def scores(self, mapped: Table) -> Floats:
-        """A strict model refuses rows whose faults are yet to be mapped. It then gets the nearest
-        that it takes. The rows that are in the end to be served go to the model as they are."""
-        if (scores := self.remembered(mapped)) is not None:
-            return scores
-        rows = self.completion.finish(mapped)
-        scores = None if self.model.caller.refusals else self.model.scores_if_accepted(rows)
-        if scores is None:
-            return self.model.scores(_within_the_sources_types(rows, self.source))
-        self.remember(mapped, scores)
+    def scores(self, rows: Table) -> Floats:
+        """Shaped (rows, scores). A row that the model has answered is not sent again."""
+        scores: Floats = self._recalled(rows, self.model.scores)
         return scores
 
-    def scores_once(self, mapped: Table) -> Floats:
-        """For rows that are not asked for again, and would only push others out of memory."""
-        return replace(self, _recent=[]).scores(mapped)
+    def scores_if_accepted(self, rows: Table) -> Floats | None:
+        """For rows that are only tried, such as unrepaired ones. None if the model refuses them."""
+        try:
+            scores: Floats | None = self._recalled(rows, self.model.scores_if_accepted)
+        except InputError:  # The source's types cannot hold these rows.
+            return None
+        return scores
 
-    def remembered(self, mapped: Table) -> Floats | None:
-        return next((scores for table, scores in self._recent if table is mapped), None)
+    def nearest_scores(self, rows: Table) -> Floats:
+        """A strict model refuses rows that are yet to be mapped, and gets the nearest it takes."""
+        scores = None if self.model.caller.refusals else self.scores_if_accepted(rows)
+        return (
+            self.scores(_within_the_sources_types(rows, self._source)) if scores is None else scores
+        )
 
-    def remember(self, mapped: Table, scores: Floats) -> None:
-        self._recent[:] = [(mapped, scores), *self._recent][:REMEMBERED_TABLES]
+    def reads(self, rows: Table, name: Name) -> bool | None:
+        """Whether scores change when the column is shuffled. None if the limit forbids a trial."""
+        column = self.model.schema.types.get(name)
+        if column is None:  # A block.
+            return True
+        some = _spread(rows, PERMUTED_ROWS)
+        if not self.affords(2 * some.n_rows, "the test of which columns the model reads"):
+            return None
+        shuffled = some.column(column)[np.random.default_rng(0).permutation(some.n_rows)]
+        before, after = map(self.nearest_scores, (some, some.with_columns({name: shuffled})))
+        return not np.array_equal(before, after)
+
+    def unscored(self, rows: Table) -> int:
+        """How many of these rows the model would be sent."""
+        return len(np.setdiff1d(row_keys(rows, self.model.schema), self._keys))
+
+    def remember(self, rows: Table, scores: Floats) -> None:
+        keys, first = np.unique(row_keys(rows, self.model.schema), return_index=True)
+        self._store(keys, scores[first])
+
+    def _recalled(self, rows: Table, ask: Callable[[Table], Floats | None]) -> Any:
+        keys, first, back = np.unique(row_keys(rows, self.model.schema), True, True)
+        places = np.searchsorted(self._keys, keys)
+        is_known = np.searchsorted(self._keys, keys, "right") > places
+        found = np.empty((len(keys), self.output.width))
+        found[is_known] = self._scores[places[is_known]]
+        if len(new := np.flatnonzero(~is_known)):
+            in_order = new[np.argsort(first[new])]
+            fresh = ask(rows if len(new) == rows.n_rows else rows.take(first[in_order]))
+            if fresh is None:
+                return None
+            found[in_order] = fresh
+            self._store(keys[new], found[new])
+        return found[back]
+
+    def _store(self, keys: Keys, scores: Floats) -> None:
+        if self._scores.size < REMEMBERED_SCORES:
+            places = np.searchsorted(self._keys, keys)
+            self._keys = np.insert(self._keys, places, keys)
+            self._scores = np.insert(self._scores, places, scores, axis=0)
+
+    # The limit on rows
+
+    def allowance(self, wanted: int, work: str | None = None, cost: int = 1) -> int:
+        """How many of the `wanted` rows the limit leaves for some `work`, at `cost` rows each."""
+        if self._meter.limit is None:
+            return wanted
+        spare = max(self._meter.limit - self._meter.sent - sum(self.reserved.values()), 0) // cost
+        if spare < wanted and work:
+            self._curtailed[work] = None
+        return min(wanted, spare)
+
+    def affords(self, n_rows: int, work: str | None = None) -> bool:
+        return self.allowance(n_rows, work) == n_rows
+
+    def affordable(self, labelled: Labelled, settings: Settings) -> Labelled:
+        """As many of these rows as the limit allows. Their scores are then provided for."""
+        n_rows, cost = labelled.rows.n_rows, settings.rows_a_row
+        allowed = self.allowance(n_rows, "the labelled rows that it learned from", cost)
+        self.reserved["labels"] = allowed * cost
+        return labelled if allowed == n_rows else labelled.take(spread_places(n_rows, allowed))
+
+    def close(self) -> int:
+        """The rows that the fit sent. Serving has no limit."""
+        self._meter.limit = None
+        return 0 if self.output.score_column else self._meter.sent
+
+    @property
+    def notes(self) -> list[str]:
+        """What the limit and the model's refusals have cost."""
+        notes, refusals = [], self.model.caller.refusals
+        if self._curtailed:
+            notes.append(
+                f"To keep to `max_model_rows={self._meter.limit}`, the fit cut down or left out "
+                f"{'; '.join(self._curtailed)}."
+            )
+        if refusals:
+            notes.append(
+                f"The model raised {' and '.join(sorted(refusals))} on some rows that the fit "
+                "only tried, such as unrepaired or made-up ones, though it takes the source's. "
+                "Figures that need those rows are left out, or are for the nearest rows that it "
+                "takes."
+            )
+        return notes
+
+
+def open_scorer(
+    caller: Caller, source: Domain, as_given: Any, hints: Hints, settings: Settings
+) -> Scorer:
+    """Try the model on rows of the source, which is `as_given` by the user."""
+    limit = settings.max_model_rows
+    caller.meter = Meter(settings.batch_size and int(settings.batch_size), limit)
+    rows = spread(source, FEWEST_DESCRIBED if limit is None else min(FEWEST_DESCRIBED, limit // 20))
+    model, scores = open_black_box(caller, source.profile.schema, rows, hints)
+    scorer = Scorer(model, source.profile)
+    scorer.remember(rows, scores)
+    refuse_unless_faithful(model, as_given, min(FAITHFUL_ROWS, rows.n_rows), scorer.scores)
+    scorer.reserved = {"sealing": SEALING_ROWS, "target": FEWEST_SCORED * settings.rows_a_row}
+    return scorer
+
+
+def described_rows(domain: Domain) -> int:
+    """How many of a domain's rows are scored to describe it: a third, within bounds."""
+    return int(np.clip(domain.profile.n_rows // 3, FEWEST_DESCRIBED, ROWS_TO_DESCRIBE))
+
+
+def spread(domain: Domain, most: int) -> Table:
+    """As `rows_of`, but fewer rows are always among more, so that their scores are shared."""
+    sample = domain.sample
+    return _spread(sample, most) if sample is not None and sample.n_rows else rows_of(domain, most)
+
+
+def spread_places(n_rows: int, most: int) -> NDArray[np.intp]:
+    """The multiples of the golden ratio cover a range evenly, however many are taken."""
+    return np.sort(np.argsort(np.arange(n_rows) * (5**0.5 - 1) / 2 % 1)[:most])
+
+
+def _spread(rows: Table, most: int) -> Table:
+    return rows if rows.n_rows <= most else rows.take(spread_places(rows.n_rows, most))
+
+
+def row_keys(rows: Table, schema: Schema) -> Keys:
+    """A 64-bit hash of each row's cells. Among 4 million rows, two share one once in 2 million."""
+    salts = _mixed(np.arange(1, 1 + len(schema.columns), dtype=np.uint64))
+    matrix = rows.matrix if isinstance(rows, MatrixTable) and rows.names == schema.names else None
+    if matrix is None or matrix.dtype.kind not in "biuf":
+        cells = (_bits(_cells(rows, column)) for column in schema.columns)
+        return sum(map(_mixed, map(np.bitwise_xor, cells, salts)), np.zeros(rows.n_rows, np.uint64))
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(_mixed(_bits(matrix) ^ salts).sum(axis=1))
+    stored = matrix.tocsr()
+    running = np.cumsum(np.r_[np.uint64(0), _mixed(_bits(stored.data) ^ salts[stored.indices])])
+    return np.diff(running[stored.indptr])
+
+
+def _cells(rows: Table, column: ColumnType) -> NDArray[Any]:
+    cells = rows.column(column)
+    if isinstance(cells, Levels):
+        return np.array([*(hash((name,)) for name in cells.names), 0])[cells.codes]
+    if isinstance(cells, np.ndarray):
+        return cells
+    cells = cells.cast("string") if column.kind == "time" else cells  # Far quicker than objects.
+    return np.array([hash(repr(cell)) for cell in cells.to_pylist()], np.int64)
+
+
+def _bits(cells: NDArray[Any]) -> Keys:
+    """Equal numbers have equal bits whatever their type, unless a float cannot hold them."""
+    floats = cells.astype(np.float64)
+    if cells.dtype.kind not in "iu":
+        return floats.view(np.uint64)
+    return np.where(np.abs(floats) < 2**53, floats.view(np.uint64), _mixed(cells.astype(np.uint64)))
+
+
+def _mixed(bits: Keys) -> Keys:
+    """The finaliser of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(bits ^ (bits >> 31), np.uint64)
 
 
 def _within_the_sources_types(rows: Table, source: TableProfile) -> Table:
@@ -92,45 +241,3 @@ def _within_the_sources_types(rows: Table, source: TableProfile) -> Table:
             usual = places.get(summary.names[summary.weights.argmax()], 0)
             changes[name] = Levels(levels.places(places, usual, MISSING), known)
     return rows.with_columns(changes)
-
-
-def baseline_notes(plan: Plan, is_bare: bool) -> list[str]:
-    """Where "the frozen model on these rows" is not a thing that the user could run."""
-    if not is_bare:
-        return [_REPAIRED_BASELINE]
-    note = (
-        "Gains and alert rates are counted from the frozen model's scores with "
-        f"{listed(plan.absent)} left empty."
-    )
-    return [note] * bool(plan.absent)
-
-
-def unadapted_scores(plan: Plan, model: BlackBox, arriving: Table) -> tuple[Floats, bool]:
-    """The bare model's scores for rows as they arrive, only renamed; and whether it could give
-    those. If it could not, they are its scores for the repaired rows."""
-    if not plan.adapted:
-        return model.scores(plan.apply(arriving)), True
-    scores = model.scores_if_accepted(_as_told(plan).apply(arriving))
-    return (model.scores(plan.apply(arriving)), False) if scores is None else (scores, True)
-
-
-def refusal_notes(model: BlackBox) -> list[str]:
-    note = (
-        f"The model raised {' and '.join(sorted(model.caller.refusals))} on some rows that the fit "
-        "only tried, such as unrepaired or made-up ones, though it takes the source's. Figures "
-        "that need those rows are left out, or are for the nearest rows that it takes."
-    )
-    return [note] * bool(model.caller.refusals)
-
-
-def _as_told(plan: Plan) -> Plan:
-    """Only its renamings. Columns found to be swapped reach the bare model as they are."""
-    told = tuple(
-        step
-        for step in plan.steps_at(Stage.NAME)
-        if step.column in plan.declared or plan.origins[step.column] not in plan.schema.types
-    )
-    sites = plan.sites and structs.replace(
-        plan.sites, routes=tuple(_as_told(r).as_route for r in plan.routes)
-    )
-    return structs.replace(plan, row_steps=told, sites=sites)

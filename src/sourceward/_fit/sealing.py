@@ -20,6 +20,7 @@ from sourceward._data.privacy import FEW_ROWS, Privacy, few_rows, private_number
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table_profile import TableProfile
 from sourceward._errors import listed
+from sourceward._fit.scorer import Scorer
 from sourceward._models.black_box import BlackBox
 from sourceward._runtime.binding import with_fingerprint, with_the_models_levels
 from sourceward._runtime.fitted import Findings, Fitted, Suggestion
@@ -36,21 +37,32 @@ _NUMBER = re.compile(r"(?<![\d.])\d(?:,?\d){4,}(?!\d)")
 
 
 def sealed(
-    fitted: Fitted, source: Domain, target: Domain, box: BlackBox | None, notes: Sequence[str]
+    fitted: Fitted, source: Domain, target: Domain, scorer: Scorer | None, notes: Sequence[str]
 ) -> tuple[Fitted, str | None]:
     """With these last notes; and why it cannot be saved, if it cannot."""
-    findings = replace(fitted.findings, notes=(*fitted.findings.notes, *notes))
-    fitted = replace(fitted, findings=findings)
+    told = (*fitted.findings.notes, *(scorer.notes if scorer else ()), *notes)
+    fitted = replace(fitted, findings=replace(fitted.findings, notes=told))
+    fitted, obstacle = _public(fitted, source, target, scorer)
+    if scorer is None:
+        return fitted, obstacle
+    findings = replace(fitted.findings, model_rows=scorer.close())
+    size = scorer.model.caller.meter.batch_size
+    return replace(fitted, findings=findings, batch_size=size), obstacle
 
+
+def _public(
+    fitted: Fitted, source: Domain, target: Domain, scorer: Scorer | None
+) -> tuple[Fitted, str | None]:
     profiles, routes = (source.profile, target.profile), fitted.plan.routes
     declared = (step for r in routes for step in r.row_steps if step.column in r.declared)
     privacy = Privacy(profiles, {*declared_levels(declared), *_summarised_levels(fitted)})
     fitted = with_sound_cells_spared(with_private_values_withheld(fitted, profiles, privacy))
     public = with_public_dtypes(fitted, profiles, privacy)
-    if box is None or box.output.score_column:
+    if scorer is None or scorer.output.score_column:
         return public, None
+    box = scorer.model
     as_loaded = dataclasses.replace(box, schema=with_the_models_levels(public.schema, box.caller))
-    if needed := _needs_whole_dtypes(box, as_loaded, source):
+    if needed := _needs_whole_dtypes(scorer, as_loaded, source):
         return fitted, (
             f"The model needs all the levels of {listed(needed)} in their order, but levels of "
             f"{FEW_ROWS} rows or fewer are never saved, since they may name a person. If they do "
@@ -65,9 +77,9 @@ def _summarised_levels(fitted: Fitted) -> set[str]:
     return {level for column in columns for level in getattr(column.target, "names", ())}
 
 
-def _needs_whole_dtypes(box: BlackBox, as_loaded: BlackBox, source: Domain) -> list[Name]:
+def _needs_whole_dtypes(scorer: Scorer, as_loaded: BlackBox, source: Domain) -> list[Name]:
     """The columns that lose levels, if the model then answers otherwise, as by their codes."""
-    pairs = zip(box.schema.columns, as_loaded.schema.columns, strict=True)
+    pairs = zip(scorer.model.schema.columns, as_loaded.schema.columns, strict=True)
     shortened = [column for whole, column in pairs if whole.levels != column.levels]
     if not shortened:
         return []
@@ -75,9 +87,9 @@ def _needs_whole_dtypes(box: BlackBox, as_loaded: BlackBox, source: Domain) -> l
     places = (rows.column(c).places(positions(c.levels or ()), -1, 0) for c in shortened)
     rare = [np.flatnonzero(own < 0)[:TRIED_ROWS] for own in places]
     rows = rows.take(np.unique(np.concatenate([np.arange(rows.n_rows)[:TRIED_ROWS], *rare])))
-    quiet = dataclasses.replace(box.caller, refusals=set())
+    quiet = dataclasses.replace(as_loaded.caller, refusals=set())
     found = dataclasses.replace(as_loaded, caller=quiet, accepted=None).scores_if_accepted(rows)
-    is_same = found is not None and np.allclose(found, box.scores(rows), rtol=1e-6)
+    is_same = found is not None and np.allclose(found, scorer.scores(rows), rtol=1e-6)
     return [] if is_same else [column.name for column in shortened]
 
 

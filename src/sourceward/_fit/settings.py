@@ -14,6 +14,8 @@ from sourceward._runtime.maps import Tails, Unseen
 from sourceward._runtime.plan import MAX_CALLS
 from sourceward._runtime.steps.transport import MapLevels, MapNumbers
 
+FEWEST_MODEL_ROWS = 1_000
+
 BlockOutput = Literal["draw", "mean"]
 Columns = str | Sequence[Name] | None
 Cost = Callable[[Any, Any], float] | Any
@@ -44,6 +46,8 @@ class Settings:
     score_column: str | None = None
     has_source: bool = True
     force: bool = False
+    batch_size: int | None = None
+    max_model_rows: int | None = None
     is_saved: bool = False
     coded: frozenset[Name] = frozenset()
 
@@ -76,6 +80,13 @@ class Settings:
             raise InputError(
                 f"`max_calls=` must be an integer from 1 to {MAX_CALLS:,}; got {calls!r}."
             )
+        for argument, least in (("batch_size", 1), ("max_model_rows", FEWEST_MODEL_ROWS)):
+            given = getattr(self, argument)
+            is_whole = isinstance(given, int | np.integer) and not isinstance(given, bool)
+            if given is not None and not (is_whole and given >= least):
+                raise InputError(
+                    f"`{argument}=` must be an integer from {least:,} up; got {given!r}."
+                )
         is_share = isinstance(share, float | np.floating) and 0 < share < 1
         if not (is_share or share in (None, "estimate")):
             raise InputError(
@@ -90,6 +101,11 @@ class Settings:
     @property
     def calls(self) -> int:
         return 1 if self.inputs_only else int(self.max_calls)
+
+    @property
+    def rows_a_row(self) -> int:
+        """The most that the model is sent for one row: as it arrives, and for each draw."""
+        return 1 + (1 if self.strategy == "auto" else self.calls)
 
     @property
     def maps_scores(self) -> bool:
@@ -133,10 +149,12 @@ def idle_notes(changed: Mapping[str, Any], fitted: Fitted) -> list[str]:
     levels = {step.column for step in steps if isinstance(step, MapLevels)}
     has_numbers = any(isinstance(step, MapNumbers) for step in steps)
     has_model, has_labels = fitted.output is not None, fitted.findings.evidence.metric is not None
+    is_called = fitted.output is not None and not fitted.output.score_column
     reasons = {
         "there is no model": (
             has_model, "task classes pos_label threshold output_name metric max_calls inputs_only"
         ),
+        "no model is called": (is_called, "batch_size max_model_rows"),
         "no labels were used": (has_labels, "metric groups sample_weight"),
         "every row costs one model call, and no score is changed": (
             has_labels or bool(plan.stochastic), "max_calls inputs_only"

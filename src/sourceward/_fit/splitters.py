@@ -1,14 +1,18 @@
-"""The labelled rows in order of time, cut into periods that are tested one after another."""
+"""Which labelled rows are held out: at random, by group, by site, or forward in time.
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+A splitter serves any learner. It gives pairs of training and held-out rows, and says which held-out
+rows are judged together and how much each such block says about the rows that will be served.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sourceward._fit.labelled import Index
+from sourceward._fit.labelled import Index, Labelled, Outcomes
 from sourceward._value import Floats
 
+FOLDS, FOLDS_FOR_MANY, MANY_LABELS = 5, 3, 1_000
 # Fewer labels show little of a period's gain. More periods are too short to drift between.
 LABELS_A_PERIOD, MOST_PERIODS = 40, 36
 # Where the times are no periods already, these are made for so many labels each.
@@ -16,6 +20,68 @@ LABELS_A_SPAN, MOST_SPANS = 100, 12
 # Older periods are learned from, but say less about the next than these latest ones.
 TESTED_PERIODS = 8
 FEWEST_TO_LEARN_FROM = 10
+# In periods: how quickly a tested period loses its say about the next one.
+HALF_LIFE = 2.0
+
+
+class Split(NamedTuple):
+    training: Index
+    held_out: Index
+
+
+class Splitter:
+    """`blocks` hold the held-out rows that are judged together, with the oldest first."""
+
+    splits: list[Split]
+    blocks: list[Index]
+
+    def ages(self, rows: Index) -> Floats:
+        """How many periods each of these rows is older than the latest of them."""
+        return np.zeros(len(rows))
+
+
+class RandomFolds(Splitter):
+    """Each row is held out once. A group stays whole, and the outcomes are dealt evenly."""
+
+    def __init__(self, outcomes: Outcomes, seed: int, count: int | None = None) -> None:
+        count = count or (FOLDS if len(outcomes) < MANY_LABELS else FOLDS_FOR_MANY)
+        self.splits = [Split(*pair) for pair in outcomes.folds(count, seed)]
+        self.blocks = [np.arange(len(outcomes))]
+
+
+class SiteFolds(RandomFolds):
+    """Whole sites are held out. `outcomes` has them for its groups."""
+
+    def __init__(self, labelled: Labelled, seed: int) -> None:
+        assert labelled.sites is not None
+        sites = np.unique(labelled.sites.codes, return_inverse=True)[1]
+        self.outcomes = replace(labelled.outcomes, groups=sites)
+        super().__init__(self.outcomes, seed)
+
+
+class ForwardInTime(Splitter):
+    """Each of the latest periods is held out from a fit on all the periods before it."""
+
+    def __init__(self, periods: "Periods") -> None:
+        self.periods, index = periods, periods.index
+        tested = range(len(periods.names))[-TESTED_PERIODS:]
+        splits = (Split(np.flatnonzero(index < at), np.flatnonzero(index == at)) for at in tested)
+        self.splits = [split for split in splits if len(split.training) >= FEWEST_TO_LEARN_FROM]
+        self.blocks = [split.held_out for split in self.splits]
+
+    def ages(self, rows: Index) -> Floats:
+        return np.asarray(self.periods.index[rows].max() - self.periods.index[rows], float)
+
+
+def splitter_for(labelled: Labelled, seed: int) -> Splitter:
+    """Forward in time if the rows span several periods, and else at random."""
+    forward = None if labelled.times is None else ForwardInTime(Periods.of(labelled.times))
+    return forward if forward and forward.splits else RandomFolds(labelled.outcomes, seed)
+
+
+def fading(count: int) -> Floats:
+    """The weights of so many blocks. The latest has 1."""
+    return 0.5 ** (np.arange(count)[::-1] / HALF_LIFE)
 
 
 @dataclass(frozen=True)
@@ -37,19 +103,6 @@ class Periods:
         starts = np.unique(np.sort(times)[np.arange(count) * len(times) // count])
         names = tuple(f"from {time_name(start)}" for start in starts)
         return Periods(np.searchsorted(starts, times, side="right") - 1, names)
-
-    @cached_property
-    def splits(self) -> list[tuple[Index, Index]]:
-        """(all earlier rows, a period's own) for each period that is tested."""
-        pairs = [
-            (np.flatnonzero(self.index < at), np.flatnonzero(self.index == at))
-            for at in range(len(self.names))[-TESTED_PERIODS:]
-        ]
-        return [(earlier, own) for earlier, own in pairs if len(earlier) >= FEWEST_TO_LEARN_FROM]
-
-    def recency(self, rows: Index, half_life: float) -> Floats:
-        """Weights that are 1 for the latest of these rows, and halve every `half_life` periods."""
-        return 0.5 ** ((self.index[rows].max() - self.index[rows]) / half_life)
 
 
 def time_name(time: Any) -> str:

@@ -19,16 +19,18 @@ Subset = frozenset[Name]
 class Trials:
     """Remembers each subset's scores, rescores only changed rows, and batches the calls.
 
-    Rows are held once for each draw, one copy after another.
+    `plan` holds the maps, and the fills that follow them. `rows` are prepared ones, and are held
+    once for each draw, one copy after another.
     """
 
-    def __init__(self, scorer: Scorer, maps: Plan, rows: Table, draws: int) -> None:
-        self._scorer, self._maps, self._n_rows = scorer, maps, rows.n_rows
-        self._draws = draws if maps.stochastic else 1
+    def __init__(self, scorer: Scorer, plan: Plan, rows: Table, draws: int) -> None:
+        self._scorer, self._maps, self._n_rows = scorer, plan, rows.n_rows
+        self._fills = plan.only(())
+        self._draws = draws if plan.stochastic else 1
         self._rows = rows
-        self._keys = maps.row_hash.keys(rows, maps.schema) if maps.stochastic else None
+        self._keys = plan.row_hash.keys(rows, plan.schema) if plan.stochastic else None
         self._images: dict[Name, dict[Name, tuple[Any, Any]]] = {}
-        frozen = scorer.scores(rows)
+        frozen = scorer.nearest_scores(self._fills.finish(rows))
         self._known: dict[Subset, Floats] = {frozenset(): np.tile(frozen, (self._draws, 1))}
 
     def scores(self, subset: Subset) -> Floats:
@@ -47,6 +49,11 @@ class Trials:
         self._score_additions(base, additions)
         return [self.scores(base | {name}) for name in candidates]
 
+    def affords(self, base: Subset, candidates: Sequence[Name], work: str) -> bool:
+        """Whether the limit on rows allows `scores_with_each`."""
+        untried = sum(base | {name} not in self._known for name in candidates)
+        return self._scorer.affords(untried * self._n_rows * self._draws, work)
+
     def _is_stochastic(self, subset: Subset) -> bool:
         return not subset.isdisjoint(self._maps.stochastic)
 
@@ -59,9 +66,8 @@ class Trials:
                 used = np.array([feature in base or feature in added for added, _ in batch])[owner]
                 for column, (before, after) in self._columns_of(feature).items():
                     changes[column] = _chosen(used, after[at], before[at])
-            scores = self._scorer.scores_once(
-                self._rows.take(at % self._n_rows).with_columns(changes)
-            )
+            mapped = self._rows.take(at % self._n_rows).with_columns(changes)
+            scores = self._scorer.nearest_scores(self._fills.finish(mapped))
             for place, (added, rows) in enumerate(batch):
                 known = self._known[base].copy()
                 known[rows] = scores[owner == place]

@@ -1,6 +1,6 @@
-"""Whether the labelled rows are like the target, which all that they teach takes for granted."""
+"""Whether the labelled rows may be learned from: enough of them, and like the target."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,22 +13,16 @@ from sourceward._data.column_profile import (
 )
 from sourceward._data.domain import rows_of
 from sourceward._data.schema import Name
-from sourceward._data.table import Table
 from sourceward._data.table_profile import FEWEST_ROWS, effective_rows, is_identifier, profile_table
 from sourceward._errors import listed, warn
-from sourceward._fit.evidence import Supervision
+from sourceward._fit.evidence import Validation
 from sourceward._fit.labelled import Labelled, unusable_because, with_copies_grouped
-from sourceward._fit.metrics import Metric
 from sourceward._fit.problem import SHIFT_RISK, Problem
 from sourceward._fit.repair.detectors.evidence import FEWEST_CELLS
 from sourceward._fit.repair.search import Repairs
 from sourceward._fit.repair.second_look import in_the_sources_form
-from sourceward._fit.repair.suggestions import try_suggestions
-from sourceward._fit.scorer import Scorer, baseline_notes, unadapted_scores
-from sourceward._models.black_box import BlackBox
+from sourceward._fit.scorer import PERMUTED_ROWS, Scorer, described_rows, spread
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE
-from sourceward._runtime.maps import RowHash
-from sourceward._runtime.plan import Plan
 
 # A smaller distance changes little, however many rows show it.
 NOTABLE = 0.2
@@ -36,22 +30,61 @@ MOSTLY = 0.5
 MOST_TRIED = 20
 
 
-@dataclass(frozen=True)
-class Unlikeness:
-    """It is `disqualifying` if the rows are measured otherwise than the target's."""
+def vetted(repairs: Repairs, scorer: Scorer, validation: Validation) -> Validation | None:
+    """With copied rows grouped. None if they must not be used, and `repairs.doubt` says why."""
+    problem, notes, labelled = repairs.problem, list[str](), validation.labelled
+    if not (obstacle := unusable_because(labelled.outcomes, scorer.output)):
+        target = rows_of(problem.arriving, ROWS_TO_DESCRIBE)
+        labelled, notes = with_copies_grouped(labelled, problem.arriving.profile.schema, target)
+        obstacle = unusable_because(labelled.outcomes, scorer.output)
+    if obstacle:
+        return _unused(repairs, " ".join([*notes, obstacle]))
+    if early := in_the_sources_form(repairs, labelled.rows):
+        return _unused(repairs, _in_other_units(early))
+    foreign, unlike = _differences(repairs, scorer, labelled)
+    if foreign:
+        return _unused(repairs, _in_other_units(foreign))
+    if unlike:
+        notes.append(
+            f"The labelled rows differ from the target in {unlike}, as rows from one stretch of "
+            "time or from alerts alone would. What they teach may not hold for the rest. Label a "
+            "random sample, or say how they were chosen with `sample_weight=` or `time=`."
+        )
+        warn(notes[-1])
+    repairs.notes += notes
+    return replace(validation, labelled=labelled, is_typical=not unlike)
 
-    sentence: str
-    disqualifying: bool = False
+
+def vetted_at_a_site(repairs: Repairs, validation: Validation) -> Validation | None:
+    """A site may have few labels, and they are vetted again with all the others. So this calls no
+    model, and `repairs.doubt` is set only if they are in other units."""
+    plan, rows = repairs.plan, validation.labelled.rows
+    names = [name for name in plan.adapted if name in plan.schema.types]
+    foreign = in_the_sources_form(repairs, rows) if names else []
+    if names and not foreign and rows.n_rows >= FEWEST_CELLS:
+        own = profile_table(plan.prepare(rows), plan.schema.select(names, "the labelled rows"))
+        foreign = [n for n in names if own[n] and _is_measured_otherwise(repairs, n, own[n])]
+    if foreign:
+        repairs.doubt = f"{_in_other_units(foreign)} The labels were not used."
+    is_usable = not unusable_because(validation.labelled.outcomes, validation.output)
+    return validation if is_usable and not foreign else None
 
 
-def unlikeness(repairs: Repairs, supervision: Supervision) -> Unlikeness | None:
-    problem, labelled = repairs.problem, supervision.labelled
-    schema, outcomes = problem.plan.schema, labelled.outcomes
-    own = profile_table(labelled.rows.by_column(), schema, outcomes.weights)
+def _unused(repairs: Repairs, obstacle: str) -> Validation | None:
+    repairs.doubt = f"{obstacle} The labels were not used."
+    warn(repairs.doubt)
+    return None
+
+
+def _differences(repairs: Repairs, scorer: Scorer, labelled: Labelled) -> tuple[list[Name], str]:
+    """The columns that the labelled rows measure otherwise, and else what they differ in."""
+    problem, plan, outcomes = repairs.problem, repairs.plan, labelled.outcomes
+    prepared = plan.prepare(labelled.rows)
+    own = profile_table(prepared.by_column(), plan.schema, outcomes.weights)
     n_rows = min(outcomes.n_groups, effective_rows(own))
     peers = _of_the_same_time(problem, labelled.times)
     target = (peers or problem).target.profile
-    risk = SHIFT_RISK / (len(schema.features) + 1)
+    risk = SHIFT_RISK / (len(plan.schema.features) + 1)
 
     def excess(ours: Summary, theirs: Summary, their_rows: float) -> float:
         filled = n_rows * (1 - ours.missing_share)
@@ -60,49 +93,34 @@ def unlikeness(repairs: Repairs, supervision: Supervision) -> Unlikeness | None:
 
     excesses = {
         name: excess(own[name], target[name], effective_rows(target, name))
-        for name, kind in schema.features.items()
+        for name, kind in plan.schema.features.items()
         if kind in ("number", "category") and not is_identifier(name, target)
         and name != problem.settings.time
     }  # fmt: skip
     moved = sorted((n for n in excesses if excesses[n] > 0), key=lambda n: -excesses[n])
     # Rows in other units can lie beyond every split of a tree, so the source's are tried.
-    known = rows_of(problem.source, ROWS_TO_DESCRIBE) if moved else labelled.rows
+    known = spread(problem.source, PERMUTED_ROWS) if moved else prepared
     is_unknown = problem.settings.score_column is not None
-    read = [n for n in moved[:MOST_TRIED] if is_unknown or supervision.scorer.reads(known, n)]
-    if foreign := [name for name in read if _is_measured_otherwise(repairs, name, own[name])]:
-        return Unlikeness(in_other_units(foreign), disqualifying=True)
-    if peers is None:
-        return None
-    what = listed(read)
-    if peers.target.sample is not None:
-        scorer, rows = supervision.scorer, rows_of(peers.target, ROWS_TO_DESCRIBE)
-        theirs = profile_numbers(scorer.output.headline(scorer.scores(rows)))
-        ours = profile_numbers(
-            scorer.output.headline(scorer.scores(labelled.rows)), outcomes.weights
+    read = [n for n in moved[:MOST_TRIED] if is_unknown or scorer.reads(known, n) is not False]
+    foreign = [name for name in read if _is_measured_otherwise(repairs, name, own[name])]
+    if foreign or peers is None:
+        return foreign, ""
+    what, wanted = [listed(read)] * bool(read), described_rows(peers.target)
+    work = "the comparison of the labelled rows' scores with the target's"
+    if peers.target.sample is not None and scorer.affords(wanted + prepared.n_rows, work):
+        theirs, ours = (
+            scorer.output.headline(scorer.nearest_scores(plan.finish(rows)))
+            for rows in (spread(peers.target, wanted), prepared)
         )
-        if excess(ours, theirs, rows.n_rows) > 0:
-            what = " and ".join(filter(None, [what, "the model's scores"]))
-    if not what:
-        return None
-    return Unlikeness(
-        f"The labelled rows differ from the target in {what}, as rows from one stretch of time or "
-        "from alerts alone would. What they teach may not hold for the rest. Label a random "
-        "sample, or say how they were chosen with `sample_weight=` or `time=`."
-    )
+        if (
+            excess(profile_numbers(ours, outcomes.weights), profile_numbers(theirs), len(theirs))
+            > 0
+        ):
+            what.append("the model's scores")
+    return [], " and ".join(what)
 
 
-def foreignness(repairs: Repairs, prepared: Table) -> str | None:
-    """The same doubt, for the repaired columns alone, with no call of the model."""
-    schema = repairs.problem.plan.schema
-    names = [n for n in schema.features if n in schema.types and repairs.changes(n)]
-    if prepared.n_rows < FEWEST_CELLS or not names:
-        return None
-    own = profile_table(prepared, schema.select(names, "the labelled rows"))
-    foreign = [n for n in names if own[n] and _is_measured_otherwise(repairs, n, own[n])]
-    return in_other_units(foreign) if foreign else None
-
-
-def in_other_units(names: list[Name]) -> str:
+def _in_other_units(names: list[Name]) -> str:
     return (
         f"In the labelled rows, {listed(names)} holds values that the target does not, as if in "
         "other units or codes. Give labelled rows as they arrive in the target."
@@ -148,74 +166,3 @@ def _share_outside(summary: Summary, other: Summary) -> float:
         return float(below[0] + 1 - reached[1])
     assert not isinstance(summary, NumberProfile) and not isinstance(other, NumberProfile)
     return float(1 - summary.shares_of(other.names).sum() - other.unlisted / other.total)
-
-
-def scorer_after(repairs: Repairs, model: BlackBox) -> Scorer:
-    problem = repairs.problem
-    completion = Plan(problem.plan.schema, RowHash(problem.seed), tuple(repairs.last_steps))
-    return Scorer(model, completion, problem.source.profile)
-
-
-def supervise(
-    repairs: Repairs, model: BlackBox, labelled: Labelled, metric: Metric
-) -> tuple[Supervision | None, str | None]:
-    """Or None, and why the labels are not used. `labelled` holds rows as they arrive."""
-
-    def as_repaired() -> tuple[Supervision, bool]:
-        scorer, plan = scorer_after(repairs, model), repairs.problem.plan
-        # Under the other strategies, maps that are yet to be chosen may be what the model needs.
-        is_settled, maps = repairs.problem.settings.strategy == "auto", repairs.problem.transports
-        whole = repairs.plan_with(
-            [] if is_settled else [maps[n] for n in repairs.problem.undeclared]
-        )
-        frozen, is_bare = unadapted_scores(whole, model, labelled.rows)
-        if is_bare and not (plan.adapted or repairs.last_steps):
-            scorer.remember(labelled.rows, frozen)
-        prepared = replace(labelled, rows=plan.prepare(labelled.rows))
-        return Supervision(scorer, prepared, metric, frozen), is_bare
-
-    if obstacle := unusable_because(labelled.outcomes, model.output):
-        return _unused(obstacle)
-    arriving = repairs.problem.arriving
-    labelled, notes = with_copies_grouped(
-        labelled, arriving.profile.schema, rows_of(arriving, ROWS_TO_DESCRIBE)
-    )
-    if obstacle := unusable_because(labelled.outcomes, model.output):
-        return _unused(" ".join([*notes, obstacle]))
-    if early := in_the_sources_form(repairs, labelled.rows):
-        return _unused(in_other_units(early))
-    supervision, is_bare = as_repaired()
-    if unlike := unlikeness(repairs, supervision):
-        if unlike.disqualifying:
-            return _unused(unlike.sentence)
-        warn(unlike.sentence)
-        notes.append(unlike.sentence)
-    if repairs.suggested:
-        try_suggestions(repairs, model, labelled, metric)
-        supervision, is_bare = as_repaired()
-    repairs.notes += [*notes, *baseline_notes(repairs.problem.plan, is_bare)]
-    return replace(supervision, is_typical=not unlike), None
-
-
-def vet_repairs(
-    repairs: Repairs, model: BlackBox, labelled: Labelled, metric: Metric
-) -> str | None:
-    """Let a site's labels test its suggestions. Gives the reason, if they must not be used."""
-    plan = repairs.problem.plan
-    if not (plan.adapted or repairs.maps or repairs.last_steps or repairs.suggested):
-        return None
-    early = in_the_sources_form(repairs, labelled.rows)
-    if (
-        sentence := in_other_units(early)
-        if early
-        else foreignness(repairs, plan.prepare(labelled.rows))
-    ):
-        return f"{sentence} The labels were not used."
-    if not unusable_because(labelled.outcomes, model.output):
-        try_suggestions(repairs, model, labelled, metric)
-    return None
-
-
-def _unused(obstacle: str) -> tuple[None, str]:
-    warn(sentence := f"{obstacle} The labels were not used.")
-    return None, sentence

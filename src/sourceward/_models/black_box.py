@@ -1,6 +1,6 @@
 """A frozen model, called on tables."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,7 +23,7 @@ from sourceward._value import Floats
 
 # The most cells that one call gets, so that a copy of the rows stays small.
 CELLS_A_CALL = 4_000_000
-FAITHFUL_ROWS, CONTROL_ROWS = 200, 10
+EXAMINED_ROWS, CONTROL_ROWS = 200, 10
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,19 @@ class BlackBox:
     shortcut: Shortcut | None = None
     accepted: Table | None = None
 
-    def with_shortcut(self, rows: Table) -> "BlackBox":
-        """If the model has one, and it holds for these rows."""
-        return replace(self, shortcut=Shortcut.of(self.caller, self.schema, rows, self._raw_scores))
+    def with_shortcut(self, rows: Table, usual: Any = None) -> "BlackBox":
+        """If the model has one, and it gives these rows exactly the `usual` call's answers."""
+        if shortcut := Shortcut.of(self.caller, self.schema):
+            with suppress(Exception):  # Whatever is wrong, the usual call says it better.
+                usual = self._raw_scores(rows) if usual is None else usual
+                if np.array_equal(_metered(self.caller, shortcut, rows), usual):
+                    return replace(self, shortcut=shortcut)
+        return self
 
     def _raw_scores(self, table: Table) -> Any:
         if self.shortcut is not None:
             with suppress(Exception):  # The usual call then says what is wrong.
-                return self.shortcut(table)
+                return _metered(self.caller, self.shortcut, table)
         return _answer(self.caller, self.caller.scores, table, self.schema)
 
     @property
@@ -110,8 +115,10 @@ class BlackBox:
             yield table if table.n_rows <= step else table.take(slice(start, start + step))
 
 
-def open_black_box(caller: Caller, schema: Schema, rows: Table, hints: Hints) -> BlackBox:
-    """Try the model on some rows, to learn what its answers mean."""
+def open_black_box(
+    caller: Caller, schema: Schema, rows: Table, hints: Hints
+) -> tuple[BlackBox, Floats]:
+    """Try the model on some rows, to learn what its answers mean. With their scores."""
     raw, labels = as_array(_answer(caller, caller.scores, rows, schema), rows.n_rows), None
     if caller.labels is not None and caller.method != "predict":
         labels = as_array(_answer(caller, caller.labels, rows, schema), rows.n_rows)
@@ -125,7 +132,7 @@ def open_black_box(caller: Caller, schema: Schema, rows: Table, hints: Hints) ->
         with_decision_rule(output, caller, scores, labels),
         rows.take(slice(CONTROL_ROWS)),
     )
-    return BlackBox(caller, schema, output, accepted=some).with_shortcut(rows)
+    return BlackBox(caller, schema, output, accepted=some).with_shortcut(rows, raw), scores
 
 
 def by_labels_alone(caller: Caller) -> Caller:
@@ -133,15 +140,17 @@ def by_labels_alone(caller: Caller) -> Caller:
     return replace(caller, scores=scores, method="predict", form="vote", threshold=None)
 
 
-def refuse_unless_faithful(box: BlackBox, source: Any) -> None:
-    """The model must answer the source's own rows as it does the copies that it gets from us."""
+def refuse_unless_faithful(
+    box: BlackBox, source: Any, n_rows: int, scores: Callable[[Table], Floats]
+) -> None:
+    """The model must answer the source's own rows as it does the copies that `scores` sends."""
     if (
         not hasattr(source, "iloc")
         or box.schema.container != "pandas"
         or not set(box.schema.names) <= set(source)
     ):
         return
-    given = source[box.schema.names].iloc[:FAITHFUL_ROWS]
+    given = source[box.schema.names].iloc[: min(n_rows, box.caller.meter.batch_size or n_rows)]
     rebuilt = as_table(given).model_input(box.schema)
     if rebuilt.equals(given):
         return
@@ -151,7 +160,7 @@ def refuse_unless_faithful(box: BlackBox, source: Any) -> None:
     own = bare.scores_if_accepted(rows)
     if own is None:  # It needs the types that it declares, so there is nothing to compare.
         return
-    if np.array_equal(own, bare.scores(rows)) and not np.allclose(own, box.scores(rows), rtol=1e-5):
+    if not np.allclose(own, scores(rows), rtol=1e-5) and np.array_equal(own, bare.scores(rows)):
         retyped = [name for name in given if given[name].dtype != rebuilt[name].dtype]
         cause = (
             f"Column {listed(retyped)} reaches it in another dtype than the source's. "
@@ -164,10 +173,24 @@ def refuse_unless_faithful(box: BlackBox, source: Any) -> None:
         )
 
 
+def _metered(caller: Caller, call: Callable[[Table], Any], table: Table) -> Any:
+    """Every row that reaches a model passes here."""
+    caller.meter.count(table.n_rows)
+    step = caller.meter.batch_size
+    if step is None or table.n_rows <= step:
+        return call(table)
+    batches = (table.take(slice(at, at + step)) for at in range(0, table.n_rows, step))
+    return np.concatenate([as_array(call(batch), batch.n_rows) for batch in batches])
+
+
 def _answer(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
+    return _metered(caller, lambda batch: _answer_once(caller, call, batch, schema), table)
+
+
+def _answer_once(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
     rows = table.model_input(schema)
     for name in caller.inputs.objects if hasattr(rows, "iloc") else ():
-        if name in rows and any(isinstance(cell, str) for cell in rows[name].iloc[:FAITHFUL_ROWS]):
+        if name in rows and any(isinstance(cell, str) for cell in rows[name].iloc[:EXAMINED_ROWS]):
             raise InputError(
                 f"The model knows the levels of {name!r} as Python objects, but these rows hold "
                 "text, which it takes for new levels. Give pandas frames with those objects."

@@ -16,7 +16,7 @@ from sourceward._data import as_table, is_sparse
 from sourceward._data.levels import level_name, positions
 from sourceward._data.schema import ColumnType, Dtype, Name, Schema
 from sourceward._data.table import Table
-from sourceward._errors import InputError, InputTypeError, ModelError
+from sourceward._errors import InputError, InputTypeError, ModelError, SourcewardError
 from sourceward._models.outputs import Form
 from sourceward._value import Floats
 
@@ -64,6 +64,26 @@ class OwnScale:
     from_scores: Call
 
 
+class RowLimitError(SourcewardError, ValueError):
+    """A fit cannot do without more rows than `max_model_rows=` allows."""
+
+
+@dataclass
+class Meter:
+    """The rows that a model was `sent`, up to any `limit`. A call holds up to `batch_size`."""
+
+    batch_size: int | None = None
+    limit: int | None = None
+    sent: int = 0
+
+    def count(self, n_rows: int) -> None:
+        if self.limit is not None and self.sent + n_rows > self.limit:
+            raise RowLimitError(
+                f"This fit must send the model over {self.limit:,} rows. Raise `max_model_rows=`."
+            )
+        self.sent += n_rows
+
+
 @dataclass
 class Caller:
     """A model's ways of answering.
@@ -91,6 +111,7 @@ class Caller:
     inputs: Inputs = field(default_factory=Inputs)
     notes: list[str] = field(default_factory=list)
     refusals: set[str] = field(default_factory=set)
+    meter: Meter = field(default_factory=Meter)
 
     @property
     def quantiles(self) -> tuple[float, ...]:
@@ -157,21 +178,15 @@ class Shortcut:
     takes_new_levels: bool
 
     @staticmethod
-    def of(
-        caller: Caller, schema: Schema, rows: Table, usual: Callable[[Table], Any]
-    ) -> "Shortcut | None":
-        """None unless it answers these rows exactly as the `usual` call does."""
+    def of(caller: Caller, schema: Schema) -> "Shortcut | None":
+        """None unless the model can take these columns as a matrix."""
         if caller.on_matrix is None or schema.is_positional or caller.inputs.objects:
             return None
         known = caller.inputs.types
         if not all(_is_plain(column, known.get(column.name)) for column in schema.columns):
             return None
         codes = {c.name: positions(c.levels) for c in schema.columns if c.levels is not None}
-        found = Shortcut(caller.on_matrix, schema, codes, not caller.inputs.refuses_new_levels)
-        try:
-            return found if np.array_equal(found(rows), usual(rows)) else None
-        except Exception:  # Whatever is wrong, the usual call says it better.
-            return None
+        return Shortcut(caller.on_matrix, schema, codes, not caller.inputs.refuses_new_levels)
 
     def __call__(self, table: Table) -> Any:
         matrix = np.empty((table.n_rows, len(self.schema.columns)), order="F")

@@ -47,6 +47,7 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
         "source_rows": round(findings.source_rows),
         "target_rows": round(findings.target_rows),
         "model_calls": fitted.plan.calls,
+        "model_rows": fitted.findings.model_rows,
         "changes_output": bool(fitted.plan.score_steps),
         "evidence": evidence_entry(findings.evidence),
         "sites": sites_entry(fitted),

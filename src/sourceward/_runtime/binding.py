@@ -111,11 +111,12 @@ def bind(fitted: Fitted, model: Any, other_model: bool = False) -> BlackBox:
         return BlackBox(column_caller(column, saved.to_logit), fitted.schema, saved)
     probe = fitted.probe_rows()
     caller = _caller_for(model, saved)
+    caller.meter.batch_size = fitted.batch_size
     schema = with_the_models_levels(fitted.schema, caller)
     if saved is None:
         schema = request_for(caller, "adapter").schema_for(schema, from_file=True)
         schema = with_settled_levels(schema, caller, fitted.source_summaries)
-        return open_black_box(caller, schema, probe, Hints())
+        return open_black_box(caller, schema, probe, Hints())[0]
     output = saved
     if saved.form == "vote":
         caller = by_labels_alone(caller)
@@ -124,7 +125,7 @@ def bind(fitted: Fitted, model: Any, other_model: bool = False) -> BlackBox:
         hints = Hints(saved.task, y=saved.classes if caller.labels else None)
         # An error is reported below, as a model that answers differently.
         with suppress(ValueError):
-            found = open_black_box(caller, schema, probe, hints).output
+            found = open_black_box(caller, schema, probe, hints)[0].output
             has_classes = caller.classes is not None or caller.labels is not None
             output = _shaped_like(saved, found, found.classes if has_classes else saved.classes)
         if caller.rule != "unknown" and not saved.threshold_is_given:

@@ -28,7 +28,7 @@ from sourceward._value import Floats, Value, require
 UNSHIFTED = "no shift beyond chance"
 
 PROBE_ROWS = 32
-# The rows whose scores are kept as quantiles, for the report and for `check`.
+# The most rows whose scores are kept as quantiles, for the report and for `check`.
 ROWS_TO_DESCRIBE = 3_000
 
 # The alert rates that the report gives thresholds for.
@@ -156,7 +156,7 @@ class Curve(Value, frozen=True):
 
 
 class Findings(Value, frozen=True):
-    """`n_scored` is the number of rows behind a site's chart of scores."""
+    """`n_scored` rows are behind the chart of the target's scores. The fit sent `model_rows`."""
 
     strategy: str
     source_rows: float
@@ -167,6 +167,7 @@ class Findings(Value, frozen=True):
     notes: tuple[str, ...] = ()
     charts: tuple[Curve, ...] = ()
     n_scored: int | None = None
+    model_rows: int | None = None
 
 
 class Stamp(Value, frozen=True):
@@ -179,7 +180,7 @@ class Stamp(Value, frozen=True):
 
 class Fitted(Value, frozen=True):
     """`fingerprint` is the model's scores for `probe_rows`, by which it is recognised. If the
-    model refused some of those, `probed` lists the others.
+    model refused some of those, `probed` lists the others. A call holds up to `batch_size` rows.
 
     The findings of the `sites` leave out the source, which the pooled ones hold.
     """
@@ -191,6 +192,7 @@ class Fitted(Value, frozen=True):
     sites: dict[str, Findings] | None = None
     stamp: Stamp | None = None
     probed: tuple[int, ...] | None = None
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         kinds = {n: {SUMMARY_TYPES[kind]} for n, kind in self.schema.features.items()}
@@ -200,6 +202,7 @@ class Fitted(Value, frozen=True):
         for step in self.plan.score_steps:
             step.check(self.schema, self.output.width if self.output else 0)
         require(set(self.probed or ()) <= set(range(PROBE_ROWS)), "a probed row is unknown")
+        require(self.batch_size is None or self.batch_size > 0, "the batch size is out of range")
         names = self.plan.sites.names if self.plan.sites else ()
         require(set(self.sites or names) == set(names), "the findings do not match the sites")
         for site in (self.sites or {}).values():

@@ -1,1 +1,1 @@
-"""Learn a correction of the scores from labels, and guard it."""
+"""Correct the model's scores from labels: candidates propose, and one selector weighs them."""

@@ -1,255 +1,186 @@
-"""The features of a correction, and how much each is expected to matter.
+"""The additive correction: Platt scaling of the model's links z, plus a table for each column.
 
-All of it is chosen from unlabelled target rows, so the labels stay fresh for judging the result.
+    z + intercept + slope * z + sum_j table_j(x_j)
+
+With sites, each adds its own intercept, slope and tables to the shared ones. The tables and their
+priors are chosen from unlabelled rows, so the labels stay fresh for judging the result.
+
+References
+----------
+Platt, "Probabilistic outputs for support vector machines", 1999.
+Hastie and Tibshirani, "Generalized additive models", Statistical Science 1(3), 1986.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import astuple, dataclass
-from typing import Any, cast
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from sourceward._data.column_profile import LARGEST, LevelProfile, NumberProfile
-from sourceward._data.domain import rows_of
-from sourceward._data.levels import Levels
-from sourceward._data.privacy import is_counted_out
 from sourceward._data.schema import Name
-from sourceward._data.table import Table, rows_by_code
-from sourceward._data.table_profile import is_identifier
+from sourceward._data.table import Table
+from sourceward._fit.correct.candidate import (
+    AnyCorrection,
+    Candidate,
+    Loss,
+    TrainingSet,
+    as_step,
+    with_shared,
+)
+from sourceward._fit.correct.ridge import NOISE_VARIANCE, Exponents, Prior, Regression, site_blocks
+from sourceward._fit.labelled import Index
 from sourceward._fit.problem import Problem
-from sourceward._fit.scorer import Scorer
-from sourceward._fit.trials import Trials
-from sourceward._runtime.plan import Plan
-from sourceward._runtime.steps.correction import Correction, SiteCorrection, Term, View
-from sourceward._runtime.steps.transport import MapNumbers
+from sourceward._fit.splitters import ForwardInTime
+from sourceward._runtime.steps.correction import Term
 from sourceward._value import Floats
 
-UNLABELLED_ROWS = 2_000
-VIEW_TRIAL_ROWS = 300
-MAX_VIEWS = 7
-MAX_TERMS, MAX_USABLE_COLUMNS = 150, 1_000
+MAX_TERMS, MAX_TERM_LEVELS, MAX_COMPONENTS = 150, 40, 150
 KNOT_RANKS = np.array([0.01, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.99])
-MAX_TERM_LEVELS = 40
-DEPARTURE_DIGITS = 5
-# How the terms' prior variance is shared out: evenly, by part in the model's score, and by shift.
+# How the tables' prior variance is shared out: evenly, by part in the model's score, and by shift.
 PRIOR_SHARES = np.array([0.2, 0.6, 0.2])
+INTERCEPT_DEVIATION, SLOPE_DEVIATION = 2.0, 0.5
+# The prior deviation of all tables together is `WIDTH`, doubled a number of times that is itself
+# normal around 0. Without that pull, a few labels would suggest a wide one by chance.
+WIDTH, DOUBLINGS_VARIANCE = 0.35, 2.0
+# A site's slope varies less than its intercept, or a few labels could turn its ranking round.
+SITE_SLOPE_FOR_AN_INTERCEPT = 0.1
+# In periods: one fit never forgets a row, and the other halves its weight each period.
+HALF_LIVES, NEGLIGIBLE_WEIGHT = (np.inf, 1.0), 0.01
 
 
-@dataclass(frozen=True)
-class Features:
-    """Shaped (rows, scores), (views, rows, scores) and (rows, features)."""
+class Additive(Candidate):
+    """Each score is fitted on its own: one class against the rest, one label, or one value."""
 
-    links: Floats
-    changes: Floats
-    terms: Floats
-    sites: Levels | None = None
+    def __init__(self, data: TrainingSet, basis: "Basis", half_life: float) -> None:
+        super().__init__(data)
+        self._basis, self._half_life = basis, half_life
+        # The search for the prior's widths starts where the last one ended.
+        self._widths: list[Exponents] = [(1, 0, 1) if data.sites else (1,)] * data.links.shape[1]
 
-    def take(self, rows: Any) -> "Features":
-        sites = self.sites and self.sites[rows]
-        return Features(self.links[rows], self.changes[:, rows], self.terms[rows], sites)
+    @classmethod
+    def propose(cls, data: TrainingSet) -> Sequence[Candidate]:
+        basis, is_forward = Basis(data), isinstance(data.splitter, ForwardInTime)
+        return [cls(data, basis, half_life) for half_life in HALF_LIVES[: 1 + is_forward]]
 
-    def with_views(self, count: int) -> "Features":
-        return Features(self.links, self.changes[:count], self.terms, self.sites)
-
-    def on_view(self, at: int) -> "Features":
-        """As if that view's maps were in force."""
-        return Features(self.links + self.changes[at], self.changes[:0], self.terms, self.sites)
-
-
-@dataclass(frozen=True)
-class Learned:
-    """Coefficients with a row for each feature and a column for each score.
-
-    `departures` has each site's own intercept, slope and terms, which are added to the others.
-    """
-
-    intercept: Floats
-    slope: Floats
-    blend: Floats
-    terms: Floats
-    departures: Floats
-
-    @staticmethod
-    def mixed(parts: Sequence["Learned"], shares: Sequence[float] | Floats) -> "Learned":
-        """Shares that add up to less than 1 shrink the correction."""
-        fields = zip(*map(astuple, parts), strict=True)
-        return Learned(*(np.tensordot(shares, np.array(field), 1) for field in fields))
-
-    @property
-    def by_site(self) -> Floats:
-        return np.vstack([self.intercept, self.slope, self.terms]) + self.departures
-
-    def links(self, features: Features) -> Floats:
-        blended = np.einsum("vnk,vk->nk", features.changes, self.blend)
-        moved = self.intercept + blended + features.terms @ self.terms
-        sites = features.sites
-        for site, rows in enumerate(rows_by_code(sites.codes, len(sites.names)) if sites else ()):
-            own = self.departures[site]
-            moved[rows] += own[0] + own[1] * features.links[rows] + features.terms[rows] @ own[2:]
-        return features.links * (1 + self.slope) + moved
-
-
-class Design:
-    """`repairs` are the maps in force, and `usable` the columns that may have a term.
-
-    `fallback` stands in for a target given as a profile.
-    """
-
-    def __init__(
-        self,
-        problem: Problem,
-        scorer: Scorer,
-        repairs: Plan,
-        shifted: Collection[Name],
-        usable: Collection[Name],
-        fallback: Table,
-    ) -> None:
-        self._scorer, self._transports, self.repairs = scorer, problem.transports, repairs
-        rows = (
-            fallback if problem.target.sample is None else rows_of(problem.target, UNLABELLED_ROWS)
-        )
-        self.views, effects = self._choose_views(problem, shifted, rows)
-        self._terms = _empty_terms(problem, usable, effects)
-        links = scorer.output.links(scorer.scores(self.repairs.finish(rows)))
-        self._shapes = self._prior_shapes(problem, rows, links)
-
-    def features(self, rows: Table, sites: Levels | None) -> Features:
-        def links(maps: Plan) -> Floats:
-            return self._scorer.output.links(self._scorer.scores(maps.finish(rows)))
-
-        base = links(self.repairs)
-        changes = [
-            links(self.repairs.viewed(self._transports.only(view.mapped).maps, view.repaired))
-            - base
-            for view in self.views
-        ]
-        terms = [
-            term.look_up(rows, self.repairs.schema, shapes)
-            for term, shapes in zip(self._terms, self._shapes, strict=True)
-        ]
-        return Features(
-            base, np.reshape(changes, (-1, *base.shape)), np.hstack([base[:, :0], *terms]), sites
-        )
-
-    def correction(
-        self, learned: Learned, views: Sequence[View], floor: float | None
-    ) -> Correction:
-        views = tuple(
-            replace(v, weights=w) for v, w in zip(views, learned.blend, strict=True) if w.any()
-        )
-        tables = tuple(
-            replace(self._terms[at], values=values.ravel())
-            for at, values in self._values(learned, learned.terms).items()
-        )
-        used = self._transports.only(dict.fromkeys(name for view in views for name in view.mapped))
-        transports = cast(Any, used.row_steps)
-        return Correction(learned.intercept, learned.slope, views, tables, transports, floor)
-
-    def at_sites(
-        self, shared: Correction, learned: Learned, sites: Sequence[str], reaches_others: bool
-    ) -> SiteCorrection:
-        own = learned.departures
-        values = np.concatenate([own[:, :2], *self._values(learned, own[:, 2:]).values()], axis=1)
-        # Further digits are noise, and would be most of a saved file.
-        places = DEPARTURE_DIGITS - int(np.log10(np.abs(values).max(initial=1e-100)))
-        return SiteCorrection(shared, tuple(sites), values.round(places).ravel(), reaches_others)
-
-    def _values(self, learned: Learned, coefficients: Floats) -> dict[int, Floats]:
-        """The table that these coefficients give each term that was learned, by its place."""
-        ends = np.cumsum([0, *(shapes.shape[1] for shapes in self._shapes)])
-        return {
-            at: shapes @ coefficients[..., start:end, :]
-            for at, (shapes, start, end) in enumerate(
-                zip(self._shapes, ends, ends[1:], strict=False)
+    def fit(self, rows: Index) -> AnyCorrection:
+        data, loss = self.data, self.data.loss
+        recency = 0.5 ** (data.splitter.ages(rows) / self._half_life)
+        kept = recency > NEGLIGIBLE_WEIGHT
+        rows, weights = rows[kept], (loss.outcomes.weights[rows] * recency)[kept]
+        terms, sites = self._basis.components[rows], data.sites.names if data.sites else ()
+        blocks = site_blocks(data.sites.codes[rows], terms) if data.sites else ()
+        by_score = []
+        for at, (links, y) in enumerate(zip(data.links[rows].T, loss.y[rows].T, strict=True)):
+            line = _Line(links, y, weights, loss.logistic)
+            regression = Regression(np.c_[line.features, terms], *line.given, blocks)
+            theta, self._widths[at] = regression.averaged(
+                partial(line.prior, terms.shape[1]), self._widths[at]
             )
-            if learned.terms[start:end].any() or learned.departures[:, 2 + start : 2 + end].any()
-        }
+            by_score.append(line.unscaled(regression.coefficients(theta, len(sites))))
+        found = np.dstack(by_score)
+        step = as_step(found[:, 0], found[:, 1], self._basis.tables(found[:, 2:]), sites)
+        if loss.quantile is None:
+            return step
+        fitted = (data.links + data.moves(step))[rows]  # The ridge aims at the mean.
+        return with_shared(step, loss.best_offset(fitted, rows)[0])
 
-    def _choose_views(
-        self, problem: Problem, moved: Collection[Name], rows: Table
-    ) -> tuple[list[View], dict[Name, float]]:
-        """No repairs, every shifted column mapped, and then the columns whose maps matter most."""
-        # Renaming some levels can leave a column's shares far off, so it stays a candidate.
-        maps, declared = self.repairs.maps, self.repairs.declared
-        numbers = self.repairs.only(
-            n for n in maps if isinstance(maps[n], MapNumbers) or n in declared
+
+def platt_scaled(links: Floats, loss: Loss) -> Floats:
+    """The links, shaped (rows, scores), under the intercept and slope that fit the same rows."""
+    scaled = []
+    for own, y in zip(links.T, loss.y.T, strict=True):
+        line = _Line(own, y, loss.outcomes.weights, loss.logistic)
+        fit = Regression(line.features, *line.given).fit(line.prior(0, (0,)), tolerance=1e-3)
+        intercept, slope = line.unscaled(fit.theta[None])[0]
+        scaled.append(own + intercept + slope * own)
+    return np.column_stack(scaled)
+
+
+class _Line:
+    """One score's intercept and slope, centred, and in units that the priors suit."""
+
+    def __init__(self, links: Floats, y: Floats, weights: Floats, logistic: bool) -> None:
+        bias = np.average(y - links, weights=weights)
+        variance = np.average((y - links - bias) ** 2, weights=weights)
+        least = 1e-6 * (abs(bias) + links.std()) + 1e-100  # The model may be off by a constant.
+        self._unit = 1.0 if logistic else max(np.sqrt(variance / NOISE_VARIANCE), least)
+        self._centre = np.average(links, weights=weights)
+        # A value can be off by any amount; a logit cannot.
+        self._intercept = INTERCEPT_DEVIATION + (0 if logistic else abs(bias) / self._unit)
+        self.features = np.c_[np.ones(len(y)), (links - self._centre) / self._unit]
+        self.given = links / self._unit, y / self._unit, weights, logistic
+
+    def prior(self, n_terms: int, exponents: Exponents) -> Prior:
+        """The widths are those of the shared tables, and then of the sites' tables and levels."""
+        terms, site_terms, level = WIDTH * 2.0 ** np.resize(exponents, 3)
+        shared = np.repeat([self._intercept, SLOPE_DEVIATION, terms], [1, 1, n_terms])
+        return Prior(
+            shared,
+            (level, level * SITE_SLOPE_FOR_AN_INTERCEPT, site_terms),
+            -(exponents[0] ** 2) / (2 * DOUBLINGS_VARIANCE),
         )
-        shifted = [n for n in problem.most_shifted if n in moved and n not in numbers.maps]
-        n_rows = min(VIEW_TRIAL_ROWS * 50 // max(len(shifted), 50), rows.n_rows)
-        some = numbers.finish(rows.take(np.linspace(0, rows.n_rows - 1, n_rows).astype(np.intp)))
-        trials = Trials(self._scorer, self._transports.only(shifted), some, 1)
-        links = self._scorer.output.links
-        base = links(trials.scores(frozenset()))
-        effects = {
-            name: float((links(scores) - base).std(axis=0).mean())
-            for name, scores in zip(
-                shifted, trials.scores_with_each(frozenset(), shifted), strict=True
-            )
-        }
-        ranked = sorted(
-            (name for name in shifted if effects[name] > 1e-9), key=lambda n: -effects[n]
-        )
-        unset = np.zeros(0)
-        views = [View((), False, unset)] if maps.keys() - set(declared) else []
-        views += [View(tuple(ranked), True, unset)] if len(ranked) > 1 else []
-        views += [View((name,), True, unset) for name in ranked]
-        return views[:MAX_VIEWS], effects
 
-    def _prior_shapes(self, problem: Problem, rows: Table, links: Floats) -> list[Floats]:
-        """For each term, a matrix whose columns are shapes that its table may take, as likely as
-        they are large. Together they have a variance of 1 over the target.
+    def unscaled(self, coefficients: Floats) -> Floats:
+        intercept, slope = coefficients[:, 0] * self._unit, coefficients[:, 1]
+        return np.c_[intercept - slope * self._centre, slope, coefficients[:, 2:] * self._unit]
 
-        One shape is the column's own part in the model's score, which the labels may then turn
-        up or down. Columns with a large part get more room.
-        """
-        if not self._terms:
-            return []
-        entries = [
-            term.look_up(rows, self.repairs.schema, np.eye(term.n_entries)) for term in self._terms
+
+class Basis:
+    """The tables as a regression. `components` holds the labelled rows' features."""
+
+    def __init__(self, data: TrainingSet) -> None:
+        problem, schema = data.problem, data.problem.plan.schema
+        self._terms = [
+            _empty_term(name, problem.shown[1][name]) for name in data.columns[:MAX_TERMS]
         ]
-        shapes = [_centred(_plain_shapes(t), e) for t, e in zip(self._terms, entries, strict=True)]
-        features = np.hstack([e @ s for e, s in zip(entries, shapes, strict=True)])
-        scatter = features.T @ features + 0.01 * len(features) * np.eye(features.shape[1])
-        fit = np.linalg.solve(scatter, features.T @ (links - links.mean(axis=0)))
-        fits = np.split(fit, np.cumsum([part.shape[1] for part in shapes])[:-1])
-        own = [plain @ part for plain, part in zip(shapes, fits, strict=True)]
-        sizes = np.array([_size(e @ part) for e, part in zip(entries, own, strict=True)]) + 1e-12
-        shifts = np.array([problem.shifts[t.name] for t in self._terms]) + 1e-3
-        shares = PRIOR_SHARES @ [
-            claim / claim.sum() for claim in (np.ones(len(sizes)), sizes, shifts)
-        ]
+        self._shapes = _prior_shapes(problem, self._terms, data.unlabelled, data.unlabelled_links)
+        pairs = zip(self._terms, self._shapes, strict=True)
+        looked_up = (term.look_up(data.prepared, schema, shapes) for term, shapes in pairs)
+        features = np.hstack([data.links[:, :0], *looked_up])
+        self._axes = _principal_axes(features)
+        self.components = features @ self._axes
+
+    def tables(self, coefficients: Floats) -> list[tuple[Term, Floats]]:
+        """From (fits, components, scores) to each term's (fits, entries, scores)."""
+        ends = np.cumsum([shapes.shape[1] for shapes in self._shapes], dtype=int)
+        parts = np.split(self._axes @ coefficients, ends, axis=1)
         return [
-            np.hstack([plain, part[:, :8] / size]) * np.sqrt(share / 2)
-            for plain, part, size, share in zip(shapes, own, sizes, shares, strict=True)
+            (term, shapes @ part)
+            for term, shapes, part in zip(self._terms, self._shapes, parts, strict=False)
+            if part.size
         ]
 
 
-def usable_columns(problem: Problem) -> list[Name]:
-    """Those that vary in the target, most shifted first. Later rows have other times."""
-    source, target = problem.shown
-    usable = [
-        name
-        for name, kind in source.schema.features.items()
-        if name in problem.asked and kind in ("number", "category")
-        and target[name].n_distinct + bool(target[name].missing) > 1
-        and not is_identifier(name, source, target) and not is_counted_out(target[name])
-        and name != problem.settings.time
-    ]  # fmt: skip
-    return sorted(usable, key=lambda name: -problem.shifts[name])[:MAX_USABLE_COLUMNS]
+def _empty_term(name: Name, summary: Any) -> Term:
+    if isinstance(summary, LevelProfile):
+        return Term(name, None, summary.compressed(MAX_TERM_LEVELS).names, np.zeros(0))
+    return Term(name, _knots(summary), None, np.zeros(0))
 
 
-def _empty_terms(
-    problem: Problem, usable: Collection[Name], effects: dict[Name, float]
-) -> list[Term]:
-    target, terms = problem.shown[1], []
-    for name in sorted(usable, key=lambda n: (-effects.get(n, 0), -problem.shifts[n]))[:MAX_TERMS]:
-        summary = target[name]
-        if isinstance(summary, LevelProfile):
-            terms.append(Term(name, None, summary.compressed(MAX_TERM_LEVELS).names, np.zeros(0)))
-        else:
-            terms.append(Term(name, _knots(summary), None, np.zeros(0)))
-    return terms
+def _prior_shapes(problem: Problem, terms: list[Term], rows: Table, links: Floats) -> list[Floats]:
+    """For each term, a matrix (entries, shapes) whose columns are forms that its table may take.
+
+    Their coefficients have one normal prior, so a larger shape is a likelier one. Together they
+    have a variance of 1 over the target. One shape is the column's own part in the model's score,
+    which the labels may then turn up or down.
+    """
+    if not terms:
+        return []
+    entries = [term.look_up(rows, problem.plan.schema, np.eye(term.n_entries)) for term in terms]
+    shapes = [_centred(_plain_shapes(t), e) for t, e in zip(terms, entries, strict=True)]
+    features = np.hstack([e @ s for e, s in zip(entries, shapes, strict=True)])
+    scatter = features.T @ features + 0.01 * len(features) * np.eye(features.shape[1])
+    fit = np.linalg.solve(scatter, features.T @ (links - links.mean(axis=0)))
+    fits = np.split(fit, np.cumsum([part.shape[1] for part in shapes])[:-1])
+    own = [plain @ part for plain, part in zip(shapes, fits, strict=True)]
+    sizes = np.array([_size(e @ part) for e, part in zip(entries, own, strict=True)]) + 1e-12
+    shifts = np.array([problem.shifts[t.name] for t in terms]) + 1e-3
+    shares = PRIOR_SHARES @ [claim / claim.sum() for claim in (np.ones(len(sizes)), sizes, shifts)]
+    return [
+        np.hstack([plain, part[:, :8] / size]) * np.sqrt(share / 2)
+        for plain, part, size, share in zip(shapes, own, sizes, shares, strict=True)
+    ]
 
 
 def _knots(summary: NumberProfile) -> Floats:
@@ -281,3 +212,13 @@ def _centred(shapes: Floats, entries: Floats) -> Floats:
 
 def _size(features: Floats) -> float:
     return float(np.sqrt(np.square(features).sum(axis=1).mean()))
+
+
+def _principal_axes(features: Floats) -> Floats:
+    """The directions in which the labelled rows vary most. Labels say little about the others."""
+    if features.shape[1] <= min(len(features), MAX_COMPONENTS):
+        return np.eye(features.shape[1])
+    wide = features.shape[1] > len(features)
+    variances, vectors = np.linalg.eigh(features @ features.T if wide else features.T @ features)
+    kept = np.flatnonzero(variances > 1e-9 * max(variances[-1], 1e-9))[-MAX_COMPONENTS:]
+    return features.T @ vectors[:, kept] / np.sqrt(variances[kept]) if wide else vectors[:, kept]

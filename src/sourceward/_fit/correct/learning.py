@@ -1,140 +1,116 @@
-"""Fit a correction to the labels, with each row's prediction as if it had been left out."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+"""Learn a correction from the labels, and ship it only if held-out rows back it."""
 
 import numpy as np
-from scipy.special import softmax
 
-from sourceward._fit.correct.additive import Features, Learned
-from sourceward._fit.correct.losses import Loss
-from sourceward._fit.correct.ridge import Fit, fit_ridge
-from sourceward._fit.labelled import Index
+from sourceward._fit.aims import refuse_if_a_quantile_fits
+from sourceward._fit.contradiction import unlabelled_classes
+from sourceward._fit.correct import additive, trees  # noqa: F401  (Each defines a candidate.)
+from sourceward._fit.correct.candidate import (
+    AnyCorrection,
+    Candidate,
+    Loss,
+    TrainingSet,
+    with_shared,
+)
+from sourceward._fit.correct.columns import usable_columns
+from sourceward._fit.correct.selector import select
+from sourceward._fit.correct.sites import at_sites
+from sourceward._fit.evidence import Scored, Validation
+from sourceward._fit.problem import Problem
+from sourceward._fit.repair.search import Repairs
+from sourceward._fit.scorer import Scorer, described_rows, spread
+from sourceward._fit.splitters import ForwardInTime
+from sourceward._models.caller import UNKNOWN
+from sourceward._running import progress
+from sourceward._runtime.plan import Plan
 from sourceward._value import Floats
 
-# Prior deviations of all terms together, from no change to a rewrite. The fits are averaged by
-# their marginal likelihood, which is steadier than picking one.
-TERM_DEVIATIONS = (0, 0.18, 0.35, 0.7, 1.4, 2.8, 5.6)
-# Their log prior after a mild shift, where a few labels suggest a rewrite mostly by chance.
-MILD_LOG_PRIOR = np.array([0, 0, 0, -1, -2, -2, -2])
-INTERCEPT_DEVIATION, SLOPE_DEVIATION, VIEW_DEVIATION = 2.0, 0.5, 0.5
-MAX_COMPONENTS = 250
-# A regression's links are scaled so that its labels vary about as much as logits do.
-LABEL_DEVIATION = 3.0
+# The t statistic that a correction must exceed. It is 0 after a large shift, where one is expected.
+BAR_WITHOUT_A_SHIFT, BAR_AFTER_A_MILD_SHIFT = 2.5, 1.5
+# The mean distance of the most shifted columns, from where a shift is mild to where it is large.
+MOST_SHIFTED, MILD_TO_LARGE = 3, (0.1, 0.4)
 
-Extent = Literal["none", "recalibration", "full"]
+_UNBACKED = "Left-out labelled rows did not back a correction of the scores, so there is none."
+_DID_NOT_LAST = "What earlier periods taught did not hold in later ones, so there is no correction."
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """What some rows teach, to each extent. `left_out` holds links, if they were asked for."""
+def learn_correction(
+    plan: Plan, repairs: Repairs, scorer: Scorer, validation: Validation, is_shifted: bool
+) -> tuple[AnyCorrection | None, Floats, list[str]]:
+    """The step, if any; the labelled rows' held-out scores; and notes.
 
-    learned: dict[Extent, Learned]
-    left_out: dict[Extent, Floats]
-    log_evidence: float
+    `plan` is for the labelled rows. With sites, `repairs` has none, and its target is repaired.
+    """
+    progress("Learning from the labels")
+    data, notes = _training_set(plan, repairs, scorer, validation)
+    repaired, is_timed = scorer.scores(data.repaired), validation.labelled.times is not None
+    candidates = [one for kind in Candidate.__subclasses__() for one in kind.propose(data)]
+    selection = select(candidates, data, is_timed)
+    if selection.t_statistic <= _bar(repairs.problem, is_shifted):
+        is_forward = isinstance(data.splitter, ForwardInTime)
+        return None, repaired, [_DID_NOT_LAST if is_forward else _UNBACKED, *notes]
 
+    floor = _floor(repaired, data.loss)
+    bounded = (links if floor is None else links.clip(floor) for links in selection.by_split)
+    held_out = validation.pooled([scorer.output.from_links(links) for links in bounded])
+    if Scored(validation, repaired, held_out).is_worse:
+        name = validation.metric.name.replace("_", " ")
+        verdict = f"A correction made {name} worse on held-out rows, so there is none."
+        return None, repaired, [verdict, *notes]
 
-class Task(NamedTuple):
-    """One score's regression, in `unit`s. Its slope and views are centred on their `means`."""
-
-    design: Floats
-    offset: Floats
-    y: Floats
-    weights: Floats
-    intercept_deviation: float
-    unit: float
-    means: Floats
-
-
-class Learner:
-    """Fits each score column on its own: one class against the rest, one label, or one value."""
-
-    def __init__(self, features: Features, loss: Loss, mildness: float) -> None:
-        self.features, self.loss, self._mildness = features, loss, mildness
-        self._axes = _principal_axes(features.terms)
-        self._components = features.terms @ self._axes
-
-    def learn(self, rows: Index, recency: Floats | float = 1.0, left_out: bool = False) -> Lesson:
-        """`recency` multiplies the rows' own weights."""
-        loss, outcomes = self.loss, self.loss.outcomes.take(rows)
-        weights = outcomes.weights * recency
-        tasks = self._tasks(rows, weights)
-        unit, means = np.array([t.unit for t in tasks]), np.column_stack([t.means for t in tasks])
-        groups = outcomes.groups if left_out or loss.quantile else None
-        paths, shares = self._fits(tasks, rows, groups)
-        evidence = sum(path[0].log_evidence for path in paths)
-        lesson = Lesson({}, {"none": self.features.links[rows]}, evidence)
-        for extent, share in shares.items():
-            chosen = _averaged([[fit.coefficients for fit in path] for path in paths], share)
-            # The shared coefficients, and then those of any sites.
-            sets = chosen.reshape(-1, tasks[0].design.shape[1], len(tasks))
-            intercepts, factors, terms = np.split(sets, [1, 1 + len(means)], axis=1)
-            shifts = intercepts * unit - (factors * means).sum(axis=1, keepdims=True)
-            if groups is not None:
-                links = _averaged([[fit.left_out for fit in path] for path in paths], share) * unit
-                # The ridge finds the mean. Left-out errors show how far above it a quantile is.
-                rise = loss.at_quantile(loss.y[rows] - links, weights)
-                lesson.left_out[extent] = links + rise
-                shifts[0] += rise
-            terms = self._axes @ terms * unit
-            own = np.concatenate([shifts, factors[:, :1], terms], axis=1)[1:]
-            lesson.learned[extent] = Learned(
-                shifts[0, 0], factors[0, 0], factors[0, 1:], terms[0], own
-            )
-        lesson.learned["none"] = Learned.mixed([lesson.learned["full"]], [0.0])
-        return lesson
-
-    def _tasks(self, rows: Index, weights: Floats) -> list[Task]:
-        y, logistic = self.loss.y[rows], self.loss.logistic
-        units = np.ones(y.shape[1]) if logistic else (y.std(axis=0) + 1e-12) / LABEL_DEVIATION
-        # Columns are (slope, views), centred so that the intercept alone moves the mean.
-        leading = np.concatenate([self.features.links[None, rows], self.features.changes[:, rows]])
-        means = np.average(leading, axis=1, weights=weights)
-        tasks = []
-        for at, unit in enumerate(units):
-            centred = (leading - means[:, None])[:, :, at].T / unit
-            design = np.c_[np.ones(len(rows)), centred, self._components[rows]]
-            offset, truth = leading[0, :, at] / unit, y[:, at] / unit
-            # A value can be off by any amount; a logit cannot.
-            intercept = INTERCEPT_DEVIATION + (0 if logistic else abs(np.mean(truth - offset)))
-            tasks.append(Task(design, offset, truth, weights, intercept, unit, means[:, at]))
-        return tasks
-
-    def _fits(
-        self, tasks: Sequence[Task], rows: Index, groups: Index | None
-    ) -> tuple[list[list[Fit]], dict[Extent, Floats]]:
-        """Each task's fits, from a mere recalibration up, and their shares in each extent."""
-        paths = [self._path(task, groups) for task in tasks]
-        evidence = np.sum([[fit.log_evidence for fit in path] for path in paths], axis=0)
-        return paths, {
-            "recalibration": np.eye(len(evidence))[0],
-            "full": softmax(evidence + self._mildness * MILD_LOG_PRIOR[: len(evidence)]),
-        }
-
-    def _path(self, task: Task, groups: Index | None) -> list[Fit]:
-        fits: list[Fit] = []
-        counts = [1, 1, len(self.features.changes), self._components.shape[1]]
-        views = np.sign(TERM_DEVIATIONS) * VIEW_DEVIATION
-        given = task.offset, task.y, task.weights, groups, self.loss.logistic
-        for view, terms in zip(views, TERM_DEVIATIONS, strict=True):
-            deviations = np.repeat([task.intercept_deviation, SLOPE_DEVIATION, view, terms], counts)
-            start = fits[-1].coefficients if fits else np.zeros(len(deviations))
-            fits.append(fit_ridge(task.design, deviations, *given, start))
-            if not sum(counts[2:]):
-                break
-        return fits
+    step = with_shared(selection.fit(data, np.arange(len(repaired))), floor=floor)
+    told = [one.note(w) for one, w in zip(candidates, selection.shapes, strict=True) if w]
+    if is_timed:
+        told.append(
+            f"The correction is kept at {selection.shapes.sum():.0%} of what the labels alone "
+            "would make it, since part of what one period teaches is gone by the next."
+        )
+    told.append(unlabelled_classes(validation))
+    if data.sites:
+        step, reach = at_sites(step, selection, data, validation)
+        told.append(reach)
+    return step, held_out, [*filter(None, told), *notes]
 
 
-def _averaged(by_score: Sequence[Sequence[Floats | None]], shares: Floats) -> Floats:
-    return np.einsum("kfn,f->nk", np.array(by_score), shares)
+def _training_set(
+    plan: Plan, repairs: Repairs, scorer: Scorer, validation: Validation
+) -> tuple[TrainingSet, list[str]]:
+    problem, labelled, output = repairs.problem, validation.labelled, scorer.output
+    prepared = (plan.apply if plan.sites else plan.prepare)(labelled.rows).compact(plan.schema)
+    repaired, loss = repairs.plan.finish(prepared), Loss.of(labelled.outcomes, output)
+    scores = scorer.scores(repaired)
+    if scorer.model.caller.aim == UNKNOWN and not loss.logistic:
+        refuse_if_a_quantile_fits(labelled.outcomes, scores)
+    columns, notes = usable_columns(problem, scorer, repaired, loss)
+    n_rows = described_rows(problem.target)
+    has_rows = problem.target.sample is not None and scorer.affords(n_rows)
+    unlabelled = spread(problem.target, n_rows) if has_rows else prepared
+    data = TrainingSet(
+        problem,
+        prepared,
+        repaired,
+        output.links(scores),
+        loss,
+        validation.splitter,
+        labelled.sites,
+        columns,
+        unlabelled,
+        output.links(scorer.scores(repairs.plan.finish(unlabelled))),
+    )
+    if problem.source.carried is not None and (why := trees.obstacle_to_trees(data)):
+        notes.append(f"The source's labels were not used, since {why}.")
+    return data, notes
 
 
-def _principal_axes(terms: Floats) -> Floats:
-    """The directions in which the labelled rows vary most. Labels say little about the others."""
-    if terms.shape[1] <= min(len(terms), MAX_COMPONENTS):
-        return np.eye(terms.shape[1])
-    wide = terms.shape[1] > len(terms)
-    variances, vectors = np.linalg.eigh(terms @ terms.T if wide else terms.T @ terms)
-    kept = np.flatnonzero(variances > 1e-9 * max(variances[-1], 1e-9))[-MAX_COMPONENTS:]
-    return terms.T @ vectors[:, kept] / np.sqrt(variances[kept]) if wide else vectors[:, kept]
+def _bar(problem: Problem, is_shifted: bool) -> float:
+    if not is_shifted:
+        return BAR_WITHOUT_A_SHIFT
+    shift = np.mean(sorted(problem.shifts.values())[-MOST_SHIFTED:])
+    return float(np.interp(shift, MILD_TO_LARGE, (BAR_AFTER_A_MILD_SHIFT, 0)))
+
+
+def _floor(scores: Floats, loss: Loss) -> float | None:
+    """Counts and prices must not go negative."""
+    if loss.logistic or min(scores.min(), loss.y.min()) < 0:
+        return None
+    return float(min(scores.min(), loss.y[loss.y > 0].min()) / 10)

@@ -1,29 +1,28 @@
-"""Small trees fitted on the source's outcomes and the target's, to blend with the model."""
+"""Boosted trees on the source's outcomes and the target's, which can learn interactions.
+
+A flag tells the domains apart, so the trees share what the two have in common. Only the target's
+side of a split on that flag is kept.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.special import logit
 
 from sourceward._data.privacy import Privacy
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table
-from sourceward._fit.correct.losses import Loss
+from sourceward._fit.boosting import boost, on_used_features
+from sourceward._fit.correct.candidate import Candidate, TrainingSet
 from sourceward._fit.labelled import Index
-from sourceward._runtime.steps.correction import Forest, Term
+from sourceward._fit.splitters import HALF_LIFE
+from sourceward._runtime.steps.correction import Correction, Forest, Term
 from sourceward._runtime.steps.fill import Tree
 from sourceward._value import Floats
 
-BOOSTING = {
-    "max_iter": 80,
-    "max_leaf_nodes": 15,
-    "max_depth": 8,
-    "learning_rate": 0.08,
-    "l2_regularization": 5.0,
-    "max_features": 0.6,
-    "early_stopping": False,
-}
+LEARNING_RATE, FEATURES_A_SPLIT = 0.2, 0.5
 TARGET_WEIGHT = 5.0
 BINS, MAX_LEVELS, MAX_INPUTS = 63, 200, 150
 # A level's mean outcome is drawn towards the overall mean, as by so many rows.
@@ -32,58 +31,61 @@ PRIOR_ROWS = 20
 MAX_SCORES = 10
 
 
-class Retraining:
-    """`source` and `labelled` are rows as the model gets them, and `y` is the source's outcomes."""
+class BoostedTrees(Candidate):
+    """They stand in for the model's score, so their step takes that away by a slope of -1."""
 
-    def __init__(
-        self,
-        source: Table,
-        y: Floats,
-        labelled: Table,
-        loss: Loss,
-        schema: Schema,
-        names: Sequence[Name],
-        seed: int,
-        privacy: Privacy,
-    ) -> None:
-        self._source_y, self._loss, self._seed = y, loss, seed
-        self._labelled, self._schema = labelled, schema
-        self._inputs = [_Inputs(source, truth, labelled, schema, names, privacy) for truth in y.T]
+    def __init__(self, data: TrainingSet) -> None:
+        super().__init__(data)
+        problem = data.problem
+        assert problem.source.sample is not None
+        given = data.repaired, problem.plan.schema, data.columns, problem.privacy
+        self._source_y = problem.source.carried
+        self._inputs = [_Inputs(problem.source.sample, y, *given) for y in self._source_y.T]
 
-    def forests(self, rows: Index, recency: Floats | float = 1.0) -> list[Forest]:
-        """One for each score, from the source and these labelled rows."""
-        n_source = len(self._source_y)
-        own = TARGET_WEIGHT * self._loss.outcomes.weights[rows] * recency
-        weights, y = np.r_[np.ones(n_source), own], np.r_[self._source_y, self._loss.y[rows]]
-        used = np.r_[:n_source, n_source + rows]
-        return [
-            self._boosted(inputs, np.c_[inputs.bins[used], used >= n_source], truth, weights)
+    @classmethod
+    def propose(cls, data: TrainingSet) -> Sequence[Candidate]:
+        return [] if data.problem.source.carried is None or obstacle_to_trees(data) else [cls(data)]
+
+    def fit(self, rows: Index) -> Correction:
+        loss, n_source = self.data.loss, len(self._source_y)
+        recency = 0.5 ** (self.data.splitter.ages(rows) / HALF_LIFE)
+        weights = np.r_[np.ones(n_source), TARGET_WEIGHT * loss.outcomes.weights[rows] * recency]
+        used, y = np.r_[:n_source, n_source + rows], np.r_[self._source_y, loss.y[rows]]
+        forests = tuple(
+            self._forest(inputs, np.c_[inputs.bins[used], used >= n_source], truth, weights)
             for inputs, truth in zip(self._inputs, y.T, strict=True)
-        ]
-
-    def links(self, forests: Sequence[Forest], rows: Index) -> Floats:
-        some = self._labelled.take(rows)
-        return np.column_stack([forest.links(some, self._schema) for forest in forests])
-
-    def _boosted(self, inputs: "_Inputs", bins: Floats, y: Floats, weights: Floats) -> Forest:
-        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-
-        logistic = self._loss.logistic
-        if not np.ptp(y):
-            return Forest((), (), float((2 * y[0] - 1) * np.log(len(y)) if logistic else y[0]))
-        kind = HistGradientBoostingClassifier if logistic else HistGradientBoostingRegressor
-        # A column with no value at all cannot be binned.
-        bins = np.where(np.isnan(bins).all(axis=0), 0, bins)
-        model = kind(**BOOSTING, random_state=self._seed).fit(bins, y, sample_weight=weights)
-        # scikit-learn has no public view of these trees. A test holds them equal to its answers.
-        trees = [_as_data(round_[0].nodes, inputs.edges) for round_ in model._predictors]
-        used = np.setdiff1d(np.concatenate([tree.features for tree in trees]), [-1])
-        renumbered = (
-            replace(t, features=np.where(t.features < 0, -1, np.searchsorted(used, t.features)))
-            for t in trees
         )
-        start = float(model._baseline_prediction.item())
-        return Forest(tuple(inputs.columns[at] for at in used), tuple(renumbered), start)
+        return Correction(np.zeros(len(forests)), -np.ones(len(forests)), forests=forests)
+
+    def note(self, weight: float) -> str:
+        return (
+            f"Small trees, fitted on the source's labels and the target's, make {weight:.0%} of "
+            "the score, and the model makes the rest."
+        )
+
+    def _forest(self, inputs: "_Inputs", bins: Floats, y: Floats, weights: Floats) -> Forest:
+        logistic, mean = self.data.loss.logistic, np.average(y, weights=weights)
+        start = float(logit(np.clip(mean, 1 / len(y), 1 - 1 / len(y))) if logistic else mean)
+        rounds = boost(
+            bins,
+            y,
+            weights,
+            start,
+            logistic=logistic,
+            learning_rate=LEARNING_RATE,
+            max_features=FEATURES_A_SPLIT,
+            seed=self.data.problem.seed,
+        )
+        used, trees = on_used_features([_for_the_target(tree, inputs.edges) for tree in rounds])
+        return Forest(tuple(inputs.columns[at] for at in used), trees, start)
+
+
+def obstacle_to_trees(data: TrainingSet) -> str | None:
+    if data.loss.quantile:
+        return "trees would aim at the mean, and the model aims at a quantile"
+    if data.links.shape[1] > MAX_SCORES:
+        return f"the model gives over {MAX_SCORES} scores a row"
+    return None if data.columns else "no column can be learned from"
 
 
 class _Inputs:
@@ -145,22 +147,21 @@ def _edges(cells: Floats) -> Floats:
     return values[above - 1] / 2 + values[above] / 2
 
 
-def _as_data(nodes: Any, edges: Sequence[Floats]) -> Tree:
-    """For target rows alone, so a split by domain gives way to its right branch."""
+def _for_the_target(tree: Tree, edges: Sequence[Floats]) -> Tree:
+    """With values in place of bins, and each split on the domain replaced by its right branch."""
     made: list[list[Any]] = []
 
     def copy(at: int) -> int:
-        node = nodes[at]
-        if not node["is_leaf"] and node["feature_idx"] == len(edges):
-            return copy(node["right"])
-        place = len(made)
-        made.append([-1, node["value"], -1, -1, 0])
-        if not node["is_leaf"]:
-            # An infinite threshold parts missing cells from all others.
-            cuts = np.append(edges[node["feature_idx"]], np.finfo(float).max)
-            cut = cuts[int(min(node["num_threshold"], len(cuts) - 1))]
-            children = copy(node["left"]), copy(node["right"])
-            made[place] = [node["feature_idx"], cut, *children, node["missing_go_to_left"]]
+        feature, place = tree.features[at], len(made)
+        if feature == len(edges):
+            return copy(tree.right[at])
+        made.append([-1, tree.values[at], -1, -1, 0])
+        if feature >= 0:
+            # The largest threshold parts missing cells from all others.
+            cuts = np.append(edges[feature], np.finfo(float).max)
+            cut = cuts[int(min(tree.values[at], len(cuts) - 1))]
+            children = copy(tree.left[at]), copy(tree.right[at])
+            made[place] = [feature, cut, *children, tree.missing_left[at]]
         return place
 
     copy(0)

@@ -11,7 +11,7 @@ from sourceward._data.schema import ColumnType, Name
 from sourceward._data.table import Table
 from sourceward._data.table_profile import FEWEST_ROWS
 from sourceward._errors import SourcewardError
-from sourceward._fit.labelled import Labelled
+from sourceward._fit.evidence import Validation
 from sourceward._fit.repair.declared import Declared
 from sourceward._fit.repair.detectors.detector import Finding
 from sourceward._fit.repair.search import Repairs, find_repairs
@@ -35,16 +35,17 @@ class Breaks:
     suggested: dict[Name, Finding] = field(default_factory=dict)
 
     def rows_since(
-        self, arriving: Domain, labelled: Labelled | None
-    ) -> tuple[Domain, Labelled | None, list[str]]:
+        self, arriving: Domain, validation: Validation | None
+    ) -> tuple[Domain, Validation | None]:
         if self.since is None:
-            return arriving, labelled, self.notes
+            return arriving, validation
         note = f"Only rows from {time_name(self.since)} on were fitted."
-        if labelled and (n_earlier := np.count_nonzero(labelled.times < self.since)):
-            note += f" That leaves out {n_earlier:,} of the {len(labelled.times):,} labelled rows."
-            labelled = labelled.take(np.flatnonzero(labelled.times >= self.since))
-        later = arriving.part(np.flatnonzero(arriving.carried >= self.since))
-        return later, labelled, [*self.notes, note]
+        times = validation.labelled.times if validation else ()
+        if validation and (n_earlier := np.count_nonzero(times < self.since)):
+            note += f" That leaves out {n_earlier:,} of the {len(times):,} labelled rows."
+            validation = validation.take(np.flatnonzero(times >= self.since))
+        self.notes.append(note)
+        return arriving.part(np.flatnonzero(arriving.carried >= self.since)), validation
 
 
 def find_breaks(source: Domain, arriving: Domain, settings: Settings, declared: Declared) -> Breaks:

@@ -1,99 +1,98 @@
-"""The paper's strategies: adapt every column, or add them one at a time while that helps."""
+"""The paper's strategies: map every column, or add them one at a time while that helps.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+References
+----------
+Zhang, Germain, Kessaci and Biernacki, "Target to Source Coordinate-wise Adaptation of Pre-trained
+Models", ECML PKDD 2020, section 3.5.
+"""
+
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from sourceward._data.schema import Name
-from sourceward._fit.choice import Choice
-from sourceward._fit.evidence import NO_LABELS, Supervision, cross_fitted, estimate_gain
+from sourceward._fit.evidence import Validation
 from sourceward._fit.labelled import Index
-from sourceward._fit.problem import MAX_TRIED_COLUMNS, Problem
+from sourceward._fit.problem import MAX_TRIED_COLUMNS
+from sourceward._fit.repair.search import Repairs
+from sourceward._fit.scorer import Scorer
 from sourceward._fit.trials import Subset, Trials
 from sourceward._running import progress
 from sourceward._runtime.fitted import Step
-from sourceward._runtime.steps import RowStep
 
 RESAMPLES = 200
-EVIDENCE_FOLDS = 3
+# The paper keeps a column on an even chance. A default must be surer than that.
+EVEN_WINS, SURE_WINS = 0.5, 0.9
 
 
-def choose_all(
-    problem: Problem, settled: Mapping[Name, RowStep], supervision: Supervision | None
-) -> Choice:
-    draws, names = problem.settings.calls, {*problem.undeclared, *settled}
-    maps = problem.transports.only(name for name in problem.transports if name in names)
-    reasons = dict.fromkeys(maps.maps, "mapped onto the source's distribution, as asked")
-    if supervision is None:
-        return Choice(maps, draws, reasons, NO_LABELS)
-    trials = Trials(supervision.scorer, maps, supervision.labelled.rows, draws)
-    scores = trials.scores(frozenset(maps.maps))
-    return Choice(
-        maps, draws, reasons, estimate_gain(supervision, scores, problem.seed), held_out=scores
+def map_all(repairs: Repairs) -> None:
+    problem, declared = repairs.problem, set(repairs.problem.plan.declared)
+    names = [n for n in problem.transports if n in repairs.maps or n not in declared]
+    repairs.maps, repairs.draws = {}, problem.settings.calls
+    repairs.transport(
+        names, dict.fromkeys(names, "mapped onto the source's distribution, as asked")
     )
 
 
-def choose_greedily(
-    problem: Problem, settled: Mapping[Name, RowStep], supervision: Supervision | None
-) -> Choice:
-    if supervision is None:
-        reasons = dict.fromkeys(problem.transports, "there are no usable labels to choose by")
-        return Choice(problem.transports.with_maps(settled), 1, reasons, NO_LABELS)
-    choice = greedy_selection(
-        problem, supervision, settled, problem.most_shifted, problem.settings.calls, 0.5
-    )
+def map_greedily(repairs: Repairs, scorer: Scorer | None, validation: Validation | None) -> None:
+    problem = repairs.problem
+    if scorer is None or validation is None:
+        why = "there are no usable labels to choose by"
+        repairs.transport((), dict.fromkeys(problem.transports, why))
+        return
     reasons = dict.fromkeys(problem.transports, f"not among the {MAX_TRIED_COLUMNS} most shifted")
     reasons |= dict.fromkeys(problem.most_shifted, "mapping it did not help on the labelled rows")
-    return replace(choice, reasons=reasons | choice.reasons)
+    repairs.transport((), reasons)
+    repairs.draws = problem.settings.calls
+    _select(repairs, scorer, validation, problem.most_shifted, EVEN_WINS)
 
 
-def greedy_selection(
-    problem: Problem,
-    supervision: Supervision,
-    settled: Mapping[Name, RowStep],
+def map_surely(repairs: Repairs, scorer: Scorer, validation: Validation) -> None:
+    """For `auto`, where the scores may not be corrected."""
+    problem = repairs.problem
+    shifted = [n for n in problem.most_shifted if n in repairs.maps or problem.is_shifted(n)]
+    _select(repairs, scorer, validation, shifted, SURE_WINS)
+
+
+def _select(
+    repairs: Repairs,
+    scorer: Scorer,
+    validation: Validation,
     candidates: Sequence[Name],
-    draws: int,
     least_wins: float,
-) -> Choice:
-    """Select from `candidates`, on top of the `settled` maps."""
-    outcomes, seed = supervision.labelled.outcomes, problem.seed
-    maps = problem.transports.with_maps({**problem.transports.only(candidates).maps, **settled})
-    trials = Trials(supervision.scorer, maps, supervision.labelled.rows, draws)
-    start = frozenset(settled)
+) -> None:
+    plan, start = repairs.plan_trying(candidates), frozenset(repairs.maps)
+    trials = Trials(scorer, plan, plan.prepare(validation.labelled.rows), repairs.draws)
 
-    def select(rows: Index) -> tuple[Subset, list[Step]]:
-        return _path(trials, supervision, rows, start, candidates, seed, least_wins)
+    def path_of(rows: Index) -> tuple[Subset, list[Step]]:
+        return _path(trials, validation, rows, start, candidates, least_wins)
 
-    _, path = select(np.arange(len(outcomes)))
-    picks, held_out = _path_reasons(path), trials.scores(start)
+    repairs.path = tuple(path_of(np.arange(len(validation.labelled.outcomes)))[1])
+    picks, repairs.held_out = _path_reasons(repairs.path), trials.scores(start)
     if picks:
-        held_out = cross_fitted(
-            supervision, lambda rows: trials.scores(select(rows)[0]), EVIDENCE_FOLDS, seed
-        )
-    evidence = estimate_gain(supervision, held_out, seed)
-    return Choice(
-        maps.only([*settled, *picks]), draws, picks, evidence, tuple(path), held_out=held_out
-    )
+        chosen = (path_of(split.training)[0] for split in validation.splitter.splits)
+        repairs.held_out = validation.pooled([trials.scores(subset) for subset in chosen])
+    repairs.transport(picks, picks)
 
 
 def _path(
     trials: Trials,
-    supervision: Supervision,
+    validation: Validation,
     rows: Index,
     start: Subset,
     candidates: Sequence[Name],
-    seed: int,
     least_wins: float,
 ) -> tuple[Subset, list[Step]]:
     """Add the best column while it strictly wins `least_wins` of the same paired resamples."""
-    outcomes, metric = supervision.labelled.outcomes.take(rows), supervision.metric
-    weights = outcomes.resampled_weights(RESAMPLES, seed)
+    outcomes, metric = validation.labelled.outcomes.take(rows), validation.metric
+    weights = outcomes.resampled_weights(RESAMPLES, validation.seed)
     chosen, scores = start, trials.scores(start)[rows]
     resampled = metric.weighted(scores, outcomes.y, weights)
     path = [Step(None, float(np.nan_to_num(metric(scores, outcomes))), 1.0, True)]
     while remaining := [name for name in candidates if name not in chosen]:
+        if not trials.affords(chosen, remaining, "greedy selection"):
+            break
         progress(f"Trying {len(remaining):,} columns, with {len(chosen):,} chosen")
         tried = [scores[rows] for scores in trials.scores_with_each(chosen, remaining)]
         values = np.array([metric(scores, outcomes) for scores in tried])

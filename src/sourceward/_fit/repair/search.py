@@ -1,8 +1,9 @@
 """Run the detectors after the declared repairs, and keep their verdicts."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,35 +19,62 @@ from sourceward._fit.repair.detectors.reasons import sentence
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import check_sizes
 from sourceward._running import progress
-from sourceward._runtime.fitted import Suggestion
+from sourceward._runtime.fitted import Step, Suggestion
 from sourceward._runtime.maps import RowHash
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps import Repair, RowStep, Stage
+from sourceward._value import Floats
 
 
 @dataclass
 class Repairs:
-    """What is settled before a strategy chooses. The earliest steps are in `problem.plan`."""
+    """What is decided about the rows, and why. The earliest steps are in `problem.plan`.
+
+    Only rows from `since` on are fitted. `doubt` says why labels that were given are not used.
+    Where greedy selection chose maps, `path` holds its steps, and `held_out` the labelled rows'
+    scores under choices made without them.
+    """
 
     problem: Problem
     maps: dict[Name, RowStep] = field(default_factory=dict)
     last_steps: list[RowStep] = field(default_factory=list)
     suggested: dict[Name, Finding] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    faults_left: dict[Name, Suggestion] = field(default_factory=dict)
+    since: Any = None
+    doubt: str | None = None
+    draws: int = 1
+    path: tuple[Step, ...] = ()
+    held_out: Floats | None = None
+    _of_strategy: dict[Name, str] = field(default_factory=dict)
     _waiting: list[tuple[Name, Repair]] = field(default_factory=list)
     _applied: dict[Name, list[str]] = field(default_factory=dict)
     _left_alone: dict[Name, str] = field(default_factory=dict)
 
     @property
     def suggestions(self) -> dict[Name, Suggestion]:
-        return {n: Suggestion.of(sentence(f), f.suggested) for n, f in self.suggested.items()}
+        found = {n: Suggestion.of(sentence(f), f.suggested) for n, f in self.suggested.items()}
+        return found | self.faults_left
 
     @property
     def reasons(self) -> dict[Name, str]:
         told = {name: list(sentences) for name, sentences in self._applied.items()}
         for name, finding in self.suggested.items():
             told.setdefault(name, []).append(sentence(finding))
-        return self._left_alone | {name: "; ".join(sentences) for name, sentences in told.items()}
+        found = {name: "; ".join(sentences) for name, sentences in told.items()}
+        return self._left_alone | found | self._of_strategy
+
+    @property
+    def plan(self) -> Plan:
+        return self.plan_with()
+
+    @property
+    def is_shifted(self) -> bool:
+        """A feed that needed a repair is from elsewhere, even if no shift is left in it. So is any
+        feed of a model whose source is not known."""
+        problem = self.problem
+        is_moved = any(map(problem.is_shifted, problem.transports))
+        return is_moved or bool(self.plan.adapted) or not problem.settings.has_source
 
     def changes(self, name: Name) -> bool:
         return name in {
@@ -59,7 +87,21 @@ class Repairs:
         """All the repairs so far, and these steps too."""
         plan = self.problem.plan
         plan = plan.with_steps([*self.maps.values(), *more, *self.last_steps])
-        return replace(plan, row_hash=self.problem.transports.row_hash) if plan.stochastic else plan
+        if not plan.stochastic:
+            return plan
+        return replace(plan, row_hash=self.problem.transports.row_hash, draws=self.draws)
+
+    def plan_trying(self, names: Iterable[Name]) -> Plan:
+        """With these columns' transports too."""
+        return self.plan_with([self.problem.transports[n] for n in names if n not in self.maps])
+
+    def transport(self, names: Iterable[Name], reasons: Mapping[Name, str]) -> None:
+        """A strategy's reason stands for a column that it maps, or that no detector repaired."""
+        for name in names:
+            self.maps.setdefault(name, self.problem.transports[name])
+            self.suggested.pop(name, None)
+        repaired = {*self.problem.plan.adapted} - self.maps.keys()
+        self._of_strategy |= {name: why for name, why in reasons.items() if name not in repaired}
 
     def record(self, findings: Iterable[Finding]) -> None:
         early: list[RowStep] = []

@@ -56,7 +56,7 @@ def faults_left(repairs: Repairs, declared: Declared) -> dict[Name, Suggestion]:
 
 
 def _chain(repairs: Repairs, name: Name) -> list[Repair]:
-    plan = repairs.plan_with()
+    plan = repairs.plan
     suggested = repairs.suggested[name].suggested if name in repairs.suggested else ()
     return [*plan.repairs_of(name), *suggested]
 
@@ -102,7 +102,7 @@ def _spares_only_some(problem: Problem, name: Name, arriving: NumberProfile) -> 
 def in_the_sources_form(repairs: Repairs, labelled: Table) -> list[Name]:
     """The repaired columns that these rows hold as they were before the feed broke."""
     problem = repairs.problem
-    plan, arriving = repairs.plan_with(), problem.arriving.profile
+    plan, arriving = repairs.plan, problem.arriving.profile
     columns = (
         repaired_column(
             plan, name, problem.source.profile[name], problem.target.profile[name], arriving.by_name

@@ -1,18 +1,16 @@
-"""With labels, a suggested repair is tested, and applied if it wins."""
+"""With labels, a repair that was only suggested is tested, and applied if it wins."""
 
 import dataclasses
 
 import numpy as np
 
 from sourceward._data.schema import Name
-from sourceward._fit.auto import SURE_WINS
-from sourceward._fit.correct.blending import EVIDENCE_FOLDS
-from sourceward._fit.labelled import Labelled
-from sourceward._fit.metrics import Metric
+from sourceward._fit.evidence import Validation
 from sourceward._fit.repair.detectors.detector import Finding
-from sourceward._fit.repair.greedy import RESAMPLES
+from sourceward._fit.repair.greedy import RESAMPLES, SURE_WINS
 from sourceward._fit.repair.search import Repairs
-from sourceward._models.black_box import BlackBox
+from sourceward._fit.scorer import Scorer
+from sourceward._fit.splitters import RandomFolds
 from sourceward._running import progress
 from sourceward._runtime.steps import RowStep
 from sourceward._runtime.steps.rename import From
@@ -22,36 +20,38 @@ from sourceward._value import Floats
 MOST_TESTED = 30
 
 
-def try_suggestions(repairs: Repairs, model: BlackBox, labelled: Labelled, metric: Metric) -> None:
+def try_suggestions(repairs: Repairs, scorer: Scorer, validation: Validation) -> None:
     """A repair must also win without each fold of the labels. The rows that the gain is later
     measured on then made no difference to its choice."""
-    if not repairs.suggested or model.caller.score_column is not None:
+    if not repairs.suggested or scorer.output.score_column is not None:
         return
     progress("Testing the suggested repairs")
-    outcomes, seed = labelled.outcomes, repairs.problem.seed
-    parts = [np.arange(len(outcomes)), *(rows for rows, _ in outcomes.folds(EVIDENCE_FOLDS, seed))]
+    labelled, metric, seed = validation.labelled, validation.metric, validation.seed
+    folds = RandomFolds(labelled.outcomes, seed)
+
+    def scores(more: list[RowStep]) -> Floats | None:
+        return scorer.scores_if_accepted(repairs.plan_with(more).apply(labelled.rows))
 
     def wins(new: Floats, old: Floats, rows: np.ndarray) -> float:
-        some = outcomes.take(rows)
+        some = labelled.outcomes.take(rows)
         weights = some.resampled_weights(RESAMPLES, seed)
         after, before = (metric.weighted(scores[rows], some.y, weights) for scores in (new, old))
         return float(np.mean(after > before + 1e-12))
 
-    current = _scores(repairs, model, labelled, [])
     for group in _groups(repairs.suggested)[:MOST_TESTED]:
+        if not scorer.affords(2 * labelled.rows.n_rows, "the tests of suggested repairs"):
+            break
         findings = [repairs.suggested[name] for name in group]
         steps = {
             n: [r._step(n, repairs.problem) for r in repairs.suggested[n].suggested] for n in group
         }
-        tried = _scores(
-            repairs, model, labelled, [step for chain in steps.values() for step in chain]
-        )
+        current, tried = scores([]), scores([step for chain in steps.values() for step in chain])
         if tried is None:
             continue
-        share = 1.0 if current is None else wins(tried, current, parts[0])
+        share = 1.0 if current is None else wins(tried, current, folds.blocks[0])
         has_won = current is None or (
             share >= SURE_WINS
-            and all(wins(tried, current, rows) >= SURE_WINS for rows in parts[1:])
+            and all(wins(tried, current, rows) >= SURE_WINS for rows, _ in folds.splits)
         )
         verdicts = []
         for name, finding in zip(group, findings, strict=True):
@@ -65,7 +65,6 @@ def try_suggestions(repairs: Repairs, model: BlackBox, labelled: Labelled, metri
             else:
                 verdicts.append(dataclasses.replace(finding, facts=facts))
         repairs.record(verdicts)
-        current = tried if has_won else current
 
 
 def _groups(suggested: dict[Name, Finding]) -> list[list[Name]]:
@@ -85,10 +84,3 @@ def _groups(suggested: dict[Name, Finding]) -> list[list[Name]]:
         groups = [group for group in groups if group not in joined]
         groups.append([*(member for group in joined for member in group), name])
     return groups
-
-
-def _scores(
-    repairs: Repairs, model: BlackBox, labelled: Labelled, more: list[RowStep]
-) -> Floats | None:
-    """None if the model cannot take the rows."""
-    return model.scores_if_accepted(repairs.plan_with(more).apply(labelled.rows))

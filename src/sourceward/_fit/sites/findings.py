@@ -13,9 +13,9 @@ from sourceward._data.table import rows_by_code
 from sourceward._errors import listed
 from sourceward._fit.charts import score_charts
 from sourceward._fit.describing import describe
-from sourceward._fit.evidence import NO_LABELS, Supervision, estimate_gain
-from sourceward._fit.pipeline import Decision
-from sourceward._models.black_box import BlackBox
+from sourceward._fit.evidence import NO_LABELS, Scored
+from sourceward._fit.scorer import Scorer
+from sourceward._fit.sites.labels import Site
 from sourceward._running import progress
 from sourceward._runtime.fitted import (
     ROWS_TO_DESCRIBE,
@@ -25,8 +25,6 @@ from sourceward._runtime.fitted import (
     Findings,
     Fitted,
 )
-from sourceward._runtime.serving import Predictor
-from sourceward._value import Floats
 
 _OF_THE_SITE = "it has one value at each site"
 MOST_SITE_NOTES = 12
@@ -34,23 +32,23 @@ MOST_SITE_NOTES = 12
 
 def with_site_findings(
     fitted: Fitted,
-    sites: Mapping[str, Decision],
+    sites: Mapping[str, Site],
     traits: Collection[Name],
-    model: BlackBox | None,
-    supervision: Supervision | None,
-    held_out: Floats | None,
+    scorer: Scorer | None,
+    scored: Scored | None,
 ) -> Fitted:
     progress("Describing the sites")
     assert fitted.plan.sites is not None
     own_words = dict.fromkeys({*traits, fitted.plan.sites.column.name}, _OF_THE_SITE)
-    curves = _score_curves(fitted, sites, model) if model else {}
-    gains = _gains(supervision, held_out, fitted.plan.row_hash.seed)
+    curves = _score_curves(fitted, sites, scorer) if scorer else {}
+    gains = _gains(scored) if scored else {}
     found = {}
     for name, site in sites.items():
-        reasons = site.problem.obstacles | own_words | site.choice.reasons
-        choice = dataclasses.replace(site.choice, reasons=reasons)
-        own = dataclasses.replace(site.problem, arriving=site.own_rows)
-        findings = describe(own, None, choice, site.plan, is_a_site=True)
+        problem = dataclasses.replace(site.repairs.problem, arriving=site.rows)
+        reasons = site.repairs.problem.obstacles | own_words
+        findings = describe(
+            dataclasses.replace(site.repairs, problem=problem), {}, site.plan, reasons
+        )
         charts, n_scored = curves.get(name, ((), None))
         evidence = gains.get(name, NO_LABELS)
         found[name] = replace(findings, evidence=evidence, charts=charts, n_scored=n_scored)
@@ -116,34 +114,31 @@ def _across(pooled: ColumnFinding, sites: Mapping[str, ColumnFinding]) -> Column
 
 
 def _score_curves(
-    fitted: Fitted, sites: Mapping[str, Decision], model: BlackBox
+    fitted: Fitted, sites: Mapping[str, Site], scorer: Scorer
 ) -> dict[str, tuple[tuple[Curve, ...], int]]:
     """For `check`, with the number of rows behind each. The model is called once for all sites."""
-    most = int(np.clip(SAMPLE_ROWS // len(sites), FEWEST_SAMPLED, ROWS_TO_DESCRIBE))
-    samples = [rows_of(site.own_rows, most) for site in sites.values()]
-    scores = Predictor(fitted.plan, model).scores(concatenate(samples, fitted.plan.arriving))
-    parts = np.split(scores, np.cumsum([rows.n_rows for rows in samples]))
+    plan, most = fitted.plan, np.clip(SAMPLE_ROWS // len(sites), FEWEST_SAMPLED, ROWS_TO_DESCRIBE)
+    samples = [rows_of(site.rows, int(most)) for site in sites.values()]
+    ends = np.cumsum([rows.n_rows for rows in samples])
+    if not scorer.affords(int(ends[-1]) * plan.draws, "each site's chart of scores"):
+        return {}
+    scores = plan.scores(scorer.scores, scorer.output, concatenate(samples, plan.arriving))
     return {
-        name: (score_charts(model.output, (None, None, own), None, None), len(own))
-        for name, own in zip(sites, parts, strict=False)
+        name: (score_charts(scorer.output, (None, None, own)), len(own))
+        for name, own in zip(sites, np.split(scores, ends), strict=False)
     }
 
 
-def _gains(
-    supervision: Supervision | None, held_out: Floats | None, seed: int
-) -> dict[str, Evidence]:
+def _gains(scored: Scored) -> dict[str, Evidence]:
     """One site has too few labels a period to forecast the next, so its periods are joined."""
-    if supervision is None or held_out is None or supervision.labelled.sites is None:
-        return {}
-    tested, sites = supervision.tested, supervision.labelled.sites
-    found = {}
-    for name, at in zip(
-        sites.names, rows_by_code(sites.codes[tested], len(sites.names)), strict=True
-    ):
-        if len(rows := tested[at]):
-            labelled = dataclasses.replace(supervision.labelled.take(rows), times=None)
-            own = dataclasses.replace(
-                supervision, labelled=labelled, frozen=supervision.frozen[rows]
-            )
-            found[name] = estimate_gain(own, held_out[rows], seed)
-    return found
+    labelled = dataclasses.replace(scored.validation.labelled, times=None)
+    timeless, sites = dataclasses.replace(scored.validation, labelled=labelled), labelled.sites
+    assert sites is not None
+    by_site = (
+        scored.tested[at] for at in rows_by_code(sites.codes[scored.tested], len(sites.names))
+    )
+    return {
+        name: Scored(timeless.take(rows), scored.frozen[rows], scored.adapted[rows]).evidence
+        for name, rows in zip(sites.names, by_site, strict=True)
+        if len(rows)
+    }

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,28 +15,30 @@ from sourceward._data.schema import ColumnType
 from sourceward._data.table import rows_by_code
 from sourceward._data.table_profile import profile_table
 from sourceward._errors import listed, warn
-from sourceward._fit.auto import corrects
-from sourceward._fit.choice import Choice
-from sourceward._fit.contradiction import class_order_notes
-from sourceward._fit.correct.correcting import corrected
-from sourceward._fit.evidence import Supervision, estimate_gain
-from sourceward._fit.labelled import Labelled, Outcomes
-from sourceward._fit.metrics import Metric
-from sourceward._fit.pipeline import Decision
+from sourceward._fit.evidence import Scored, Validation
+from sourceward._fit.labelled import Index, Labelled, Outcomes
+from sourceward._fit.pipeline import correct, corrects
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.search import Repairs
-from sourceward._fit.scorer import baseline_notes, unadapted_scores
-from sourceward._fit.vetting import supervise
-from sourceward._models.black_box import BlackBox
-from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Evidence
+from sourceward._fit.scorer import Scorer
+from sourceward._fit.vetting import vetted
+from sourceward._runtime.fitted import ROWS_TO_DESCRIBE
 from sourceward._runtime.plan import Plan
-from sourceward._runtime.serving import Predictor
+
+
+class Site(NamedTuple):
+    """Sites that cannot be told apart share their `repairs` and `plan`. The `rows` are its own."""
+
+    repairs: Repairs
+    plan: Plan
+    rows: Domain
 
 
 def of_known_sites(
-    labelled: Labelled, column: ColumnType, names: Sequence[str], notes: list[str]
-) -> Labelled | None:
+    validation: Validation, column: ColumnType, names: Sequence[str], notes: list[str]
+) -> Validation | None:
     """With their sites. The feed of any other site was never checked, so its labels may mislead."""
+    labelled = validation.labelled
     found = labelled.rows.sites(column)
     codes = found.places(positions(names), MISSING, MISSING)
     if n_others := np.count_nonzero(codes < 0):
@@ -46,7 +49,7 @@ def of_known_sites(
         )
         warn(note)
         notes.append(note)
-    known = dataclasses.replace(labelled, sites=Levels(codes, names))
+    known = _with(validation, sites=Levels(codes, names))
     return known.take(np.flatnonzero(codes >= 0)) if n_others < len(codes) else None
 
 
@@ -59,46 +62,38 @@ def _public_names(sites: Levels) -> list[str | None]:
     return [*missing, *neutral_names(names, rare | identifiers(names), "site")]
 
 
-def learn_across_sites(
-    pooled: Problem,
-    plan: Plan,
-    sites: Mapping[str, Decision],
-    unlabelled: Choice,
-    model: BlackBox,
-    labelled: Labelled,
-    metric: Metric,
-    names_classes: bool,
-) -> tuple[Choice, Supervision | None]:
-    """`labelled` holds rows as they arrive, and `plan` repairs them."""
-    labelled = _kept_by_their_sites(labelled, sites)
+def correct_across_sites(
+    plan: Plan, pooled: Repairs, sites: Mapping[str, Site], scorer: Scorer, validation: Validation
+) -> tuple[Plan, Scored | None]:
+    """The correction sees the sites as one target, whose rows `plan` has repaired."""
+    problem, is_corrected = pooled.problem, corrects(pooled.problem.settings, scorer)
+    validation = validation.take(_kept_by_their_sites(validation.labelled, sites, is_corrected))
+    labelled, bare = validation.labelled, Plan(plan.schema, plan.row_hash)
     if not len(labelled.outcomes):
-        evidence = Evidence("No site's labels could be used, so no gain is claimed.")
-        warn(f"{evidence.statement} Each site's notes in the report say why.")
-        return dataclasses.replace(unlabelled, evidence=evidence), None
-    bare = Plan(plan.schema, plan.row_hash)
+        pooled.doubt = "No site's labels could be used."
+        warn(f"{pooled.doubt} Each site's notes in the report say why.")
+        return plan, None
     target = _like_the_labels(plan, sites, labelled)
-    repairs = Repairs(Problem(pooled.source, target, pooled.settings, bare))
-    repaired = dataclasses.replace(labelled, rows=plan.apply(labelled.rows).compact(plan.schema))
-    supervision, doubt = supervise(repairs, model, repaired, metric)
-    if supervision is None:
-        evidence = Evidence(f"{doubt} No gain is claimed.")
-        return dataclasses.replace(unlabelled, evidence=evidence), None
-    frozen, is_bare = unadapted_scores(plan, model, labelled.rows)
-    supervision = dataclasses.replace(supervision, frozen=frozen)
-    scores = supervision.scorer.scores(repaired.rows)
-    on_order = class_order_notes(supervision, scores, names_classes, pooled.settings.force)
-    if corrects(pooled.settings, model):
-        is_elsewhere = not pooled.settings.has_source or any(
-            site.is_shifted for site in sites.values()
-        )
-        start = dataclasses.replace(unlabelled, maps=bare)
-        choice = corrected(repairs.problem, supervision, (), start, is_elsewhere)
-    else:
-        held_out = _held_out(Predictor(plan, model).scores(labelled.rows), labelled, sites)
-        evidence = estimate_gain(supervision, held_out, pooled.seed)
-        choice = dataclasses.replace(unlabelled, evidence=evidence, held_out=held_out)
-    notes = [*repairs.notes, *baseline_notes(plan, is_bare), *choice.notes, *on_order]
-    return dataclasses.replace(choice, maps=unlabelled.maps, notes=notes), supervision
+    as_one = Repairs(Problem(problem.source, target, problem.settings, bare), notes=pooled.notes)
+    repaired = plan.apply(labelled.rows).compact(plan.schema)
+    usable = vetted(as_one, scorer, _with(validation, rows=repaired))
+    if usable is None:
+        pooled.doubt = as_one.doubt
+        return plan, None
+    if not is_corrected:
+        # Where a site chose its maps by its labels, each row is scored by a choice made without it.
+        as_one.held_out = plan.scores(scorer.scores, scorer.output, labelled.rows)
+        for site, rows in zip(sites.values(), _rows_by_site(labelled), strict=True):
+            if site.repairs.held_out is not None:
+                as_one.held_out[rows] = site.repairs.held_out
+    is_shifted = any(site.repairs.is_shifted for site in sites.values())
+    return correct(plan, as_one, scorer, _with(usable, rows=labelled.rows), is_shifted)
+
+
+def _with(validation: Validation, **fields: Any) -> Validation:
+    return dataclasses.replace(
+        validation, labelled=dataclasses.replace(validation.labelled, **fields)
+    )
 
 
 def _rows_by_site(labelled: Labelled) -> list[np.ndarray]:
@@ -106,23 +101,26 @@ def _rows_by_site(labelled: Labelled) -> list[np.ndarray]:
     return rows_by_code(labelled.sites.codes, len(labelled.sites.names))
 
 
-def _kept_by_their_sites(labelled: Labelled, sites: Mapping[str, Decision]) -> Labelled:
+def _kept_by_their_sites(
+    labelled: Labelled, sites: Mapping[str, Site], is_corrected: bool
+) -> Index:
     """A site drops its labels from before a break of its feed, and any in other units."""
-    kept = []
+    kept = [np.zeros(0, np.intp)]
     for (name, site), rows in zip(sites.items(), _rows_by_site(labelled), strict=True):
-        if site.refusal:
-            warn(f"At site {name!r}: {site.refusal}")
+        since = site.repairs.since
+        if is_corrected and site.repairs.doubt:
+            warn(f"At site {name!r}: {site.repairs.doubt}")
         else:
-            kept.append(rows if site.since is None else rows[labelled.times[rows] >= site.since])
-    return labelled.take(np.sort(np.concatenate([np.zeros(0, np.intp), *kept])))
+            kept.append(rows if since is None else rows[labelled.times[rows] >= since])
+    return np.sort(np.concatenate(kept))
 
 
-def _like_the_labels(plan: Plan, sites: Mapping[str, Decision], labelled: Labelled) -> Domain:
+def _like_the_labels(plan: Plan, sites: Mapping[str, Site], labelled: Labelled) -> Domain:
     """Repaired target rows, of which each site has the share that it has of the labels."""
     outcomes: Outcomes = labelled.outcomes
     tables, times, repeats = [], [], 1
     for site, rows in zip(sites.values(), _rows_by_site(labelled), strict=True):
-        domain, share = site.own_rows, outcomes.weights[rows].sum() / outcomes.weights.sum()
+        domain, share = site.rows, outcomes.weights[rows].sum() / outcomes.weights.sum()
         assert domain.sample is not None
         count = int(np.ceil(share * ROWS_TO_DESCRIBE))
         at = np.linspace(0, domain.sample.n_rows - 1, count).round().astype(np.intp)
@@ -136,11 +134,3 @@ def _like_the_labels(plan: Plan, sites: Mapping[str, Decision], labelled: Labell
         profile_table(repaired, plan.schema), n_rows=max(repaired.n_rows // repeats, 2)
     )
     return Domain(profile, repaired, carried=carried)
-
-
-def _held_out(scores: np.ndarray, labelled: Labelled, sites: Mapping[str, Decision]) -> np.ndarray:
-    """Where a site chose its maps by its labels, each row is scored by a choice made without it."""
-    for site, rows in zip(sites.values(), _rows_by_site(labelled), strict=True):
-        if site.choice.held_out is not None:
-            scores[rows] = site.choice.held_out
-    return scores

@@ -14,19 +14,17 @@ from sourceward._data.privacy import coded_columns
 from sourceward._data.schema import ColumnType, Name
 from sourceward._data.table_profile import FEWEST_ROWS
 from sourceward._errors import InputError, SourcewardError, SourcewardWarning, listed, warn
-from sourceward._fit.auto import corrects
+from sourceward._fit.evidence import Validation
 from sourceward._fit.finishing import finish
-from sourceward._fit.labelled import Labelled
-from sourceward._fit.metrics import Metric
-from sourceward._fit.pipeline import SOURCE_LABELS_UNUSED, Decision, decide
+from sourceward._fit.pipeline import corrects, repair
 from sourceward._fit.repair.breaks import has_jumps
 from sourceward._fit.repair.declared import Declared
+from sourceward._fit.scorer import Scorer
 from sourceward._fit.settings import Settings
 from sourceward._fit.sites.families import families, joined
 from sourceward._fit.sites.findings import with_site_findings
-from sourceward._fit.sites.labels import learn_across_sites, of_known_sites
+from sourceward._fit.sites.labels import Site, correct_across_sites, of_known_sites
 from sourceward._fit.transports import asked_for
-from sourceward._models.black_box import BlackBox
 from sourceward._running import progress
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.plan import Plan, Sites
@@ -44,45 +42,35 @@ def fit_sites(
     arriving: Domain,
     settings: Settings,
     declared: Declared,
-    model: BlackBox | None = None,
-    labelled: Labelled | None = None,
-    metric: Metric | None = None,
-    names_classes: bool = False,
+    scorer: Scorer | None = None,
+    validation: Validation | None = None,
 ) -> Fitted:
     """As `fit`, for a target with `sites`."""
     domains, notes = _fitted_sites(arriving, declared, str(settings.by))
     column = arriving.profile.schema.types[str(settings.by)]
-    labelled = labelled and of_known_sites(labelled, column, list(domains), notes)
+    validation = validation and of_known_sites(validation, column, list(domains), notes)
     traits = _site_traits(domains, declared)
     asked = asked_for(declared.schema, settings.columns) - {column.name}
     coded = coded_columns(arriving.profile) - {column.name}
     settings = dataclasses.replace(settings, columns=list(asked), coded=coded)
     own = dataclasses.replace(settings, columns=[n for n in asked if n not in traits])
-    sites = decide_each(source, domains, own, declared, model, labelled, metric)
+    sites = _repair_each(source, domains, own, declared, scorer, validation)
 
+    # The fallback, for other sites, has the declared repairs and those that every site needs.
     with warnings.catch_warnings(action="ignore"):  # Each site has had its own.
         bare = dataclasses.replace(settings, strategy="greedy", time=None, force=True)
         current = _since_breaks(arriving, sites, column)
-        pooled = decide(source, current, bare, declared.at(None), model, None, metric)
+        pooled = repair(source, current, bare, declared.at(None), scorer, None)[0]
+    pooled.problem, pooled.notes = dataclasses.replace(pooled.problem, settings=settings), notes
     fallback = pooled.plan.with_steps(_common_steps(sites, pooled.plan))
     routes = {name: site.plan.as_route for name, site in sites.items()}
-    plan = replace(
-        fallback,
-        sites=Sites.of(column, fallback.as_route, routes),
-        draws=max(site.plan.draws for site in sites.values()),
-    )
-    problem = dataclasses.replace(pooled.problem, settings=settings)
-    choice, supervision = dataclasses.replace(pooled.choice, notes=[]), None
-    if model and metric and labelled:
-        choice, supervision = learn_across_sites(
-            problem, plan, sites, choice, model, labelled, metric, names_classes
-        )
-        plan = replace(plan, score_steps=tuple(filter(None, [choice.correction])))
-    if source.carried is not None and not (supervision and model and corrects(settings, model)):
-        notes.append(SOURCE_LABELS_UNUSED)
-    choice = dataclasses.replace(choice, notes=[*notes, *choice.notes])
-    fitted = finish(problem, pooled.scorer, supervision, choice, plan)
-    return with_site_findings(fitted, sites, traits, model, supervision, choice.held_out)
+    draws = max(site.plan.draws for site in sites.values())
+    plan = replace(fallback, sites=Sites.of(column, fallback.as_route, routes), draws=draws)
+    scored = None
+    if scorer and validation:
+        plan, scored = correct_across_sites(plan, pooled, sites, scorer, validation)
+    fitted = finish(plan, pooled, scorer, scored)
+    return with_site_findings(fitted, sites, traits, scorer, scored)
 
 
 def _fitted_sites(
@@ -123,9 +111,9 @@ def _fitted_sites(
     }, notes
 
 
-def _since_breaks(arriving: Domain, sites: Mapping[str, Decision], column: ColumnType) -> Domain:
+def _since_breaks(arriving: Domain, sites: Mapping[str, Site], column: ColumnType) -> Domain:
     """Rows from before a site's break would distort the alert rates of the feed as it is now."""
-    since = {name: site.since for name, site in sites.items() if site.since is not None}
+    since = {n: site.repairs.since for n, site in sites.items() if site.repairs.since is not None}
     if not since or arriving.sample is None:
         return arriving
     levels, is_current = arriving.sample.sites(column), np.ones(arriving.sample.n_rows, bool)
@@ -147,9 +135,9 @@ def _site_traits(domains: Mapping[str, Domain], declared: Declared) -> set[Name]
     return traits
 
 
-def _common_steps(sites: Mapping[str, Decision], fallback: Plan) -> list[RowStep]:
+def _common_steps(sites: Mapping[str, Site], fallback: Plan) -> list[RowStep]:
     """The repairs that every site of some size needs alike, which a new one will need too."""
-    plans = [s.plan for s in sites.values() if s.own_rows.profile.n_rows >= FEWEST_ROWS]
+    plans = [s.plan for s in sites.values() if s.rows.profile.n_rows >= FEWEST_ROWS]
     common = [
         name
         for name in (plans[0].adapted if len(plans) > 1 else ())
@@ -160,21 +148,21 @@ def _common_steps(sites: Mapping[str, Decision], fallback: Plan) -> list[RowStep
     return [step for name in common for step in plans[0].by_column[name]]
 
 
-def decide_each(
+def _repair_each(
     source: Domain,
     domains: Mapping[str, Domain],
     settings: Settings,
     declared: Declared,
-    model: BlackBox | None,
-    labelled: Labelled | None,
-    metric: Metric | None,
-) -> dict[str, Decision]:
+    scorer: Scorer | None,
+    validation: Validation | None,
+) -> dict[str, Site]:
     """The largest go first, since a small site gets only the repairs that a larger one has."""
     has_own_maps = settings.strategy != "auto" or bool(
-        labelled and model and not corrects(settings, model)
+        validation and scorer and not corrects(settings, scorer)
     )
     groups = _groups(source, domains, settings, declared, has_own_maps)
-    codes = labelled.sites.codes if labelled and labelled.sites else np.zeros(0, int)
+    known = validation.labelled.sites if validation else None
+    codes = known.codes if known else np.zeros(0, int)
     places, seen, sites = positions(list(domains)), set[str](), {}
 
     def described(step: RowStep) -> str:
@@ -184,29 +172,28 @@ def decide_each(
         progress(f"Examining the sites: {at / len(groups):.0%}")
         domain = joined([domains[name] for name in members])
         rows = np.flatnonzero(np.isin(codes, [places[name] for name in members]))
-        own = labelled.take(rows) if labelled and len(rows) else None
+        own = validation.take(rows) if validation and len(rows) else None
         is_small = domain.profile.n_rows < FEWEST_ROWS
         with warnings.catch_warnings(record=True, action="always") as caught:
             try:
-                found = decide(
-                    source, domain, settings, declared.at(members[0]), model, own, metric,
+                found, _ = repair(
+                    source, domain, settings, declared.at(members[0]), scorer, own,
                     trusts=(lambda step: described(step) in seen) if is_small else None,
                 )  # fmt: skip
             except SourcewardError as error:
                 raise type(error)(f"At site {listed(members, 3)}: {error}") from error
         notes = [str(w.message) for w in caught or () if w.category is SourcewardWarning]
-        if len(members) > 1 and (found.plan.adapted or found.choice.suggestions):
+        plan = found.plan
+        if len(members) > 1 and (plan.adapted or found.suggestions):
             notes.append(
                 f"The rows of {listed(members, 3)} cannot be told apart, so they were examined "
                 "together. The reasons give their joint figures."
             )
-        choice = dataclasses.replace(
-            found.choice, notes=list(dict.fromkeys([*found.choice.notes, *notes]))
-        )
+        found.notes = list(dict.fromkeys([*found.notes, *notes]))
         for name in members:
-            arriving = domains[name] if len(members) > 1 else found.problem.arriving
-            sites[name] = dataclasses.replace(found, choice=choice, own_rows=arriving)
-        seen.update(() if is_small else map(described, found.plan.row_steps))
+            rows_at = domains[name] if len(members) > 1 else found.problem.arriving
+            sites[name] = Site(found, plan, rows_at)
+        seen.update(() if is_small else map(described, plan.row_steps))
     return {name: sites[name] for name in domains}
 
 

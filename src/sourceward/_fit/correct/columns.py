@@ -1,18 +1,19 @@
-"""Columns that a correction must not learn from: the label itself, and row numbers."""
-
-from collections.abc import Iterable
+"""The columns that a correction may learn from: never the label itself, nor a row's number."""
 
 import numpy as np
 
 from sourceward._data.column_profile import NumberProfile
+from sourceward._data.privacy import is_counted_out
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table
+from sourceward._data.table_profile import is_identifier
 from sourceward._errors import listed, warn
-from sourceward._fit.correct.losses import Loss
+from sourceward._fit.correct.candidate import Loss
 from sourceward._fit.problem import Problem
 from sourceward._fit.scorer import Scorer
 from sourceward._value import Floats
 
+MAX_USABLE_COLUMNS = 1_000
 # The share of the labels' variance that a copy of them explains, and that no feature does.
 COPY_OF_THE_LABEL = 0.98
 SAME_ORDER = 0.999
@@ -22,10 +23,20 @@ MOSTLY_DISTINCT, FEWEST_ROWS = 0.99, 100
 WIDEST_STEP = 3
 
 
-def leaking_columns(
-    problem: Problem, scorer: Scorer, rows: Table, loss: Loss, names: Iterable[Name]
-) -> tuple[set[Name], list[str]]:
-    """With notes for the user. `rows` are the labelled ones, as the model gets them."""
+def usable_columns(
+    problem: Problem, scorer: Scorer, rows: Table, loss: Loss
+) -> tuple[list[Name], list[str]]:
+    """With the most shifted first, and notes. `rows` are the labelled ones, repaired."""
+    source, target = problem.shown
+    varied = [
+        name
+        for name, kind in source.schema.features.items()
+        if name in problem.asked and kind in ("number", "category")
+        and target[name].n_distinct + bool(target[name].missing) > 1
+        and not is_identifier(name, source, target) and not is_counted_out(target[name])
+        and name != problem.settings.time  # Later rows have other times.
+    ]  # fmt: skip
+    names = sorted(varied, key=lambda name: -problem.shifts[name])[:MAX_USABLE_COLUMNS]
     labels, counters, schema = [], [], problem.plan.schema
     for name in names:
         if _gives_away(rows, schema, name, loss) and not scorer.reads(rows, name):
@@ -47,7 +58,7 @@ def leaking_columns(
             f"Column {listed(counters)} looks like a row's number, so the correction does not "
             "use it."
         )
-    return {*labels, *counters}, notes
+    return [name for name in names if name not in {*labels, *counters}], notes
 
 
 def _gives_away(rows: Table, schema: Schema, name: Name, loss: Loss) -> bool:
