@@ -1,6 +1,5 @@
 """Scoring with a labelled adapter, end to end, beside the bare model."""
 
-import time
 import timeit
 import warnings
 from functools import partial
@@ -13,22 +12,20 @@ import sourceward as sw
 from benchmarks.common import arguments, print_table
 from benchmarks.shift_cases import cases
 
-LABELS, TURNS = 1_000, 40
+LABELS, TURNS, FITS = 1_000, 40, 5
 
 
-def least_times(jobs):
+def least_times(jobs, count=TURNS):
     """In milliseconds. The jobs take turns, so that a busy moment of the machine slows them all."""
-    turns = [[timeit.timeit(job, number=1) for job in jobs.values()] for _ in range(TURNS)]
+    turns = [[timeit.timeit(job, number=1) for job in jobs.values()] for _ in range(count)]
     return dict(zip(jobs, 1e3 * np.min(turns, axis=0), strict=True))
 
 
 def measured(case, train):
-    start = time.perf_counter()
     model = train()
-    training = time.perf_counter() - start
     known = case.offered.take(np.arange(LABELS))
     fit = partial(sw.adapt, model, case.source.X, case.offered.X, labeled=(known.X, known.y))
-    adapted, batch, row = fit(max_calls=1), case.scored.X, case.scored.X[:1]
+    adapted, batch, row = fit(), case.scored.X, case.scored.X[:1]
     assert adapted.changes_output
     found = least_times(
         {
@@ -39,7 +36,7 @@ def measured(case, train):
             "dict": partial(adapted.predict_proba, row.iloc[0].to_dict()),
         }
     )
-    return found | {"training": 1e3 * training, "adapt": 1e3 * timeit.timeit(fit, number=1)}
+    return found | least_times({"training": train, "adapt": fit}, FITS)
 
 
 def main():
