@@ -21,9 +21,11 @@ from sourceward._fit.repair.search import Repairs
 from sourceward._fit.score_maps import ClassShare, score_map
 from sourceward._fit.scorer import FEWEST_DESCRIBED, FEWEST_SCORED, Scorer, described_rows, spread
 from sourceward._models.outputs import HIDDEN_THRESHOLD
-from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Fitted, Thresholds
+from sourceward._runtime.fitted import Fitted, Thresholds
 from sourceward._runtime.plan import Plan
 from sourceward._value import Floats
+
+ROWS_FOR_A_SHARE = 8_000
 
 _HIGHEST_SCORE = (
     "The model does not always choose the class with its highest score. The adapter does."
@@ -124,7 +126,7 @@ def _share_notes(repairs: Repairs, scorer: Scorer) -> list[str]:
     problem, plan, note = repairs.problem, repairs.plan, None
     plan = plan.only(()) if problem.settings.strategy == "all" else plan  # Maps hide the change.
     usual = described_rows(problem.source), described_rows(problem.target)
-    for sizes in (usual, (ROWS_TO_DESCRIBE, ROWS_TO_DESCRIBE)):
+    for sizes in (usual, (ROWS_FOR_A_SHARE, ROWS_FOR_A_SHARE)):
         rows = spread(problem.source, sizes[0]), plan.finish(spread(problem.target, sizes[1]))
         if not scorer.affords(
             sum(map(scorer.unscored, rows)), "the search for a changed share of positives"
