@@ -136,7 +136,7 @@ def measure_gain(
     if lack := shortage(outcomes, output):
         return lack
     before, after = metric(old, outcomes), metric(new, outcomes)
-    resamples = 1_000 if metric.is_quick and len(outcomes) <= 2_000 else 200
+    resamples = 500 if metric.is_quick and len(outcomes) <= 2_000 else 200
     weights = outcomes.resampled_weights(resamples, seed)
     gains = metric.weighted(new, outcomes.y, weights) - metric.weighted(old, outcomes.y, weights)
     gains = gains[np.isfinite(gains)]

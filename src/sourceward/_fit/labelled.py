@@ -51,8 +51,9 @@ class Outcomes:
 
     def resampled_weights(self, resamples: int, seed: int) -> Floats:
         """Bootstrap resamples of whole groups, one a row, as weights of the rows."""
-        even = np.full(self.n_groups, 1 / self.n_groups)
-        counts = np.random.default_rng(seed).multinomial(self.n_groups, even, size=resamples)
+        count = self.n_groups
+        drawn = np.random.default_rng(seed).integers(count, size=(resamples, count), dtype=np.int32)
+        counts = np.array([np.bincount(groups, minlength=count) for groups in drawn])
         return np.asarray(counts[:, self.groups] * self.weights)
 
     def folds(self, count: int, seed: int) -> list[tuple[Index, Index]]:
