@@ -13,8 +13,7 @@ from sourceward._data.table import Table
 from sourceward._errors import InputError, ModelError
 from sourceward._fit.baseline import unadapted_scores
 from sourceward._fit.charts import moved_alert_rate, score_charts
-from sourceward._fit.describing import describe
-from sourceward._fit.effects import effects
+from sourceward._fit.describing import describe, effects
 from sourceward._fit.evidence import Scored
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.search import Repairs

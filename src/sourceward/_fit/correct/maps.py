@@ -9,7 +9,7 @@ import numpy as np
 from sourceward._data.schema import Name
 from sourceward._fit.correct.additive import platt_scaled
 from sourceward._fit.correct.candidate import Loss
-from sourceward._fit.effects import effects_of_maps
+from sourceward._fit.describing import effects_of_maps
 from sourceward._fit.evidence import Validation
 from sourceward._fit.repair.search import Repairs
 from sourceward._fit.scorer import Scorer, spread_places
