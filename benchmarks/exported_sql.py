@@ -51,7 +51,7 @@ def corrected():
     target["site"] = random.choice([f"site {n}" for n in range(20)], len(target))
     known = target[:3_000]
     adapted = sw.adapt(
-        LogisticRegression().fit(source, y), source, target, by="site", max_calls=1,
+        LogisticRegression().fit(source, y), source, target, by="site",
         labeled=(known, labels(known, 2)), source_labels=y,
     )  # fmt: skip
     return adapted, target.assign(raw=random.random(len(target))), "raw"

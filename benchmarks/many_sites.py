@@ -98,7 +98,7 @@ def timings(model, source, targets, labels):
     for name, (target, by) in targets.items():
         options = {"labeled": (target.X[:labels], target.y[:labels])} if labels else {}
         start = time.perf_counter()
-        adapters[name] = sw.adapt(model, source.X, target.X, by=by, max_calls=1, **options)
+        adapters[name] = sw.adapt(model, source.X, target.X, by=by, **options)
         found[name]["fit, s"] = time.perf_counter() - start
     for count, _, name in product((TIMED_ROWS, 1_000, 1), range(30), targets):
         serve, column = (

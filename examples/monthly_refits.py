@@ -53,7 +53,6 @@ for month in range(8, 13):
         labeled=(labelled[labelled.month < month - 1], "late"),
         sample_weight="weight",
         time="month",
-        max_calls=1,
     )
     rows = feed[feed.month == month]
     results[month] = {

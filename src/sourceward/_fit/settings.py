@@ -150,14 +150,16 @@ def idle_notes(changed: Mapping[str, Any], fitted: Fitted) -> list[str]:
     has_numbers = any(isinstance(step, MapNumbers) for step in steps)
     has_model, has_labels = fitted.output is not None, fitted.findings.evidence.metric is not None
     is_called = fitted.output is not None and not fitted.output.score_column
+    has_draws = bool(plan.stochastic) and fitted.findings.strategy != "auto"
     reasons = {
         "there is no model": (
             has_model, "task classes pos_label threshold output_name metric max_calls inputs_only"
         ),
         "no model is called": (is_called, "batch_size max_model_rows"),
         "no labels were used": (has_labels, "metric groups sample_weight"),
+        "every row costs one model call": (has_draws, "max_calls"),
         "every row costs one model call, and no score is changed": (
-            has_labels or bool(plan.stochastic), "max_calls inputs_only"
+            has_labels or has_draws, "inputs_only"
         ),
         "no column of numbers is mapped": (has_numbers, "p tails"),
         "no column of levels is mapped": (bool(levels), "unseen"),
