@@ -40,6 +40,17 @@ def test_a_map_that_the_labels_back_becomes_a_repair_at_no_further_call():
     assert metrics.r2_score(y[200:], adapted.predict(drifted[200:])) > 0.75
 
 
+def test_a_map_that_would_harm_by_itself_is_not_applied():
+    def model(rows):
+        return 3 * np.sin(3 * rows.a.to_numpy()) * rows.b.to_numpy() - 40 * rows.a.to_numpy()
+
+    true = rows_of(3000, 4)
+    drifted = true.assign(a=true.a + 0.5)
+    y = model(true) - 20 + NOISE[:3000]  # The map restores the wave, and spoils the mean.
+    adapted = sw.adapt(model, SOURCE, drifted, labeled=(drifted[:200], y[:200]), metric="r2")
+    assert adapted.repairs == {}
+
+
 def test_a_correction_that_the_users_metric_dislikes_is_not_shipped():
     model = LinearRegression().fit(SOURCE, 2 * SOURCE.a + 1.645)
     pinball = metrics.make_scorer(metrics.mean_pinball_loss, alpha=0.95, greater_is_better=False)

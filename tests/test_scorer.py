@@ -128,3 +128,39 @@ def test_rows_share_a_key_only_if_they_are_equal(rows):
     keys, order = row_keys(table, table.schema()), np.arange(table.n_rows)[::-1]
     assert len(set(keys)) == table.n_rows
     assert_array_equal(row_keys(table.take(order), table.schema()), keys[order])
+
+
+def test_a_limit_is_shared_between_the_domains_whose_scores_are_aligned():
+    adapted = sw.adapt(chances, SOURCE, SOUND, align_scores=True, max_model_rows=3000)
+    assert any("the map of the scores" in note for note in adapted.notes)
+    top = np.quantile(chances(SOURCE), 0.95)
+    assert np.mean(adapted.predict(SOUND) > top) == pytest.approx(0.05, abs=0.015)
+
+
+@pytest.mark.parametrize("fit", ["no labels", "labels", "sites"])
+def test_a_model_that_refuses_unrepaired_rows_is_fitted_within_a_limit(fit):
+    def strict(rows):
+        if rows.a.abs().max() > 20:
+            raise ValueError("out of range")
+        return chances(rows)
+
+    adapted = sw.adapt(strict, SOURCE, TARGET, max_model_rows=2000, **FITS[fit])
+    assert adapted.model_rows <= 2000
+    assert "a" in adapted.repairs
+
+
+def test_labels_pay_for_draws_only_where_levels_can_be_drawn():
+    def fit(columns, **more):
+        labeled = SOUND[:200], Y[:200]
+        given = {"strategy": "greedy", "max_model_rows": 1000, "labeled": labeled, **more}
+        return sw.adapt(lambda rows: expit(rows.a), SOURCE[columns], SOUND, **given)
+
+    assert fit(["a", "b"]).evidence.n_labels == 200
+    with pytest.raises(sw.SourcewardError, match="Raise `max_model_rows=`"):
+        fit(["a", "plan"], max_calls=12)
+
+
+def test_rows_that_repeat_in_the_source_are_sent_once():
+    few = pd.concat([SOURCE[:10]] * 100, ignore_index=True)
+    sw.adapt(model := Recorded(), few, few)
+    assert model.sizes[0] == 10

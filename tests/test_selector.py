@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from msgspec.structs import replace
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 from sourceward._data import as_table
 from sourceward._data.levels import Levels
@@ -80,7 +81,7 @@ def selected(y, *steps, times=None):
 def test_the_weights_are_those_of_least_squares_where_the_rows_are_clear():
     found = selected(0.7 * 3 * A + 0.3 * 3 * B + NOISE, line("a", 3), line("b", 3))
     assert_allclose(found.shapes, [0.7, 0.3], atol=0.02)
-    assert found.t_statistic > 10
+    assert found.z_score > 10
 
 
 def test_a_candidate_that_harms_is_left_out():
@@ -97,7 +98,7 @@ def test_a_candidate_that_only_remembers_its_rows_gets_no_credit():
 
     found = select([SimpleNamespace(fit=fit)], training_set(NOISE), False)
     assert found.shapes[0] < 0.15
-    assert found.t_statistic < 1.5
+    assert found.z_score < 1.5
 
 
 def test_recent_periods_count_more():
@@ -137,3 +138,30 @@ def test_a_blend_moves_the_links_by_the_weighted_sum():
     blended = blend(steps, weights)
     assert_allclose(data.moves(blended), np.tensordot(weights, [*map(data.moves, steps)], 1))
     assert [term.name for term in blended.shared.terms] == ["a", "b"]
+
+
+def test_a_period_of_a_few_labels_joins_its_neighbour():
+    times = np.r_[-5, MONTHS[1:-1], 9]
+    blocks = splitter_for(labelled(NOISE, times=times), 0).blocks
+    assert [len(rows) for rows in blocks] == [100] * 5
+
+
+def test_a_fold_is_scored_by_weights_that_its_labels_did_not_set():
+    data = training_set(A / 10 + NOISE)
+    held_out, candidates = (
+        data.splitter.splits[0].held_out,
+        [SimpleNamespace(fit=lambda _: line("a", 1))],
+    )
+    first = select(candidates, data, False)
+    data.loss.y[held_out, 0] += 3 * A[held_out]
+    second = select(candidates, data, False)
+    assert_allclose(first.by_split[0], second.by_split[0], atol=1e-9)
+    assert second.shapes[0] > first.shapes[0] + 0.3
+
+
+def test_a_few_heavy_rows_are_a_few_observations():
+    rows, weights = np.arange(N), np.where(np.arange(N) < 3, 1000.0, 1.0)
+    even, uneven = (Loss(NOISE, Outcomes(NOISE, w, rows), False) for w in (np.ones(N), weights))
+    saved = 0.1 + NOISE
+    assert even.z_score(saved, rows) == pytest.approx(stats.ttest_1samp(saved, 0)[0], abs=0.02)
+    assert uneven.z_score(weights, rows) < 1.6 < 2 < stats.ttest_1samp(weights, 0)[0]

@@ -63,8 +63,10 @@ def boost(
             (weights * curvature)[rows] / chances[rows],
         )
         leaves, n_nodes = grown.apply(cells), grown.tree_.node_count
-        pull, stiffness = (np.bincount(leaves, weights * v, n_nodes) for v in (y - mean, curvature))
-        answers = learning_rate * pull / (stiffness + L2_PENALTY)
+        descent, hessian = (
+            np.bincount(leaves, weights * v, n_nodes) for v in (y - mean, curvature)
+        )
+        answers = learning_rate * descent / (hessian + L2_PENALTY)
         links = links + answers[leaves]
         yield as_tree(grown.tree_, answers)
 

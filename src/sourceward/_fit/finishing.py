@@ -99,7 +99,9 @@ def _target_scores(
     if plan.score_steps and scorer.output.link.has_positive:
         # Thresholds will have to be found again, and they often lie far out in a tail.
         wanted = 2 * int(np.clip(target.profile.n_rows // 3, FEWEST_DESCRIBED, SAMPLE_ROWS // 2))
-    rows = _sample(problem, target, scorer, wanted, cost=plan.draws + bool(plan.adapted))
+    # A map of the scores needs as many rows of the source.
+    cost = plan.draws + bool(plan.adapted) + problem.settings.maps_scores
+    rows = _sample(problem, target, scorer, wanted, cost)
     return unadapted_scores(plan, scorer, rows)[0], plan.scores(scorer.scores, scorer.output, rows)
 
 
@@ -116,7 +118,8 @@ def _sample(problem: Problem, domain: Domain, scorer: Scorer, wanted: int, cost:
     is_free = problem.settings.score_column is not None
     wanted = SAMPLE_ROWS if problem.settings.maps_scores or is_free else wanted
     wanted = min(wanted, domain.sample.n_rows)
-    allowed = scorer.allowance(wanted, "the rows behind the charts and thresholds", cost)
+    use = "the map of the scores" if problem.settings.maps_scores else "the charts and thresholds"
+    allowed = scorer.allowance(wanted, f"the rows behind {use}", cost)
     return spread(domain, max(allowed, FEWEST_SCORED))
 
 

@@ -14,10 +14,11 @@ from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
 from sourceward._data.table_profile import TableProfile
 from sourceward._errors import InputError
+from sourceward._fit.evidence import FEWEST_LABELS
 from sourceward._fit.labelled import Labelled
 from sourceward._fit.settings import Settings
 from sourceward._models.black_box import BlackBox, open_black_box, refuse_unless_faithful
-from sourceward._models.caller import Caller, Meter
+from sourceward._models.caller import Caller, Meter, RowLimitError
 from sourceward._models.inference import Hints
 from sourceward._models.outputs import Output
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE
@@ -29,6 +30,8 @@ REMEMBERED_SCORES = 4_000_000
 FEWEST_DESCRIBED, PERMUTED_ROWS, FAITHFUL_ROWS = 1_000, 200, 100
 # Under any limit, so many rows of each domain are scored, and so many are kept for the last checks.
 FEWEST_SCORED, SEALING_ROWS = 50, 200
+# A model that has refused some rows will waste more.
+REFUSED_ROWS = 400
 
 
 class Scorer:
@@ -55,11 +58,20 @@ class Scorer:
 
     def scores_if_accepted(self, rows: Table) -> Floats | None:
         """For rows that are only tried, such as unrepaired ones. None if the model refuses them."""
-        try:
-            scores: Floats | None = self._recalled(rows, self.model.scores_if_accepted)
-        except InputError:  # The source's types cannot hold these rows.
-            return None
-        return scores
+        # A refusal is confirmed by a second call. Under a limit, small parts keep that cheap.
+        step = rows.n_rows if self._meter.limit is None else FEWEST_SCORED
+        parts = [np.zeros((0, self.output.width))]
+        for start in range(0, rows.n_rows, max(step, 1)):
+            part = rows if step >= rows.n_rows else rows.take(slice(start, start + step))
+            try:
+                scores = self._recalled(part, self.model.scores_if_accepted)
+            except InputError:  # The source's types cannot hold these rows.
+                return None
+            if scores is None:
+                self.reserved["refusals"] = REFUSED_ROWS
+                return None
+            parts.append(scores)
+        return np.vstack(parts)
 
     def nearest_scores(self, rows: Table) -> Floats:
         """A strict model refuses rows that are yet to be mapped, and gets the nearest it takes."""
@@ -125,8 +137,13 @@ class Scorer:
 
     def affordable(self, labelled: Labelled, settings: Settings) -> Labelled:
         """As many of these rows as the limit allows. Their scores are then provided for."""
-        n_rows, cost = labelled.rows.n_rows, settings.rows_a_row
+        n_rows, cost = labelled.rows.n_rows, settings.calls_for_a_row(self.model.schema)
         allowed = self.allowance(n_rows, "the labelled rows that it learned from", cost)
+        if allowed < min(n_rows, FEWEST_LABELS):
+            raise RowLimitError(
+                f"Each labelled row costs {cost} of the model's, so only {allowed} could be used. "
+                "Raise `max_model_rows=`."
+            )
         self.reserved["labels"] = allowed * cost
         return labelled if allowed == n_rows else labelled.take(spread_places(n_rows, allowed))
 
@@ -161,11 +178,19 @@ def open_scorer(
     limit = settings.max_model_rows
     caller.meter = Meter(settings.batch_size and int(settings.batch_size), limit)
     rows = spread(source, FEWEST_DESCRIBED if limit is None else min(FEWEST_DESCRIBED, limit // 20))
-    model, scores = open_black_box(caller, source.profile.schema, rows, hints)
+    schema = source.profile.schema
+    _, first, back = np.unique(row_keys(rows, schema), True, True)
+    distinct = np.sort(first)
+    repeats = np.searchsorted(distinct, first)[back]
+    model, scores = open_black_box(caller, schema, rows.take(distinct), hints, repeats)
     scorer = Scorer(model, source.profile)
     scorer.remember(rows, scores)
     refuse_unless_faithful(model, as_given, min(FAITHFUL_ROWS, rows.n_rows), scorer.scores)
-    scorer.reserved = {"sealing": SEALING_ROWS, "target": FEWEST_SCORED * settings.rows_a_row}
+    # A map of the scores is served, so its rows are not optional.
+    scored = (limit or 0) // 2 * settings.maps_scores or FEWEST_SCORED * settings.calls_for_a_row(
+        schema
+    )
+    scorer.reserved = {"sealing": SEALING_ROWS, "target": scored}
     return scorer
 
 
@@ -175,7 +200,7 @@ def described_rows(domain: Domain) -> int:
 
 
 def spread(domain: Domain, most: int) -> Table:
-    """As `rows_of`, but fewer rows are always among more, so that their scores are shared."""
+    """As `rows_of`, but a smaller sample is a subset of a larger one, so it is not scored anew."""
     sample = domain.sample
     return _spread(sample, most) if sample is not None and sample.n_rows else rows_of(domain, most)
 
@@ -190,7 +215,7 @@ def _spread(rows: Table, most: int) -> Table:
 
 
 def row_keys(rows: Table, schema: Schema) -> Keys:
-    """A 64-bit hash of each row's cells. Among 4 million rows, two share one once in 2 million."""
+    """A 64-bit hash of each row's cells. Any collision among 4 million rows has odds of 4e-7."""
     salts = _mixed(np.arange(1, 1 + len(schema.columns), dtype=np.uint64))
     matrix = rows.matrix if isinstance(rows, MatrixTable) and rows.names == schema.names else None
     if matrix is None or matrix.dtype.kind not in "biuf":

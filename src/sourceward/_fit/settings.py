@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from sourceward._data.schema import Name
+from sourceward._data.schema import Name, Schema
 from sourceward._errors import InputError, InputTypeError, check_choice
 from sourceward._models.outputs import Output
 from sourceward._runtime.fitted import Fitted
@@ -102,10 +102,10 @@ class Settings:
     def calls(self) -> int:
         return 1 if self.inputs_only else int(self.max_calls)
 
-    @property
-    def rows_a_row(self) -> int:
-        """The most that the model is sent for one row: as it arrives, and for each draw."""
-        return 1 + (1 if self.strategy == "auto" else self.calls)
+    def calls_for_a_row(self, schema: Schema) -> int:
+        """The most that a fit scores one row: as it arrives, and for each draw of mapped levels."""
+        has_draws = self.strategy != "auto" and "category" in schema.features.values()
+        return 1 + (self.calls if has_draws else 1)
 
     @property
     def maps_scores(self) -> bool:

@@ -19,7 +19,8 @@ LABELS_A_PERIOD, MOST_PERIODS = 40, 36
 LABELS_A_SPAN, MOST_SPANS = 100, 12
 # Older periods are learned from, but say less about the next than these latest ones.
 TESTED_PERIODS = 8
-FEWEST_TO_LEARN_FROM = 10
+# A period with fewer labels joins a neighbour, or a stray row would set the next one's level.
+FEWEST_IN_A_PERIOD = 10
 # In periods: how quickly a tested period loses its say about the next one.
 HALF_LIFE = 2.0
 
@@ -34,6 +35,10 @@ class Splitter:
 
     splits: list[Split]
     blocks: list[Index]
+
+    def blocks_without(self, split: int) -> list[Index]:
+        """The held-out rows that may guide a choice which that split's rows are to judge."""
+        return [self.splits[split].training]
 
     def ages(self, rows: Index) -> Floats:
         """How many periods each of these rows is older than the latest of them."""
@@ -65,9 +70,13 @@ class ForwardInTime(Splitter):
     def __init__(self, periods: "Periods") -> None:
         self.periods, index = periods, periods.index
         tested = range(len(periods.names))[-TESTED_PERIODS:]
-        splits = (Split(np.flatnonzero(index < at), np.flatnonzero(index == at)) for at in tested)
-        self.splits = [split for split in splits if len(split.training) >= FEWEST_TO_LEARN_FROM]
+        self.splits = [
+            Split(np.flatnonzero(index < at), np.flatnonzero(index == at)) for at in tested if at
+        ]
         self.blocks = [split.held_out for split in self.splits]
+
+    def blocks_without(self, split: int) -> list[Index]:
+        return self.blocks[:split]
 
     def ages(self, rows: Index) -> Floats:
         return np.asarray(self.periods.index[rows].max() - self.periods.index[rows], float)
@@ -93,6 +102,16 @@ class Periods:
 
     @staticmethod
     def of(times: np.ndarray) -> "Periods":
+        cut = Periods._cut(times)
+        sizes, starts = np.bincount(cut.index), [0]
+        for at in range(1, len(sizes)):
+            if min(sizes[starts[-1] : at].sum(), sizes[at:].sum()) >= FEWEST_IN_A_PERIOD:
+                starts.append(at)
+        names = tuple(cut.names[at] for at in starts)
+        return Periods(np.searchsorted(starts, cut.index, side="right") - 1, names)
+
+    @staticmethod
+    def _cut(times: np.ndarray) -> "Periods":
         most = max(min(len(times) // LABELS_A_PERIOD, MOST_PERIODS), 2)
         distinct, index = np.unique(times, return_inverse=True)
         if len(distinct) <= most:

@@ -116,9 +116,12 @@ class BlackBox:
 
 
 def open_black_box(
-    caller: Caller, schema: Schema, rows: Table, hints: Hints
+    caller: Caller, schema: Schema, rows: Table, hints: Hints, repeats: Any = slice(None)
 ) -> tuple[BlackBox, Floats]:
-    """Try the model on some rows, to learn what its answers mean. With their scores."""
+    """Try the model on some rows, to learn what its answers mean.
+
+    `repeats` indexes the rows as often as they occur. The scores that are returned follow it.
+    """
     raw, labels = as_array(_answer(caller, caller.scores, rows, schema), rows.n_rows), None
     if caller.labels is not None and caller.method != "predict":
         labels = as_array(_answer(caller, caller.labels, rows, schema), rows.n_rows)
@@ -126,8 +129,9 @@ def open_black_box(
             labels = None  # Its predict gives scores too.
         elif caller.rule == "unknown" and not are_scores_of_classes(caller, raw, labels):
             caller, raw, labels = by_labels_alone(caller), labels, None
-    output = infer_output(caller, raw, hints, labels)
-    scores = output.scores(raw, rows.n_rows)
+    answers, labels = raw[repeats], None if labels is None else labels[repeats]
+    output = infer_output(caller, answers, hints, labels)
+    scores = output.scores(answers, len(answers))
     output, some = (
         with_decision_rule(output, caller, scores, labels),
         rows.take(slice(CONTROL_ROWS)),

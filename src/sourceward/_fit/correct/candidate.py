@@ -1,12 +1,18 @@
-"""What a candidate correction is, what it learns from, and the loss that it is judged by."""
+"""What a candidate correction is, what it learns from, and the loss that it is judged by.
 
+A *link* is a score on an unbounded scale: the logit of a class, or a regression's value.
+"""
+
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.special import expit
+from numpy.typing import NDArray
+from scipy.special import expit, ndtri, stdtr
 
 from sourceward._data.levels import Levels
 from sourceward._data.schema import Name
@@ -38,8 +44,12 @@ class Loss:
 
     @staticmethod
     def of(outcomes: Outcomes, output: Output) -> "Loss":
-        y = as_scores(outcomes.y, output)
-        return Loss(y, outcomes, output.link.classifies, output.quantile)
+        """Uneven weights are scaled down to Kish's effective sample size."""
+        y, weights = as_scores(outcomes.y, output), outcomes.weights
+        effective = dataclasses.replace(
+            outcomes, weights=weights * _effective_size(weights) / len(y)
+        )
+        return Loss(y, effective, output.link.classifies, output.quantile)
 
     def each(self, links: Floats, rows: Index) -> Floats:
         if self.logistic:
@@ -72,10 +82,20 @@ class Loss:
             offset += step.clip(-2, 2)
         return offset
 
-    def t_statistic(self, saved: Floats, rows: Index) -> float:
-        """Of the loss that is saved on these rows, with each group as one observation."""
-        by_group = np.bincount(self.outcomes.take(rows).groups, saved)
-        return float(by_group.mean() / (by_group.std() + 1e-12) * np.sqrt(len(by_group) - 1))
+    def z_score(self, saved: Floats, rows: Index) -> float:
+        """Of the loss saved on these rows: the normal deviate as unlikely as its t statistic.
+
+        Each group is one observation, and uneven weights leave fewer degrees of freedom.
+        """
+        some = self.outcomes.take(rows)
+        by_group, weights = np.bincount(some.groups, saved), np.bincount(some.groups, some.weights)
+        t = by_group.mean() / (by_group.std() + 1e-12) * np.sqrt(len(by_group) - 1)
+        tail = stdtr(max(_effective_size(weights) - 1, 1), -abs(t))
+        return float(np.sign(t) * min(-ndtri(tail), abs(t)))
+
+
+def _effective_size(weights: NDArray[Any]) -> float:
+    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 @dataclass(frozen=True)

@@ -38,16 +38,18 @@ def usable_columns(
     ]  # fmt: skip
     names = sorted(varied, key=lambda name: -problem.shifts[name])[:MAX_USABLE_COLUMNS]
     labels, counters, schema = [], [], problem.plan.schema
+    is_unread = not scorer.output.score_column
     for name in names:
-        if _gives_away(rows, schema, name, loss) and not scorer.reads(rows, name):
+        if _gives_away(rows, schema, name, loss) and not (reads := scorer.reads(rows, name)):
             labels.append(name)
+            is_unread &= reads is not None
         elif (step := _step_of_counter(problem, name)) and (
             step <= WIDEST_STEP or not scorer.reads(rows, name)
         ):
             counters.append(name)
     notes = []
     if labels:
-        unread = "" if scorer.output.score_column else ", and the model does not read it"
+        unread = ", and the model does not read it" * is_unread
         notes.append(
             f"Column {listed(labels)} gives the label away{unread}, so the correction does not "
             "use it. If it is no feature, name it in `ignore=`."

@@ -25,7 +25,7 @@ from sourceward._running import progress
 from sourceward._runtime.plan import Plan
 from sourceward._value import Floats
 
-# The t statistic that a correction must exceed. It is 0 after a large shift, where one is expected.
+# The z-score that a correction must exceed. It is 0 after a large shift, where one is expected.
 BAR_WITHOUT_A_SHIFT, BAR_AFTER_A_MILD_SHIFT = 2.5, 1.5
 # The mean distance of the most shifted columns, from where a shift is mild to where it is large.
 MOST_SHIFTED, MILD_TO_LARGE = 3, (0.1, 0.4)
@@ -46,7 +46,7 @@ def learn_correction(
     repaired, is_timed = scorer.scores(data.repaired), validation.labelled.times is not None
     candidates = [one for kind in Candidate.__subclasses__() for one in kind.propose(data)]
     selection = select(candidates, data, is_timed)
-    if selection.t_statistic <= _bar(repairs.problem, is_shifted):
+    if selection.z_score <= _bar(repairs.problem, is_shifted):
         is_forward = isinstance(data.splitter, ForwardInTime)
         return None, repaired, [_DID_NOT_LAST if is_forward else _UNBACKED, *notes]
 

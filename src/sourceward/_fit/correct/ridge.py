@@ -29,8 +29,8 @@ from sourceward._value import Floats
 
 # Newton's method stops once a step is expected to raise the log posterior by less than this.
 MAX_STEPS, TOLERANCE = 25, 0.25
-# A linear regression's noise is given the variance of an even coin's logit, so that one set of
-# priors serves both. Its widths are then relative to the noise, whose true size integrates out.
+# A linear regression's rows get the curvature 1 / 4 that logistic ones have at p = 0.5, so one set
+# of priors serves both. Its widths are then relative to the noise, whose true size integrates out.
 NOISE_VARIANCE = 4.0
 # Each width is searched among the powers of two with these exponents.
 EXPONENTS = range(-2, 7)

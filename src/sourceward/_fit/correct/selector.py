@@ -33,7 +33,7 @@ from sourceward._fit.correct.candidate import (
     with_shared,
 )
 from sourceward._fit.labelled import Index
-from sourceward._fit.splitters import ForwardInTime, fading
+from sourceward._fit.splitters import fading
 from sourceward._value import Floats
 
 # The Dirichlet weight of "no correction", where each candidate has 1. A candidate is shrunk
@@ -45,14 +45,17 @@ STEPS, MOST_MIXTURES = 10, 300
 LEAST_WEIGHT = 0.05
 CELLS_AT_ONCE = 2**20
 
+# From links shaped (mixtures, rows, scores), and those rows, to each mixture's log likelihood.
+Judge = Callable[[Floats, Index], Floats]
+
 
 @dataclass(frozen=True)
 class Selection:
     """`shapes` and `levels` are the candidates' weights, and `offset` is added to all links.
 
-    `by_split` holds all rows' links under each split's fit. In time, its weights too come from the
-    earlier periods alone. `held_out` holds each row's links by the split that held it out, under
-    the final weights, and `t_statistic` is that of the loss which those save.
+    `by_split` holds all rows' links under each split's fit. Its weights too are set without its
+    held-out rows. `held_out` holds each row's links by the split that held it out, under
+    the final weights, and `z_score` is that of the loss which those save.
     """
 
     candidates: Sequence[Candidate]
@@ -61,7 +64,7 @@ class Selection:
     offset: Floats
     by_split: list[Floats]
     held_out: Floats
-    t_statistic: float
+    z_score: float
 
     def fit(self, data: TrainingSet, rows: Index) -> AnyCorrection:
         steps = [candidate.fit(rows) for candidate in self.candidates]
@@ -90,39 +93,34 @@ def select(
     def of_shapes(mixed: Floats, rows: Index) -> Floats:
         return loss.log_likelihood(mixed + loss.best_offset(mixed, rows), rows)
 
-    by_shape = np.array([_tried(of_shapes, mixtures, links, shapes, rows) for rows in blocks])
-
-    def posterior(log_likelihoods: Floats) -> Floats:
-        faded = fading(len(log_likelihoods)) @ log_likelihoods.reshape(-1, len(mixtures))
+    def posterior(judge: Judge, base: Floats, moves: Floats, blocks: list[Index]) -> Floats:
+        tried = np.array([_tried(judge, mixtures, base, moves, rows) for rows in blocks])
+        faded = fading(len(blocks)) @ tried.reshape(-1, len(mixtures))
         mean = softmax(log_prior + faded) @ mixtures
         return np.where(mean < LEAST_WEIGHT, 0, mean)
 
-    def weights(n_blocks: int) -> tuple[Floats, Floats]:
-        """From the first so many blocks."""
-        u = posterior(by_shape[:n_blocks])
-        shaped = links + np.tensordot(u, shapes, 1)
-        tried = [
-            _tried(loss.log_likelihood, mixtures, shaped, levels, b) for b in blocks[:n_blocks]
-        ]
-        return u, posterior(np.array(tried))
+    def weights(blocks: list[Index]) -> tuple[Floats, Floats]:
+        u = posterior(of_shapes, links, shapes, blocks)
+        return u, posterior(loss.log_likelihood, links + np.tensordot(u, shapes, 1), levels, blocks)
 
     def mixed(weights: tuple[Floats, Floats], parts: Sequence[Floats]) -> Floats:
         return links + np.tensordot(weights[0], parts[0], 1) + np.tensordot(weights[1], parts[1], 1)
 
-    final, is_forward = weights(len(blocks)), isinstance(splitter, ForwardInTime)
-    by_split = [mixed(weights(at) if is_forward else final, fit) for at, fit in enumerate(fits)]
+    final = weights(blocks)
+    by_split = [mixed(weights(splitter.blocks_without(at)), fit) for at, fit in enumerate(fits)]
     rows = np.concatenate(blocks)
     stacked = mixed(final, (shapes, levels))
     saved = loss.each(links[rows], rows) - loss.each(stacked[rows], rows)
-    t_statistic = loss.t_statistic(saved * np.repeat(fades, [*map(len, blocks)]), rows)
+    z_score = loss.z_score(saved * np.repeat(fades, [*map(len, blocks)]), rows)
     # Errors on training rows are too small, so a quantile is set on the held-out ones.
     offset = loss.best_offset(stacked[rows], rows)[0] if loss.quantile else np.zeros(links.shape[1])
-    return Selection(candidates, *final, offset, by_split, stacked, t_statistic)
+    return Selection(candidates, *final, offset, by_split, stacked, z_score)
 
 
 def _level(data: TrainingSet, moves: Floats, training: Index) -> Floats:
     latest = training[data.splitter.ages(training) == 0]
-    return np.asarray(moves[..., latest, :].mean(axis=-2, keepdims=True))
+    weights = data.loss.outcomes.weights[latest]
+    return np.asarray(weights[None] @ moves[..., latest, :] / weights.sum())
 
 
 def _lattice(n_candidates: int, unchanged: float) -> tuple[Floats, Floats]:
@@ -136,7 +134,7 @@ def _lattice(n_candidates: int, unchanged: float) -> tuple[Floats, Floats]:
 
 
 def _tried(
-    judge: Callable[[Floats, Index], Floats],
+    judge: Judge,
     mixtures: Floats,
     links: Floats,
     moves: Floats,

@@ -15,8 +15,8 @@ from sourceward._runtime.steps.correction import SiteCorrection
 from sourceward._value import Floats
 
 # The normal prior of the share of the correction that suits a site.
-SHARES, SUITS, SUITS_DEVIATION = np.linspace(0, 1, 11), 0.8, 0.4
-# Fewer sites cannot show what sites have in common. The bar is a t statistic over sites.
+SHARES, USUAL_SHARE, SHARE_DEVIATION = np.linspace(0, 1, 11), 0.8, 0.4
+# Fewer sites cannot show what sites have in common. The bar is a z-score over sites.
 FEWEST_SITES, BAR_FOR_OTHER_SITES = 3, 1.5
 DEPARTURE_DIGITS = 5
 
@@ -25,6 +25,8 @@ _REACH = {
     "without labels get that part.",
     False: "Leaving whole sites out did not back the shared part of the correction, so sites "
     "without labels get none.",
+    None: f"Under {FEWEST_SITES} sites have labels, which cannot show what sites share, so sites "
+    "without labels get no correction.",
 }
 
 
@@ -51,16 +53,18 @@ def at_sites(
         tuple(step.sites[at] for at in taught),
         _helps_others(selection, data, validation),
     )
-    return SiteCorrection(step.shared, names, own[taught].round(places).ravel(), reaches), _REACH[
-        reaches
-    ]
+    return SiteCorrection(
+        step.shared, names, own[taught].round(places).ravel(), bool(reaches)
+    ), _REACH[reaches]
 
 
 def _kept(selection: Selection, data: TrainingSet) -> Floats:
     """A site can be unlike all the others, so each keeps what its own held-out rows back."""
     assert data.sites is not None
     tested, moves = np.concatenate(data.splitter.blocks), selection.held_out - data.links
-    log_odds = np.tile(-(((SHARES - SUITS) / SUITS_DEVIATION) ** 2) / 2, (len(data.sites.names), 1))
+    log_odds = np.tile(
+        -(((SHARES - USUAL_SHARE) / SHARE_DEVIATION) ** 2) / 2, (len(data.sites.names), 1)
+    )
     for site, at in enumerate(rows_by_code(data.sites.codes[tested], len(log_odds))):
         if len(rows := tested[at]):
             level = moves[rows].mean(axis=0)
@@ -69,14 +73,14 @@ def _kept(selection: Selection, data: TrainingSet) -> Floats:
     return np.asarray(softmax(log_odds, axis=1) @ SHARES)
 
 
-def _helps_others(selection: Selection, data: TrainingSet, validation: Validation) -> bool:
-    """Whether the shared part helps sites that took no part in it. Each site counts once."""
+def _helps_others(selection: Selection, data: TrainingSet, validation: Validation) -> bool | None:
+    """Whether the shared part helps sites that took no part in it. None if they are too few."""
     folds = SiteFolds(validation.labelled, validation.seed)
     if folds.outcomes.n_groups < FEWEST_SITES:
-        return False
+        return None
     links, (rows,) = data.links.copy(), folds.blocks
     for training, held_out in folds.splits:
         links[held_out] += data.moves(selection.fit(data, training))[held_out]
     loss = dataclasses.replace(data.loss, outcomes=folds.outcomes)
     saved = loss.each(data.links, rows) - loss.each(links, rows)
-    return loss.t_statistic(saved, rows) > BAR_FOR_OTHER_SITES
+    return loss.z_score(saved, rows) > BAR_FOR_OTHER_SITES
