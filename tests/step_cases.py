@@ -85,6 +85,21 @@ CASES = {
         {"weight": [Apply("log"), Convert(10)]},
         CLEAN.assign(weight=CLEAN.weight.mask(SOME)),
     ),
+    "powers undone": Case(
+        lambda rows: rows.assign(weight=np.sqrt(rows.weight), height=-(rows.height**2)),
+        {"weight": Apply("square"), "height": [Apply("sqrt"), Convert(-1, whole=True)]},
+    ),
+    "a reciprocal": Case(
+        lambda rows: rows.assign(weight=(-235 / rows.weight).mask(SOME, 0)),
+        {"weight": [Apply("reciprocal"), Convert(-235)]},
+        CLEAN.assign(weight=CLEAN.weight.mask(SOME)),
+    ),
+    "blanks that stand for a value": Case(
+        lambda rows: rows.assign(
+            sex=rows.sex.where(rows.sex > 0), ward=rows.ward.where(rows.ward != "north")
+        ),
+        {"sex": Fill(0), "ward": Fill("north")},
+    ),
     "numbers recoded": Case(
         lambda rows: rows.assign(sex=rows.sex + 1), {"sex": Recode({1: 0, 2: 1})}
     ),

@@ -35,7 +35,7 @@ TENSOR_TYPES = {
 _OPERATORS = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "modulo": "Mod", "floor": "Floor",
     "least": "Min", "greatest": "Max", "at_most": "LessOrEqual", "equal": "Equal", "either": "Or",
-    "exp": "Exp", "log": "Log", "divide": "Div",
+    "exp": "Exp", "log": "Log", "divide": "Div", "sqrt": "Sqrt",
 }  # fmt: skip
 
 

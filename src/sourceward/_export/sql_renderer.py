@@ -52,7 +52,7 @@ _BINARY = {
     "add": exp.Add, "subtract": exp.Sub, "multiply": exp.Mul, "modulo": exp.Mod,
     "at_most": exp.LTE, "equal": exp.EQ, "either": exp.Or, "divide": exp.Div,
 }  # fmt: skip
-_FUNCTIONS = {"floor": exp.Floor, "exp": exp.Exp, "log": exp.Ln}
+_FUNCTIONS = {"floor": exp.Floor, "exp": exp.Exp, "log": exp.Ln, "sqrt": exp.Sqrt}
 
 # PostgreSQL compiles this many operands in less time than it takes to run them.
 QUICK_TO_COMPILE = 100

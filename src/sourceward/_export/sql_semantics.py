@@ -241,7 +241,7 @@ class Arithmetic:
         elif node.operator == "multiply":
             over = f"CASE WHEN ABS({{1}}) > 1 THEN {LARGEST!r} / ABS({{1}}) ELSE {{infinity}} END"
             under = f"{SMALLEST!r} / LEAST(GREATEST(ABS({{1}}), {SMALLEST!r}), 1)"
-        else:  # Only the links divide by a cell, and they bound it.
+        else:  # Whatever divides by a cell bounds it first.
             return node
         first = (
             "CASE "

@@ -19,7 +19,7 @@ from sourceward._value import Floats
 Type = Literal["number", "integer", "text", "truth"]
 Operator = Literal[
     "add", "subtract", "multiply", "modulo", "floor", "least", "greatest", "at_most", "equal",
-    "either", "is_missing", "convert", "exp", "log", "divide",
+    "either", "is_missing", "convert", "exp", "log", "divide", "sqrt",
 ]  # fmt: skip
 
 
@@ -68,6 +68,9 @@ class Expression:
 
     def log(self) -> "Expression":
         return Operation(self.type, "log", (self,))
+
+    def sqrt(self) -> "Expression":
+        return Operation(self.type, "sqrt", (self,))
 
     def rounded(self) -> "Expression":
         return (self + 0.5).floor()

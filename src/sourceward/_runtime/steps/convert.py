@@ -1,4 +1,4 @@
-"""Formulas of one number: a change of units, and a logarithm that is taken or undone."""
+"""Formulas of one number: a change of units, a logarithm, a power or a reciprocal."""
 
 import math
 from collections.abc import Sequence
@@ -25,10 +25,14 @@ from sourceward._runtime.steps import (
 )
 from sourceward._value import require
 
-FunctionName = Literal["exp", "exp10", "expm1", "log", "log10", "log1p"]
+FunctionName = Literal[
+    "exp", "exp10", "expm1", "log", "log10", "log1p", "square", "sqrt", "reciprocal"
+]
+# These work on a cell's size and keep its sign.
+_ODD = ("expm1", "log1p", "square", "sqrt", "reciprocal")
 # SQL engines raise an error where an exponential overflows or underflows.
 LARGEST_EXPONENT = 80.0
-LARGEST_NUMBER = 1e300
+LARGEST_NUMBER, LARGEST_ROOT = 1e300, 1e150
 
 
 class Linear(RowStep, frozen=True, tag="convert"):
@@ -248,9 +252,17 @@ class Function(RowStep, frozen=True, tag="apply"):
     kinds: ClassVar[tuple[str, ...]] = ("number",)
 
     def __call__(self, cells: Any) -> Any:
-        base, is_odd = self._log_of_base, self.name in ("expm1", "log1p")
+        base, is_odd = self._log_of_base, self.name in _ODD
         sizes = np.abs(cells) if is_odd else cells
-        if self.name.startswith("exp"):
+        if self.name == "square":
+            with np.errstate(under="ignore"):
+                images = np.square(np.minimum(sizes, LARGEST_ROOT))
+        elif self.name == "sqrt":
+            images = np.sqrt(np.minimum(sizes, LARGEST_NUMBER))
+        elif self.name == "reciprocal":
+            bounded = np.clip(sizes, 1 / LARGEST_NUMBER, LARGEST_NUMBER)
+            images = np.where(sizes > 0, 1 / bounded, np.nan)
+        elif self.name.startswith("exp"):
             limit = LARGEST_EXPONENT / base
             images = np.exp(np.clip(sizes, -limit, limit) * base) - is_odd
         else:
@@ -271,9 +283,17 @@ class Function(RowStep, frozen=True, tag="apply"):
 
     def lower(self, scope: Scope) -> Expression:
         cell = scope.as_number(self.column)
-        base, is_odd = self._log_of_base, self.name in ("expm1", "log1p")
+        base, is_odd = self._log_of_base, self.name in _ODD
         size = cell.size() if is_odd else cell
-        if self.name.startswith("exp"):
+        if self.name == "square":
+            bounded = size.combined("least", LARGEST_ROOT)
+            image = bounded * bounded
+        elif self.name == "sqrt":
+            image = size.combined("least", LARGEST_NUMBER).sqrt()
+        elif self.name == "reciprocal":
+            inverse = Constant("number", 1.0) / size.clipped(1 / LARGEST_NUMBER, LARGEST_NUMBER)
+            image = choose(size.combined("at_most", 0.0), Constant("number", None), inverse)
+        elif self.name.startswith("exp"):
             limit = LARGEST_EXPONENT / base
             image = (size.clipped(-limit, limit) * base).exp() - float(is_odd)
         else:
@@ -302,13 +322,14 @@ class Function(RowStep, frozen=True, tag="apply"):
 
 @dataclass(frozen=True, repr=False)
 class Apply(Repair):
-    """Undo a logarithm that the target holds, or take one that the source holds.
+    """Apply a function to each cell, as to undo a logarithm that the target holds.
 
     Parameters
     ----------
-    function : {"exp", "exp10", "expm1", "log", "log10", "log1p"}
-        "expm1" and "log1p" work on a cell's absolute value, and keep its sign. "log" and "log10"
-        give a missing cell for zero or less.
+    function : str
+        One of "exp", "exp10", "log" and "log10"; or of "expm1", "log1p", "square", "sqrt" and
+        "reciprocal", which work on a cell's absolute value and keep its sign. "log" and "log10"
+        give a missing cell for zero or less, and "reciprocal" for zero.
     whole, keep, spare
         As for `Convert`.
 

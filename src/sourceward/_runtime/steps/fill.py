@@ -12,9 +12,19 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from msgspec.structs import astuple
 
-from sourceward._data.levels import Levels
+from sourceward._data.levels import (
+    Levels,
+    by_key,
+    canonical_name,
+    level_key,
+    level_name,
+    level_number,
+    level_value,
+    names_a_number,
+)
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table
+from sourceward._errors import InputError
 from sourceward._runtime.expressions import (
     Constant,
     Expression,
@@ -24,7 +34,8 @@ from sourceward._runtime.expressions import (
     lookup,
 )
 from sourceward._runtime.steps import Fitting, Repair, RowStep, Run, Stage
-from sourceward._value import Floats, Integers, Value, require
+from sourceward._runtime.steps.recode import plain_value
+from sourceward._value import Floats, Integers, Scalar, Value, require
 
 MAX_DEPTH = 12
 # Of rows times trees: few enough to stay in the processor's cache.
@@ -47,12 +58,12 @@ class Tree(Value, frozen=True):
     def __post_init__(self) -> None:
         parts = self.features, self.values, self.left, self.right, self.missing_left
         require(len({len(part) for part in parts}) == 1 and len(self.values), "lengths differ")
-        depths = np.zeros(len(self.values), int)
-        for at in np.flatnonzero(self.features >= 0):
-            children = [self.left[at], self.right[at]]
-            require(at < min(children) and max(children) < len(depths), "a branch leads nowhere")
-            depths[children] = np.maximum(depths[children], depths[at] + 1)
-        require(depths.max() <= MAX_DEPTH, "a tree is too deep")
+        depths, left, right = [0] * len(self.values), self.left.tolist(), self.right.tolist()
+        for at in np.flatnonzero(self.features >= 0).tolist():
+            for child in (left[at], right[at]):
+                require(at < child < len(depths), "a branch leads nowhere")
+                depths[child] = max(depths[child], depths[at] + 1)
+        require(max(depths) <= MAX_DEPTH, "a tree is too deep")
 
     def predict(self, matrix: Floats) -> Floats:
         nodes, rows = np.zeros(len(matrix), np.intp), np.arange(len(matrix))
@@ -132,6 +143,8 @@ class Predictor(Value, frozen=True):
 class Impute(RowStep, frozen=True, tag="fill"):
     """A number is `start` plus the trees' answers, kept within `bounds`. A level is the one that a
     single tree picks from `levels`, or the first. `skill` is how well held-out rows were predicted.
+
+    If the value `is_given`, it is what a blank cell stands for, and no estimate.
     """
 
     predictors: tuple[Predictor, ...] = ()
@@ -141,6 +154,7 @@ class Impute(RowStep, frozen=True, tag="fill"):
     start: float = 0.0
     bounds: tuple[float, float] = (0.0, 0.0)
     whole: bool = False
+    is_given: bool = False
 
     stage: ClassVar[Stage] = Stage.COMPLETE
 
@@ -220,6 +234,8 @@ class Impute(RowStep, frozen=True, tag="fill"):
             )
             return f"missing cells are predicted by other columns, which {how_well}"
         typical = repr(self.levels[0]) if self.levels else f"{self.start:.6g}"
+        if self.is_given:
+            return f"a missing cell stands for {typical}"
         why = (
             "no other column predicts it"
             if self.skill is not None
@@ -228,7 +244,12 @@ class Impute(RowStep, frozen=True, tag="fill"):
         return f"missing cells get the typical value {typical}, since {why}"
 
     def as_repair(self, schema: Schema) -> Repair:
-        return Fill()
+        if not self.is_given:
+            return Fill()
+        if not self.levels:
+            return Fill(self.start)
+        value = level_value(self.levels[0], schema.types[self.column].dtype)
+        return Fill(value if isinstance(value, Scalar) else self.levels[0])
 
 
 @dataclass(frozen=True, repr=False)
@@ -239,10 +260,47 @@ class Fill(Repair):
     and, under ``strategy="auto"``, on the target's rows that do hold a value.
     If the source is a profile, each cell gets its median or commonest level instead. This comes
     last among a column's repairs.
+
+    Parameters
+    ----------
+    value : number or text, optional
+        What every missing cell gets in place of a prediction, for a feed that leaves it blank.
+
+    Examples
+    --------
+    >>> Fill(0)
+    Fill(value=0)
     """
+
+    value: Scalar | None = None
 
     _stage = Stage.COMPLETE
     _may_be_absent = True
 
+    def __post_init__(self) -> None:
+        if self.value is not None:
+            object.__setattr__(self, "value", plain_value(self.value))
+
     def _step(self, column: Name, fitting: Fitting) -> RowStep:
-        return fitting.fill(column)
+        if self.value is None:
+            return fitting.fill(column)
+        declared = fitting.source.profile.schema.types[column]
+        level = canonical_name(str(level_name(self.value)), declared)
+        if declared.kind == "number" and names_a_number(level):
+            number = level_number(level)
+            bounds = number, number
+            return Impute(
+                column, start=number, bounds=bounds, whole=number.is_integer(), is_given=True
+            )
+        if declared.kind == "number" or level_value(level, declared.dtype) is None:
+            raise InputError(
+                f"Column {column!r} is of type {declared.dtype} in the source, so it cannot be "
+                f"filled with {self.value!r}."
+            )
+        known = getattr(fitting.source.profile[column], "names", ())
+        if level not in known and (slip := by_key(known, level_key).get(level_key(level))):
+            raise InputError(
+                f"Column {column!r} is filled with {level!r}, which the source spells {slip!r}. "
+                "Use that spelling."
+            )
+        return Impute(column, levels=(level,), is_given=True)

@@ -141,7 +141,7 @@ class Recode(Repair):
                 "Recode takes a dict from the target's values to the source's; got "
                 f"{self.mapping!r}."
             )
-        pairs = [(_plain(old), _plain(new)) for old, new in self.mapping.items()]
+        pairs = [(plain_value(old), plain_value(new)) for old, new in self.mapping.items()]
         names = [level_name(old) for old, _ in pairs]
         if None in names:
             raise InputError("A missing cell cannot be recoded. Use Fill to give it a value.")
@@ -233,11 +233,11 @@ class Missing(Repair):
     values: tuple[Any, ...]
 
     def __init__(self, *values: Any) -> None:
-        if not values or any(_plain(value) is None for value in values):
+        if not values or any(plain_value(value) is None for value in values):
             raise InputError(
                 "Missing takes the values that stand for a missing cell, such as -999."
             )
-        object.__setattr__(self, "values", tuple(map(_plain, values)))
+        object.__setattr__(self, "values", tuple(map(plain_value, values)))
 
     def _step(self, column: Name, fitting: Fitting) -> RowStep:
         distinct = {level_name(value): value for value in self.values}
@@ -262,7 +262,7 @@ class Missing(Repair):
         return f"Missing({', '.join(map(repr, self.values))})"
 
 
-def _plain(value: Any) -> Scalar | None:
+def plain_value(value: Any) -> Scalar | None:
     """As JSON can hold it."""
     value = value.item() if isinstance(value, np.generic) else value
     if level_name(value) is None:
