@@ -105,6 +105,18 @@ def test_labels_that_are_turned_only_in_part_are_refused():
     assert sw.adapt(graded, rows, rows, labeled=(rows, np.digitize(z, [-3, -1]))).changes_output
 
 
+def test_classes_that_drift_has_confused_are_not_taken_to_have_changed_places():
+    """Most of class 2 is taken for 1, but only some of class 1 for 2."""
+    y = np.repeat([0, 1, 2], 300)
+    taken_for = np.r_[[0] * 500, [2] * 100, [1] * 280, [0] * 20]
+    rows = pd.DataFrame({"taken_for": taken_for * 1.0})
+
+    def model(rows):
+        return np.eye(3)[rows.taken_for.round().clip(0, 2).astype(int)] * 0.85 + 0.05
+
+    assert sw.adapt(model, rows, rows, labeled=(rows, y)).evidence.n_labels == 900
+
+
 def test_one_site_whose_labels_are_coded_the_other_way_is_named():
     rows = CLEAN.assign(site=np.array(["north", "south", "west", "east"])[CLEAN.index % 4])
     with pytest.raises(sw.SourcewardError, match="labels of site 'west' contradict"):

@@ -95,8 +95,8 @@ def _fits_another_order(y: Index, chances: Floats) -> bool:
         least = max(CLEARLY_BETTER, CHANCE_DEVIATIONS * noise)
         return bool(is_useless and (best - assumed)[which].mean() > least)
 
-    # A shift may send one class's rows to another, but hardly that one's rows back as well.
-    gains = best > assumed + CLEARLY_BETTER / 2
+    # A shift may send one class's rows to another, but hardly most of that one's rows back.
+    gains = (best > assumed + CLEARLY_BETTER / 2) & (best == recalls.max(axis=1))
     exchanged = gains & np.isin(places, met[gains]) & np.isin(met, places[gains])
     parts = np.ones(len(met), bool), exchanged
     return any(part.sum() > 1 and gain_clearly(part) for part in parts)
