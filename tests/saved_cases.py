@@ -23,7 +23,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import sourceward as sw
-from sourceward.repairs import Apply, Convert, Fill, From, Keep, Missing, Recode, Transport
+from sourceward.repairs import Apply, Convert, Fill, From, Keep, Missing, Recode, Relabel, Transport
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PLANS = ["basic", "plus", "pro"]
@@ -290,6 +290,18 @@ def with_declared_spares(model):
     return sw.adapt(model, SOURCE, target, repairs=repairs)
 
 
+def with_powers_and_given_fills(model):
+    repairs = {
+        "temp": [Apply("square"), Apply("sqrt"), Apply("reciprocal"), Convert(400), Fill(20)],
+        "plan": [Relabel({"pro": "plus"}), Fill("basic")],
+    }
+    return sw.adapt(model, SOURCE, table(150, 5), repairs=repairs, force=True)
+
+
+def with_a_capped_column(model):
+    return sw.adapt(model, SOURCE, table(150, 5).eval("temp = temp.clip(0, 18)"))
+
+
 def strict_amount(rows):
     if ((rows.temp > 22) & (rows.load < 4.5)).any():
         raise ValueError("A warm machine is never idle.")
@@ -358,6 +370,8 @@ CASES = {
     "spared_swap": Case(with_a_spared_swap, chance, in_both_forms(swapped)),
     "spared_declared": Case(with_declared_spares, chance, SOURCE[:12]),
     "quantile": Case(for_a_strict_quantile, strict_amount, SOURCE[:12].eval("load = load + 3")),
+    "powers": Case(with_powers_and_given_fills, chance, WITH_NEW_LEVEL),
+    "troubled": Case(with_a_capped_column, chance),
     "batched": Case(mapping_all(batch_size=5), chance),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }

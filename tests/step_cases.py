@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import sourceward as sw
-from sourceward.repairs import Apply, Convert, Fill, From, Keep, Missing, Recode, Transport
+from sourceward.repairs import Apply, Convert, Fill, From, Keep, Missing, Recode, Relabel, Transport
 
 
 def patients(n, seed):
@@ -110,6 +110,11 @@ CASES = {
     "codes for words": Case(
         lambda rows: rows.assign(ward=rows.ward.map({name: code for code, name in WARDS.items()})),
         {"ward": Recode(WARDS)},
+    ),
+    "words for flags, and one that is neither": Case(
+        lambda rows: rows.assign(smoker=np.where(SOME, "past", np.where(rows.smoker, "s", "ns"))),
+        {"smoker": Relabel({"s": True, "ns": False})},
+        CLEAN.assign(smoker=CLEAN.smoker.astype(object).mask(SOME)),
     ),
     "codes for flags": Case(
         lambda rows: rows.assign(smoker=np.where(rows.smoker, 1, 2)),

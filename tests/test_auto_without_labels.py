@@ -33,12 +33,12 @@ def test_no_shift_adapts_nothing(domains, seed):
 @pytest.mark.parametrize(
     ("column", "change", "words"),
     [
-        ("temp", lambda x: x * 1.8 + 32, "looks like x 1.8 + 32"),
-        ("temp", lambda x: x + 273.15, "looks like an offset of +273.15"),
-        ("age", lambda x: x * 12, "looks like x 12"),
-        ("age", lambda x: x / 2.54, "looks like / 2.54"),
-        ("age", lambda x: x * 17, "looks like x 17"),
-        ("load", lambda x: x * 1000, "looks like about x 1,000"),
+        ("temp", lambda x: x * 1.8 + 32, "arrives in Fahrenheit; the model expects Celsius"),
+        ("temp", lambda x: x + 273.15, "arrives in kelvins"),
+        ("age", lambda x: x * 12, "arrives multiplied by 12"),
+        ("age", lambda x: x / 2.54, "arrives divided by 2.54"),
+        ("age", lambda x: x * 17, "arrives multiplied by 17"),
+        ("load", lambda x: x * 1000, "arrives multiplied by 1,000"),
     ],
 )
 def test_a_conversion_is_named_and_undone_exactly(column, change, words):
@@ -94,7 +94,7 @@ def test_zeros_do_not_hide_a_change_of_units():
     "names",
     [
         {"basic": "BÁSIC", "plus": " Plus", "pro": "pro"},
-        {"basic": "c", "plus": "a", "pro": "b"},
+        {"basic": "z", "plus": "x", "pro": "y"},
         {"plus": "pls"},
     ],
 )
@@ -106,7 +106,7 @@ def test_respelled_and_renamed_levels_are_restored(names):
 def test_renamed_levels_are_matched_by_the_other_columns_when_shares_mislead():
     target, _ = population(3000, 13, plans=(0.2, 0.3, 0.5))
     assert (
-        repaired(target.replace({"plan": {"basic": "c", "plus": "a", "pro": "b"}}))[1].plan.tolist()
+        repaired(target.replace({"plan": {"basic": "z", "plus": "x", "pro": "y"}}))[1].plan.tolist()
         == target.plan.tolist()
     )
 
@@ -211,4 +211,4 @@ def test_a_model_that_memorised_its_source_shows_no_change_of_share():
 
 def test_a_rise_in_missing_cells_is_part_of_the_verdict():
     adapted, _ = repaired(CLEAN.assign(age=CLEAN.age.mask(CLEAN.index % 2 == 0)))
-    assert "50% missing, against 0% in the source" in adapted.reasons["age"]
+    assert "50% of cells are missing, against 0% in the source" in adapted.reasons["age"]

@@ -8,22 +8,29 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from sourceward.repairs import Fill, From, Missing, Recode
+from sourceward.repairs import Convert, Fill, From, Missing, Recode
 from tests.feeds import CLEAN, MONEY, SOME, SOURCE, loans, named, repaired
 
 EXACT = {
-    "reversed": ({"score": -CLEAN.score}, "looks reversed"),
-    "the rest of a share": ({"used": 1 - CLEAN.used}, "looks reversed, by x -1 + 1"),
+    "reversed": ({"score": -CLEAN.score}, "with its sign reversed"),
+    "the rest of a share": ({"used": 1 - CLEAN.used}, "reversed, as 1 minus"),
     "a reversed rating": ({"rating": 6 - CLEAN.rating}, "reversed|changed in meaning"),
-    "log": ({"income": np.log(CLEAN.income)}, "looks like log(x)"),
-    "log1p": ({"used": np.log1p(CLEAN.used)}, "looks like log(1 + x)"),
-    "log10": ({"amount": np.log10(CLEAN.amount)}, "looks like log10(x)"),
-    "a few values, off their grid": ({"rating": CLEAN.rating / 2.54}, "looks like / 2.54"),
-    "percent": ({"used": CLEAN.used * 100}, "looks like x 100"),
+    "log": ({"income": np.log(CLEAN.income)}, "natural logarithm"),
+    "log1p": ({"used": np.log1p(CLEAN.used)}, "as log(1 + x)"),
+    "log10": ({"amount": np.log10(CLEAN.amount)}, "logarithm to base 10"),
+    "a few values, off their grid": ({"rating": CLEAN.rating / 2.54}, "divided by 2.54"),
+    "a root": ({"income": np.sqrt(CLEAN.income)}, "as a square root"),
+    "a reciprocal": ({"score": 1 / CLEAN.score}, "as 1 divided by"),
+    "a blank for a level": ({"job": CLEAN.job.mask(CLEAN.job == "clerk")}, "a blank is 'clerk'"),
+    "an affix, in two cases": (
+        {"job": ("job_" + CLEAN.job).where(SOME, "JOB_" + CLEAN.job.str.upper())},
+        "look renamed",
+    ),
+    "percent": ({"used": CLEAN.used * 100}, "multiplied by 100"),
     "two units": ({"used": CLEAN.used.mask(SOME, CLEAN.used * 1000)}, "holds two units"),
     "two units, smaller": ({"score": CLEAN.score.mask(SOME, CLEAN.score / 100)}, "two units"),
     "swapped": ({"income": CLEAN.amount, "amount": CLEAN.income}, "looks swapped"),
-    "counted from one": ({"owner": CLEAN.owner + 1}, "changed in meaning|offset"),
+    "counted from one": ({"owner": CLEAN.owner + 1}, "changed in meaning|with 1 added"),
     "encoder fitted again": (
         {"job": CLEAN.job.map({"manual": "clerk", "clerk": "manager", "manager": "manual"})},
         "changed in meaning",
@@ -45,6 +52,78 @@ def test_a_fault_is_undone_exactly_and_nothing_else_is_named(fault):
     again = repaired(target, repairs=adapted.repairs)[1]
     for found in (rows, again):
         pd.testing.assert_frame_equal(found, CLEAN, check_dtype=False, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: (x * -7.3).round(),
+        lambda x: ((x - 3500) / 2400).round(3),
+        lambda x: (5e6 / x).round(1),
+        lambda x: np.log(x) * 12 + 40,
+        lambda x: -(x**0.3),
+    ],
+    ids=["reversed and scaled", "standardised", "a reciprocal", "a curve", "a reversed curve"],
+)
+def test_a_fault_of_no_known_constants_is_estimated(change):
+    adapted, rows = repaired(CLEAN.assign(income=change(CLEAN.income)))
+    assert adapted.adapted_columns == ["income"]
+    assert "(an estimate)" in adapted.reasons["income"]
+    assert (rows.income / CLEAN.income - 1).abs().median() < 0.06
+    again = repaired(CLEAN.assign(income=change(CLEAN.income)), repairs=adapted.repairs)[1]
+    assert_allclose(again.income, rows.income)
+
+
+def test_a_conversion_is_found_behind_a_new_code():
+    adapted, rows = repaired(CLEAN.assign(score=(CLEAN.score * 100).mask(SOME, 0)))
+    assert adapted.repairs == {"score": [Missing(0), Convert(0.01, whole=True), Fill()]}
+    assert_array_equal(rows.score[~SOME], CLEAN.score[~SOME])
+
+
+def test_related_columns_in_other_units_do_not_excuse_each_other():
+    def weather(rows, seed):
+        noise = np.random.default_rng(seed).normal(0, 2, (len(rows), 4))
+        degrees = (rows.score.to_numpy()[:, None] - 650) / 3.5 + noise + [52, 60, 68, 45]
+        names = ["min_temp", "mean_temp", "max_temp", "dew_point"]
+        return rows[MONEY].assign(**dict(zip(names, degrees.T, strict=True))), names
+
+    (source, names), (clean, _) = weather(SOURCE, 0), weather(CLEAN, 1)
+    target = clean.assign(**((clean[names] - 32) / 1.8).round())
+    adapted, rows = repaired(target, source.round())
+    assert set(adapted.adapted_columns) == set(names)
+    assert (rows[names] - clean[names]).abs().max().max() < 1.5
+
+
+def test_two_changes_of_units_are_not_taken_for_a_swap():
+    source, clean = (rows.assign(share=(rows.age / 1.1).round(1)) for rows in (SOURCE, CLEAN))
+    _, rows = repaired(clean.assign(used=clean.used * 100, share=clean.share / 100), source)
+    assert_allclose(rows[["used", "share"]], clean[["used", "share"]])
+
+
+def test_a_top_code_that_changed_is_given_back():
+    source, clean = (rows.assign(score=rows.score.clip(upper=720)) for rows in (SOURCE, CLEAN))
+    _, rows = repaired(clean.replace({"score": {720: 9000}}), source)
+    assert_array_equal(rows.score, clean.score)
+
+
+def test_words_for_number_codes_are_paired_and_one_that_has_no_code_is_said_to_be_missing():
+    codes = {"manual": 1, "clerk": 2, "manager": 3}
+    source = SOURCE.assign(job=pd.Categorical(SOURCE.job.map(codes)))
+    is_other = CLEAN.index % 25 == 0
+    target = CLEAN.assign(job=CLEAN.job.mask(is_other, "other"))
+    adapted, rows = repaired(target, source)
+    again = repaired(target, source, repairs=adapted.repairs)[1]
+    for found in (rows, again):
+        assert_array_equal(found.job.astype(float), CLEAN.job.map(codes).mask(is_other))
+    assert "'other'" in adapted.reasons["job"]
+
+
+def test_shares_alone_never_pair_two_levels():
+    def paid(rows, names, share):
+        return rows.assign(paid=np.where(rows.index % 100 < share, *names))
+
+    adapted, _ = repaired(paid(CLEAN, ["CASH", "Credit"], 72), paid(SOURCE, ["1", "2"], 64))
+    assert (adapted.adapted_columns, list(adapted.suggestions)) == ([], ["paid"])
 
 
 @pytest.mark.parametrize("code", [-999, -1, 0, 9999, -200])
@@ -123,7 +202,7 @@ def test_a_measurement_at_ten_times_its_size_is_converted_though_both_sides_keep
 def test_known_units_are_named_in_words():
     source, clean = (rows.assign(temp=(rows.score / 20).round(1)) for rows in (SOURCE, CLEAN))
     reason = repaired(clean, source.assign(temp=source.temp * 1.8 + 32))[0].reasons["temp"]
-    assert "Celsius, where the source has Fahrenheit" in reason
+    assert "arrives in Celsius; the model expects Fahrenheit" in reason
 
 
 @pytest.mark.parametrize("factor", [41.3, 1.87, 26.2, 10.6])
@@ -310,12 +389,10 @@ def test_the_first_value_of_a_negated_count_is_no_missing_code():
     assert_array_equal(rows.extra, visits(CLEAN))
 
 
-@pytest.mark.parametrize("source_has_gaps", [True, False])
-def test_a_word_for_a_missing_level_is_suggested_where_the_source_has_gaps(source_has_gaps):
-    source = SOURCE.assign(job=SOURCE.job.mask((SOURCE.index % 4 == 0) & source_has_gaps))
+def test_a_word_for_a_missing_level_is_read_as_one():
+    source = SOURCE.assign(job=SOURCE.job.mask(SOURCE.index % 4 == 0))
     adapted, _ = repaired(CLEAN.assign(job=CLEAN.job.mask(SOME, "Not recorded")), source)
-    assert adapted.repairs == {}
-    assert adapted.suggestions == ({"job": [Missing("Not recorded")]} if source_has_gaps else {})
+    assert adapted.repairs == {"job": [Missing("Not recorded")]}
 
 
 def test_the_shell_advises_renamings_in_the_form_that_it_reads(cli):

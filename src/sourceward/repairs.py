@@ -13,6 +13,6 @@ from sourceward._runtime.steps.convert import Apply, Convert
 from sourceward._runtime.steps.fill import Fill
 from sourceward._runtime.steps.recode import Missing, Recode
 from sourceward._runtime.steps.rename import From, Keep
-from sourceward._runtime.steps.transport import Transport
+from sourceward._runtime.steps.transport import Relabel, Transport
 
-__all__ = ["Apply", "Convert", "Fill", "From", "Keep", "Missing", "Recode", "Transport"]
+__all__ = ["Apply", "Convert", "Fill", "From", "Keep", "Missing", "Recode", "Relabel", "Transport"]

@@ -18,6 +18,7 @@ from sourceward._io.table_file import TableFile, format_suffix
 from sourceward._locations import FilePath, locate, refuse_overwriting, report_suffix, write_text
 from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Form
+from sourceward._report.columns import troubled_columns
 from sourceward._report.summary import summarise
 from sourceward._report.text import as_text
 from sourceward._runtime import saving
@@ -106,6 +107,11 @@ class Adapter:
         Pass one to a later fit to accept it. `reasons` gives the numbers behind each.
         """
         return self._fitted.suggestions
+
+    @property
+    def troubled(self) -> list[Name]:
+        """The columns that look broken and have no repair, such as capped or misjoined ones."""
+        return troubled_columns(self._fitted)
 
     @property
     def reasons(self) -> dict[Name, str]:

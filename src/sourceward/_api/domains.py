@@ -14,7 +14,7 @@ from sourceward._data.schema import Name, header_key, respelled_headers
 from sourceward._data.table_profile import TableProfile
 from sourceward._errors import AbsentColumnError, InputError, SourcewardError
 from sourceward._fit.repair.declared import Declared
-from sourceward._fit.repair.detectors.other_names import Match, other_names
+from sourceward._fit.repair.other_names import Match, other_names
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import asked_for
 from sourceward._io.inputs import is_stream, read_domain

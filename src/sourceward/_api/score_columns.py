@@ -18,8 +18,7 @@ from sourceward._data.table_profile import conform
 from sourceward._errors import InputError, listed, require_columns
 from sourceward._fit.correct.ridge import Prior, Regression
 from sourceward._fit.labelled import encode_outcomes, unusable_because
-from sourceward._fit.repair.detectors.codes import as_written, lone_codes
-from sourceward._fit.repair.detectors.evidence import TRACE
+from sourceward._fit.repair.codes import as_written, lone_codes
 from sourceward._fit.settings import Settings
 from sourceward._io.inputs import read_domain
 from sourceward._models.black_box import BlackBox, open_black_box
@@ -29,6 +28,9 @@ from sourceward._models.outputs import Output, are_probabilities
 
 # Of the intercept, and of the slope for each deviation of the points: wide enough to say nothing.
 LOGIT_DEVIATIONS = np.array([10.0, 5.0])
+
+# Under this share of the cells are strays.
+STRAY_SHARE = 0.02
 
 
 def check_options(settings: Settings, repairs: Any, ignored: Collection[Name]) -> None:
@@ -132,7 +134,7 @@ def _refuse_stray_labels(y: Any) -> None:
     levels = factorize(y.ravel())
     counts = np.bincount(levels.codes[levels.codes >= 0], minlength=len(levels.names))
     strays = np.argsort(-counts, kind="stable")[2:]
-    if 0 < counts[strays].sum() < TRACE * counts.sum():
+    if 0 < counts[strays].sum() < STRAY_SHARE * counts.sum():
         raise InputError(
             f"The labels have two values, and {listed(levels.names[at] for at in strays)} in "
             f"{counts[strays].sum():,} rows. Correct those, or pass `task='regression'`."

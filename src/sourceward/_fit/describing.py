@@ -61,7 +61,7 @@ def describe(
             reasons[name] = _declared_reason(plan, name, arriving, target[name])
             if name in suggestions:
                 reasons[name] += f"; {suggestions[name].reason}"
-        elif name not in suggestions and not any(
+        elif name not in {*suggestions, *repairs.troubled} and not any(
             step.stage == Stage.COMPLETE for step in plan.by_column.get(name, ())
         ):
             reasons[name] += _missing_remark(source[name], target[name])
@@ -87,6 +87,8 @@ def describe(
                 if origin is None
                 else _small(problem.privacy.summary(problem.arriving.profile, origin)),
                 suggestions.get(name),
+                repairs.chances.get(name),
+                name in repairs.troubled,
             )
         )
     columns.sort(key=lambda column: (-(column.effect or 0), not column.adapted, -column.shift))

@@ -54,7 +54,7 @@ def fit_fill(
     """
     profile = shown[0]
     summary, schema = profile[column], profile.schema
-    if not summary.n_distinct or is_identifier(column, profile) or is_counted_out(summary):
+    if not can_be_filled(column, profile):
         raise InputError(
             f"Column {column!r} cannot be filled: the source holds no values of it, or only "
             "identifiers."
@@ -84,6 +84,13 @@ def fit_fill(
     if key not in source.memory:
         source.memory[key] = _with_trees(typical, parts, predictors, schema, seed)
     return source.memory[key]
+
+
+def can_be_filled(column: Name, source: TableProfile) -> bool:
+    summary = source[column]
+    return bool(summary.n_distinct) and not (
+        is_identifier(column, source) or is_counted_out(summary)
+    )
 
 
 def _known_cells(typical: Impute, rows: Table, schema: Schema) -> tuple[Table, Any]:

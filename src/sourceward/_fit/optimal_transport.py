@@ -10,7 +10,7 @@ Models", ECML PKDD 2020.
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -122,13 +122,6 @@ def fit_level_map(
     """The map that draws each target level's image from its row of the optimal plan."""
     plan = optimal_plan(source, target, cost)
     return _level_map(source, target.names, plan, unseen)
-
-
-def renaming_map(source: LevelProfile, renamed: Mapping[str, str], unseen: Unseen) -> LevelMap:
-    """The map that takes each level in `renamed` to one source level, with certainty."""
-    destinations = np.array([source.position[image] for image in renamed.values()], dtype=np.int64)
-    plan = Coupling(np.arange(len(renamed)), destinations, np.ones(len(renamed)))
-    return _level_map(source, tuple(renamed), plan, unseen)
 
 
 def _level_map(

@@ -1,7 +1,5 @@
 """The order of a fit: repair the rows, correct the scores, and describe the result."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
 from sourceward._data.domain import Domain
@@ -14,7 +12,7 @@ from sourceward._fit.finishing import finish, suggesting_repairs
 from sourceward._fit.repair.breaks import find_breaks
 from sourceward._fit.repair.declared import Declared
 from sourceward._fit.repair.greedy import map_all, map_greedily, map_surely
-from sourceward._fit.repair.search import Repairs, find_repairs
+from sourceward._fit.repair.search import Repairs, Trust, find_repairs
 from sourceward._fit.repair.second_look import faults_left, refuse_stale_repairs
 from sourceward._fit.repair.suggestions import try_suggestions
 from sourceward._fit.scorer import Scorer
@@ -23,7 +21,6 @@ from sourceward._fit.vetting import vetted, vetted_at_a_site
 from sourceward._models.caller import MEAN, UNKNOWN
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.plan import Plan
-from sourceward._runtime.steps import RowStep
 
 MAX_CORRECTED_SCORES = 50
 
@@ -50,7 +47,7 @@ def repair(
     declared: Declared,
     scorer: Scorer | None,
     validation: Validation | None,
-    trusts: Callable[[RowStep], bool] | None = None,
+    trusts: Trust | None = None,
 ) -> tuple[Repairs, Validation | None]:
     """For a whole target or for one site. With the labelled rows that may still be used."""
     breaks = find_breaks(source, target, settings, declared)
@@ -65,7 +62,7 @@ def repair(
             validation = vetted(repairs, scorer, validation)
     if scorer and validation:
         try_suggestions(repairs, scorer, validation)
-    repairs.suggested |= {n: f for n, f in breaks.suggested.items() if not repairs.changes(n)}
+    repairs.record(found for found in breaks.findings if not repairs.changes(found.column))
     repairs.faults_left = faults_left(repairs, declared)
     _choose_maps(repairs, scorer, validation)
     return repairs, validation

@@ -9,7 +9,7 @@ from sourceward._data.column_profile import chance_distance, distance, profile_n
 from sourceward._errors import InputError
 from sourceward._fit.labelled import Outcomes
 from sourceward._fit.problem import Problem
-from sourceward._fit.repair.detectors.relations import MAX_WITNESSES, column_means, encoded
+from sourceward._fit.repair.measures.relations import MAX_WITNESSES, column_means, encoded
 from sourceward._fit.repair.search import Repairs
 from sourceward._fit.scorer import spread
 from sourceward._models.outputs import Output

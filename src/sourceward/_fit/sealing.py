@@ -115,7 +115,7 @@ def with_private_values_withheld(
     routes = [public_plan(route) for route in plan.routes]
     sites = plan.sites and replace(plan.sites, routes=tuple(route.as_route for route in routes))
     plan = replace(plan, row_steps=routes[0].row_steps, sites=sites)
-    redacted = _redaction(profiles, privacy)
+    redacted = redaction(profiles, privacy)
 
     def public(findings: Findings, plan: Plan) -> Findings:
         columns = tuple(
@@ -183,7 +183,7 @@ def _public_step(step: RowStep, privacy: Privacy) -> RowStep | None:
         for old, at in zip(levels.origins, levels.destinations, strict=True)
         if _allows_pair(old, new := levels.images[at], privacy)
     )
-    if not pairs:
+    if not (pairs or levels.unseen == "missing"):
         return None
     place = positions(images)
     public = replace(
@@ -191,7 +191,7 @@ def _public_step(step: RowStep, privacy: Privacy) -> RowStep | None:
         origins=tuple(str(old) for old, _ in pairs),
         images=images,
         starts=np.arange(len(pairs) + 1),
-        destinations=np.array([place[str(new)] for _, new in pairs]),
+        destinations=np.array([place[str(new)] for _, new in pairs], np.int64),
         shares=np.ones(len(pairs)),
     )
     return replace(step, map=public)
@@ -215,7 +215,7 @@ def _public_suggestion(
     return Suggestion.of(redacted(suggestion.reason), repairs) if repairs else None
 
 
-def _redaction(profiles: Sequence[TableProfile], privacy: Privacy) -> Callable[[str], str]:
+def redaction(profiles: Sequence[TableProfile], privacy: Privacy) -> Callable[[str], str]:
     """Sentences quote a level as `repr` does, and give a number in full or with commas."""
     names = {name for profile in profiles for name in profile.schema.features}
     levels = {level for profile in profiles for level in _levels_in(profile)}

@@ -1,6 +1,6 @@
 """What the user asked of an adapter, whether the model allows it, and what had no effect."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -26,7 +26,8 @@ class Settings:
     """`adapt` describes each. A `TransportMap` sets those from `columns` to `seed`.
 
     A fit that `is_saved` must hold no value that could name a person. `coded` are the arriving
-    columns that hold many people's numbers over all sites, though one site may hold few.
+    columns that hold many people's numbers over all sites, though one site may hold few. `traits`
+    are those that describe a site, and so are constant at each with no fault.
     """
 
     strategy: str = "all"
@@ -50,6 +51,7 @@ class Settings:
     max_model_rows: int | None = None
     is_saved: bool = False
     coded: frozenset[Name] = frozenset()
+    traits: Collection[Name] = ()
 
     def __post_init__(self) -> None:
         check_choice("strategy", self.strategy, ("auto", "all", "greedy"))

@@ -18,7 +18,7 @@ from sourceward._errors import listed, warn
 from sourceward._fit.evidence import Validation
 from sourceward._fit.labelled import Labelled, unusable_because, with_copies_grouped
 from sourceward._fit.problem import SHIFT_RISK, Problem
-from sourceward._fit.repair.detectors.evidence import FEWEST_CELLS
+from sourceward._fit.repair.codes import FEWEST_CELLS
 from sourceward._fit.repair.search import Repairs
 from sourceward._fit.repair.second_look import in_the_sources_form
 from sourceward._fit.scorer import PERMUTED_ROWS, Scorer, described_rows, spread

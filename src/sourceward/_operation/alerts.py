@@ -33,7 +33,7 @@ from sourceward._value import Floats
 
 AlertKind = Literal[
     "fixed_upstream", "unneeded_repair", "moved", "new_levels", "out_of_range", "missing",
-    "constant", "share", "scores", "alert_rate", "new_sites", "missing_sites",
+    "constant", "share", "scores", "alert_rate", "new_sites", "missing_sites", "broken",
 ]  # fmt: skip
 
 TESTS_A_COLUMN = 8
@@ -58,7 +58,7 @@ LEAST_RATIO_OF_RATES = 1.25
 
 @dataclass(frozen=True)
 class Alert:
-    """`size` is a distance from 0 to 1, or a share of the rows. The scores are no `column`."""
+    """`size` is a distance, a share of the rows or a chance. The scores are no `column`."""
 
     column: Name | None
     kind: AlertKind

@@ -22,6 +22,7 @@ from sourceward._operation.alerts import (
     ColumnCheck,
     check_scores,
 )
+from sourceward._operation.diagnosis import broken_columns
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.mended import Watch
 from sourceward._runtime.plan import Plan
@@ -125,6 +126,8 @@ def check_rows(
     alerts = _mended_columns(Watch(fitted), rows) if fitted.plan.adapted else []
     mended = {alert.column for alert in alerts}
     alerts += [a for check in checks for a in check.alerts() if a.column not in mended]
+    changed = {a.column for a in alerts if a.column is not None and a.column not in mended}
+    alerts += broken_columns(fitted, prepared, changed)
     scores = None
     if box is not None and rows.sample is not None:
         scores, of_scores = check_scores(
@@ -139,7 +142,7 @@ def check_rows(
     ]
     return CheckResult(
         rows.profile.n_rows,
-        tuple(sorted(alerts, key=lambda alert: alert.kind != "fixed_upstream")),
+        tuple(sorted(alerts, key=_urgency)),
         {check.name: check.measured for check in checks},
         scores,
         tuple(doubts or (doubt for check in checks for doubt in check.doubts)),
@@ -186,8 +189,12 @@ def check_sites(fitted: Fitted, box: BlackBox | None, rows: Domain) -> CheckResu
     )
     if unseen := {name: size for name, size in new.items() if name not in compared}:
         remarks += (f"the cells of {_new_sites(unseen)} were not examined",)
-    alerts.sort(key=lambda alert: alert.kind != "fixed_upstream")
+    alerts.sort(key=_urgency)
     return CheckResult(n_rows, tuple(alerts), {}, None, doubts, remarks, results)
+
+
+def _urgency(alert: Alert) -> tuple[bool, bool]:
+    return alert.kind != "fixed_upstream", alert.kind != "broken"
 
 
 def _mended_columns(watch: Watch, rows: Domain) -> list[Alert]:

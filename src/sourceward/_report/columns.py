@@ -68,10 +68,29 @@ def shows_a_loss(fitted: Fitted) -> bool:
 
 
 def troubled_columns(fitted: Fitted) -> list[Name]:
+    """Those that the judge names. One that it did not see, such as a declared one, is troubled if
+    it is unfamiliar."""
+    if fitted.sites:
+        return list(dict.fromkeys(n for s in fitted.by_site.values() for n in troubled_columns(s)))
+    unfamiliar = set(_unfamiliar(fitted))
+    return [
+        column.name
+        for column in fitted.findings.columns
+        if (column.name in unfamiliar if column.broken is None else column.troubled)
+    ]
+
+
+def unfamiliar_columns(fitted: Fitted) -> list[Name]:
+    """Those that do not look broken, but often hold what the source never did."""
+    troubled = set(troubled_columns(fitted))
+    return [name for name in _unfamiliar(fitted) if name not in troubled]
+
+
+def _unfamiliar(fitted: Fitted) -> list[Name]:
     """Those left empty, out of range or full of unknown levels, unless the model ignores them."""
 
     def is_troubled(source: Any, target: Any, has_known_gaps: bool) -> bool:
-        if not source or not source.n_distinct:
+        if not source or source.n_distinct < 2:
             return False
         if target.missing_share > source.missing_share + TROUBLED_SHARE and not has_known_gaps:
             return True
@@ -118,6 +137,7 @@ def column_entry(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[
             s.stage == Stage.COMPLETE for s in fitted.plan.by_column.get(column.name, ())
         ),
         "declared": column.name in fitted.plan.declared,
+        "broken": column.broken,
         "reason": column.reason,
         "effect": column.effect,
         "shift": column.shift,

@@ -18,6 +18,7 @@ from sourceward._report.columns import (
     headline,
     shows_a_loss,
     troubled_columns,
+    unfamiliar_columns,
 )
 from sourceward._runtime.fitted import Fitted, Thresholds
 from sourceward._runtime.serving import fallback_of
@@ -34,7 +35,7 @@ GRID_COLUMNS, CHARTED = 30, 12
 
 def summarise(fitted: Fitted) -> dict[str, Any]:
     findings = fitted.findings
-    detailed = _worth_detail(fitted)
+    detailed, troubled = _worth_detail(fitted), set(troubled_columns(fitted))
     return {
         "format": "sourceward report",
         "version": REPORT_VERSION,
@@ -52,6 +53,9 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
         "evidence": evidence_entry(findings.evidence),
         "sites": sites_entry(fitted),
         "suggestions": suggestions(fitted),
+        "troubled": [
+            {"column": c.name, "reason": c.reason} for c in findings.columns if c.name in troubled
+        ],
         "notes": notes(fitted),
         "absent_columns": absent_columns(fitted),
         "columns": [column_entry(fitted, c, c.name in detailed) for c in findings.columns],
@@ -92,6 +96,9 @@ def verdict(fitted: Fitted) -> str:
         )
     if troubled := troubled_columns(fitted):
         concerns.append(f"{listed(troubled, 3)} {'needs' if len(troubled) == 1 else 'need'} a look")
+    if unfamiliar := unfamiliar_columns(fitted):
+        holds = "holds" if len(unfamiliar) == 1 else "hold"
+        concerns.append(f"{listed(unfamiliar, 3)} {holds} much that the source never did")
     if not (changes or concerns):
         return "Nothing to adapt: the model is left as it is."
     return headline(changes, concerns)
@@ -154,7 +161,7 @@ def absent_columns(fitted: Fitted) -> list[Name]:
         for column in fitted.findings.columns
         if column.source is not None
         and column.name not in completed
-        and not column.suggestion
+        and not (column.suggestion or column.troubled)
         and presence(column.target) < ABSENT_RATIO * presence(column.source)
         and presence(column.source) * fitted.findings.target_rows >= 20
         and presence(column.source) >= 0.05
@@ -201,7 +208,9 @@ def sites_entry(fitted: Fitted) -> dict[str, Any] | None:
 def _worth_detail(fitted: Fitted) -> set[Name]:
     if fitted.sites or not fitted.findings.source_rows:  # There is no pair of curves to compare.
         return set()
-    ranked = sorted(fitted.findings.columns, key=lambda c: not (c.adapted or c.suggestion))
+    ranked = sorted(
+        fitted.findings.columns, key=lambda c: not (c.adapted or c.suggestion or c.troubled)
+    )
     usable = [column.name for column in ranked if can_be_charted(column)]
     return set(usable[:DETAILED_COLUMNS])
 
@@ -307,8 +316,10 @@ def _next_steps(fitted: Fitted) -> list[str]:
         )
     if troubled:
         steps.append(
-            f"Find out why cells of {troubled} are empty, out of range or unknown to the model."
+            f"Have the feed of {troubled} checked, since it looks broken and has no repair."
         )
+    if unfamiliar := _names(name for part in parts for name in unfamiliar_columns(part)):
+        steps.append(f"Check the model on rows whose {unfamiliar} it has not met before.")
     if found and fitted.findings.strategy == "auto":
         steps.append(f"Confirm the repair of {found}, since a real change can look like a fault.")
     is_changed = bool(fitted.plan.score_steps) or any(part.plan.adapted for part in parts)

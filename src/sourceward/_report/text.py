@@ -16,7 +16,7 @@ def as_text(fitted: Fitted) -> str:
     adapted = [column for column in columns if column.adapted][:SHOWN_COLUMNS]
     others = [column for column in columns if not (column.adapted or column.suggestion)]
     # Columns that could not be measured at all are the ones that a user most needs to hear of.
-    others.sort(key=lambda column: column.reason == UNSHIFTED)
+    others.sort(key=lambda column: (not column.troubled, column.reason == UNSHIFTED))
     shown = adapted + others[: max(SHOWN_UNTOUCHED, SHOWN_COLUMNS - len(adapted))]
     names = [printable(str(c.name))[:30] for c in shown]
     width = max(map(len, names), default=0)
@@ -32,9 +32,8 @@ def as_text(fitted: Fitted) -> str:
         ]
     for name, column in zip(names, shown, strict=True):
         ending = "" if column.adapted or column.name in fitted.plan.declared else ": left alone"
-        lines.append(
-            f"  {'*' if column.adapted else ' '} {name:{width}}  {printable(column.reason)}{ending}"
-        )
+        mark = "*" if column.adapted else "!" if column.troubled else " "
+        lines.append(f"  {mark} {name:{width}}  {printable(column.reason)}{ending}")
     told = {*(c.name for c in shown), *(entry["column"] for entry in suggested[:SHOWN_COLUMNS])}
     if len(columns) > len(told):
         lines.append(f"    and {len(columns) - len(told):,} more columns, in the report")

@@ -130,7 +130,9 @@ class Suggestion(Value, frozen=True):
 class ColumnFinding(Value, frozen=True):
     """`shift` is a distance from 0 to 1. `effect` is how far its map moves scores on average.
 
-    `target` is the column once prepared. If a repair did that, `arriving` is as it came.
+    `target` is the column once prepared. If a repair did that, `arriving` is as it came. `broken`
+    is the judge's chance that it arrived broken, if it was judged. It is `troubled` if that is
+    likely, and nothing that is known to help restores it.
     """
 
     name: Name
@@ -143,6 +145,8 @@ class ColumnFinding(Value, frozen=True):
     wasserstein: float | None = None
     arriving: NumberProfile | LevelProfile | None = None
     suggestion: Suggestion | None = None
+    broken: float | None = None
+    troubled: bool = False
 
 
 class Curve(Value, frozen=True):

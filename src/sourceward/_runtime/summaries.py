@@ -114,7 +114,7 @@ def mapped_summary(step: RowStep, summary: Any, plan: Plan) -> Summary:
     arriving = summary.shares_of(levels.origins)[levels.owners] * levels.shares
     shares: Any = np.bincount(levels.destinations, arriving, len(levels.images))
     staying = np.array([name not in levels.origin_position for name in levels.images])
-    shares += summary.shares_of(levels.images) * staying
+    shares = shares + summary.shares_of(levels.images) * staying
     held = np.flatnonzero(shares)
     names = tuple(levels.images[at] for at in held)
     return LevelProfile(names, shares[held], 0.0, max(1 - shares.sum(), 0))
@@ -195,6 +195,9 @@ def _sparing(plan: Plan, fitted: Fitted, targets: Sequence[Fitted]) -> Plan:
             return replace(step, spare=exchanges.get(name, ()))
         if plan.schema.features[name] != "number":
             return step
+        # A cell that one formula spared would still be changed by the next.
+        if sum(isinstance(s, Linear | Function | MapNumbers) for s in plan.by_column[name]) > 1:
+            return replace(step, spare=())
         if isinstance(step, MapNumbers):
             prepared = [target.prepared_summaries[name] for target in targets]
             ranges = () if name in read_early else sound_ranges(step, sources[name], prepared)

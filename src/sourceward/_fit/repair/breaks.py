@@ -13,7 +13,7 @@ from sourceward._data.table_profile import FEWEST_ROWS
 from sourceward._errors import SourcewardError
 from sourceward._fit.evidence import Validation
 from sourceward._fit.repair.declared import Declared
-from sourceward._fit.repair.detectors.detector import Finding
+from sourceward._fit.repair.findings import Finding
 from sourceward._fit.repair.search import Repairs, find_repairs
 from sourceward._fit.settings import Settings
 from sourceward._fit.splitters import time_name
@@ -22,7 +22,7 @@ BINS, LEVELS = 10, 20
 # The share of a column's cells that must move at once, and the part of that between neighbours.
 LEAST_JUMP, ABRUPT = 0.3, 2 / 3
 NEIGHBOURS = 200
-# Each date costs two runs of the detectors.
+# Each date costs two searches for repairs.
 MOST_DATES, MOST_COLUMNS = 3, 1_000
 
 
@@ -32,7 +32,7 @@ class Breaks:
 
     since: Any = None
     notes: list[str] = field(default_factory=list)
-    suggested: dict[Name, Finding] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
 
     def rows_since(
         self, arriving: Domain, validation: Validation | None
@@ -72,7 +72,10 @@ def find_breaks(source: Domain, arriving: Domain, settings: Settings, declared: 
                 breaks.since = date if breaks.since is None else max(breaks.since, date)
             elif name in after.suggested and name not in before.suggested:
                 breaks.notes.append(f"{opening}. Its suggested repair is for the rows since.")
-                breaks.suggested[name] = after.suggested[name]
+                breaks.findings.append(after.suggested[name])
+            elif name in after.troubled and name not in {*before.troubled, *before.suggested}:
+                breaks.notes.append(f"{opening}, and has looked broken since.")
+                breaks.findings.append(Finding(name, "left", after.reasons[name], is_troubled=True))
     return breaks
 
 

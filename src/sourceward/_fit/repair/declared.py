@@ -14,9 +14,10 @@ from sourceward._data.schema import ColumnType, Name, Schema, respelled_headers
 from sourceward._errors import InputError, InputTypeError, require_columns
 from sourceward._runtime.steps import Fitting, Repair, RowStep, Stage
 from sourceward._runtime.steps.rename import Keep
+from sourceward._runtime.steps.transport import Transport
 
 _KINDS = {"number": "numbers", "category": "levels", "time": "times", "other": "lists or objects"}
-_ORDER = "From comes first, Transport after the repairs of single cells, and Fill last"
+_ORDER = "From comes first, Transport or Relabel after the repairs of single cells, and Fill last"
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,9 @@ class Declared:
             r._step(name, fitting) for name, chain in chains for r in chain if r._stage in stages
         ]
 
-    def columns_at(self, stage: Stage) -> list[Name]:
-        return [n for n, chain in self.chains.items() if any(r._stage == stage for r in chain)]
+    @property
+    def transported(self) -> list[Name]:
+        return [name for name, chain in self.chains.items() if Transport() in chain]
 
     @property
     def optional(self) -> list[Name]:

@@ -1,21 +1,18 @@
-"""Run the detectors after the declared repairs, and keep their verdicts."""
+"""Search for repairs after the declared ones, and keep what is found."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from sourceward._data.domain import Domain
-from sourceward._data.schema import Name, Schema
+from sourceward._data.schema import Name
 from sourceward._fit.problem import Problem
+from sourceward._fit.repair import reasons
 from sourceward._fit.repair.declared import Declared
-from sourceward._fit.repair.detectors import detectors
-from sourceward._fit.repair.detectors.detector import Finding, Inspection
-from sourceward._fit.repair.detectors.no_source import without_a_source
-from sourceward._fit.repair.detectors.reasons import sentence
+from sourceward._fit.repair.findings import Finding, judged, respellings, without_a_source
 from sourceward._fit.settings import Settings
 from sourceward._fit.transports import check_sizes
 from sourceward._running import progress
@@ -23,7 +20,12 @@ from sourceward._runtime.fitted import Step, Suggestion
 from sourceward._runtime.maps import RowHash
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps import Repair, RowStep, Stage
+from sourceward._runtime.steps.fill import Fill
+from sourceward._runtime.steps.transport import Transport
 from sourceward._value import Floats
+
+# Whether these repairs of a column may be applied.
+Trust = Callable[[Name, Sequence[Repair]], bool]
 
 
 @dataclass
@@ -32,13 +34,16 @@ class Repairs:
 
     Only rows from `since` on are fitted. `doubt` says why labels that were given are not used.
     Where greedy selection chose maps, `path` holds its steps, and `held_out` the labelled rows'
-    scores under choices made without them.
+    scores under choices made without them. `chances` are the judge's, that each column is broken.
     """
 
     problem: Problem
     maps: dict[Name, RowStep] = field(default_factory=dict)
     last_steps: list[RowStep] = field(default_factory=list)
     suggested: dict[Name, Finding] = field(default_factory=dict)
+    doubtful: list[Finding] = field(default_factory=list)
+    troubled: set[Name] = field(default_factory=set)
+    chances: dict[Name, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     faults_left: dict[Name, Suggestion] = field(default_factory=dict)
     since: Any = None
@@ -53,14 +58,16 @@ class Repairs:
 
     @property
     def suggestions(self) -> dict[Name, Suggestion]:
-        found = {n: Suggestion.of(sentence(f), f.suggested) for n, f in self.suggested.items()}
+        found = {n: Suggestion.of(f.reason, self.repairs_of(f)) for n, f in self.suggested.items()}
         return found | self.faults_left
 
     @property
     def reasons(self) -> dict[Name, str]:
         told = {name: list(sentences) for name, sentences in self._applied.items()}
         for name, finding in self.suggested.items():
-            told.setdefault(name, []).append(sentence(finding))
+            told.setdefault(name, []).append(finding.reason)
+        for name in self.troubled & told.keys() & self._left_alone.keys():
+            told[name].append(self._left_alone[name])
         found = {name: "; ".join(sentences) for name, sentences in told.items()}
         return self._left_alone | found | self._of_strategy
 
@@ -96,46 +103,59 @@ class Repairs:
         return self.plan_with([self.problem.transports[n] for n in names if n not in self.maps])
 
     def transport(self, names: Iterable[Name], reasons: Mapping[Name, str]) -> None:
-        """A strategy's reason stands for a column that it maps, or that no detector repaired."""
+        """A strategy's reason stands for a column that it maps, or that has no other repair."""
         for name in names:
             self.maps.setdefault(name, self.problem.transports[name])
             self.suggested.pop(name, None)
         repaired = {*self.problem.plan.adapted} - self.maps.keys()
         self._of_strategy |= {name: why for name, why in reasons.items() if name not in repaired}
 
-    def record(self, findings: Iterable[Finding]) -> None:
-        early: list[RowStep] = []
-        for finding in findings:
-            name, step = finding.column, finding.step
-            if name is None:
-                self.notes.append(sentence(finding))
-            elif finding.suggested:
-                self.suggested[name] = finding
-            elif step is None:
-                self._left_alone[name] = sentence(finding)
-            else:
-                self._applied.setdefault(name, []).append(sentence(finding))
-                self.suggested.pop(name, None)
-                self._drop_swaps_with(name)
-                self._waiting += [(name, repair) for repair in finding.then]
-                if step.stage == Stage.MAP:
-                    self.maps[name] = step
-                else:
-                    (early if step.stage < Stage.MAP else self.last_steps).append(step)
-        self.problem = self.problem.after(early)
+    def repairs_of(self, finding: Finding) -> list[Repair]:
+        schema = self.problem.plan.schema
+        return [r if isinstance(r, Repair) else r.as_repair(schema) for r in finding.chain]
 
-    def _drop_swaps_with(self, name: Name) -> None:
-        for other in [n for n, f in self.suggested.items() if f.facts.get("origin") == name]:
-            del self.suggested[other]
-            self._drop_swaps_with(other)
+    def fitted(self, finding: Finding) -> Finding:
+        """With steps in place of the repairs of its chain, so that it can be tried."""
+        early = [s for s in finding.chain if isinstance(s, RowStep) and s.stage < Stage.MAP]
+        problem = self.problem.after(early) if Transport() in finding.chain else self.problem
+        steps = (
+            r._step(finding.column, problem) if isinstance(r, Repair) else r for r in finding.chain
+        )
+        return dataclasses.replace(finding, chain=list(steps))
+
+    def record(self, findings: Iterable[Finding]) -> None:
+        steps: list[RowStep] = []
+        for finding in findings:
+            name = finding.column
+            if finding.state == "applied":
+                self._applied.setdefault(name, []).append(finding.reason)
+                self.suggested.pop(name, None)
+                self.troubled.discard(name)
+                self._left_alone.pop(name, None)
+                self._waiting += [(name, r) for r in finding.chain if isinstance(r, Repair)]
+                steps += [step for step in finding.chain if isinstance(step, RowStep)]
+            elif finding.state == "suggested":
+                self.suggested[name] = finding
+            elif finding.state == "doubtful":
+                self.doubtful.append(finding)
+            else:
+                self._left_alone[name] = finding.reason
+            self.troubled |= {name} if finding.is_troubled else set()
+        self.maps |= {step.column: step for step in steps if step.stage == Stage.MAP}
+        self.last_steps += [step for step in steps if step.stage > Stage.MAP]
+        self.problem = self.problem.after([step for step in steps if step.stage < Stage.MAP])
 
     def complete(self, declared: Declared) -> None:
-        """Fit the last steps, which read the other columns as repaired."""
+        """Fit the maps of prepared columns, and then the fills, which read all as repaired."""
+        for name, repair in self._waiting:
+            if repair._stage == Stage.MAP:
+                self.maps[name] = repair._step(name, self.problem)
         is_settled = self.problem.settings.strategy == "auto"
         problem = dataclasses.replace(self.problem, maps=self.maps) if is_settled else self.problem
-        self.record(
-            [Finding(n, None, step=repair._step(n, problem)) for n, repair in self._waiting]
-        )
+        for name, repair in self._waiting:
+            if repair._stage > Stage.MAP:
+                self.last_steps.append(step := repair._step(name, problem))
+                self._applied[name] += [step.describe()] * (repair == Fill())
         self.last_steps += declared.steps(problem, Stage.COMPLETE)
 
 
@@ -144,47 +164,39 @@ def find_repairs(
     arriving: Domain,
     settings: Settings,
     declared: Declared,
-    trusts: Callable[[RowStep], bool] | None = None,
+    trusts: Trust | None = None,
 ) -> Repairs:
-    """A found step that it does not `trust` is only suggested."""
+    """A found repair that it does not `trust` is only suggested."""
     check_sizes(source.profile, arriving.profile)
     progress("Fitting the maps")
     problem = _with_declared_steps(source, arriving, settings, declared)
     repairs = Repairs(problem, {step.column: step for step in declared.steps(problem, Stage.MAP)})
     for name in declared.found:
-        found = Finding(name, "other_name", {"origin": problem.plan.origins[name]})
-        repairs._applied[name] = [sentence(found)]
+        origin = problem.plan.origins[name]
+        repairs._applied[name] = [
+            f"absent, but the target's {origin!r} holds what the source has here"
+        ]
     if not settings.has_source:
         repairs.record(without_a_source(problem))
         return repairs
-    inspection = Inspection(problem, repairs.maps)
-    for detector in detectors():
-        if settings.strategy == "auto" or detector.any_strategy:
-            # A ratio of extreme values may overflow, and then fails whichever test it is for.
-            with np.errstate(all="ignore"):
-                findings = list(detector.find(inspection))
-            if settings.score_column is not None:
-                findings = [_suggested(f, "scored", problem.plan.schema) for f in findings]
-            elif trusts and not detector.any_strategy:
-                findings = [
-                    _suggested(f, "few_rows", problem.plan.schema)
-                    if f.step and not trusts(f.step)
-                    else f
-                    for f in findings
-                ]
-            repairs.record(findings)
-            if repairs.problem is not inspection.problem:
-                inspection = Inspection(repairs.problem, repairs.maps)
-            inspection.suspected = set(repairs.suggested)
+    is_scored = settings.score_column is not None
+    spelled = respellings(problem)
+    repairs.record(f.only_suggested(reasons.SCORED) if is_scored else f for f in spelled)
+    if settings.strategy == "auto":
+        findings, repairs.chances = judged(repairs.problem)
+        # A respelling that is only suggested explains the column already.
+        findings = [finding for finding in findings if finding.column not in repairs.suggested]
+        if is_scored:
+            findings = [finding.only_suggested(reasons.SCORED) for finding in findings]
+        elif trusts:
+            findings = [
+                f if trusts(f.column, repairs.repairs_of(f)) else f.only_suggested(reasons.FEW_ROWS)
+                for f in findings
+            ]
+        repairs.record(findings)
+        repairs.notes += [reasons.NO_ROWS] * (source.sample is None or arriving.sample is None)
     repairs.complete(declared)
     return repairs
-
-
-def _suggested(finding: Finding, doubt: str, schema: Schema) -> Finding:
-    if finding.step is None:
-        return finding
-    facts, repairs = {**finding.facts, "doubt": doubt}, [finding.step.as_repair(schema)]
-    return Finding(finding.column, finding.code, facts, suggested=[*repairs, *finding.then])
 
 
 def _with_declared_steps(
@@ -201,4 +213,4 @@ def _with_declared_steps(
         arriving_schema=None if is_own else schema,
         declared=tuple(name for name in declared.chains if name not in declared.found),
     )
-    return Problem(source, arriving, settings, plan, declared.columns_at(Stage.MAP))
+    return Problem(source, arriving, settings, plan, declared.transported)

@@ -21,7 +21,7 @@ from sourceward._runtime.steps.transport import Transport
 
 
 def faults_left(repairs: Repairs, declared: Declared) -> dict[Name, Suggestion]:
-    """What the detectors find in declared columns once those are repaired.
+    """What the judge finds in declared columns once those are repaired.
 
     It is never applied, even with labels, or no one could overrule a part of a column's repairs.
     """
@@ -57,7 +57,7 @@ def faults_left(repairs: Repairs, declared: Declared) -> dict[Name, Suggestion]:
 
 def _chain(repairs: Repairs, name: Name) -> list[Repair]:
     plan = repairs.plan
-    suggested = repairs.suggested[name].suggested if name in repairs.suggested else ()
+    suggested = repairs.repairs_of(repairs.suggested[name]) if name in repairs.suggested else ()
     return [*plan.repairs_of(name), *suggested]
 
 

@@ -1,7 +1,7 @@
 """Sites whose rows cannot be told apart, which are then examined together.
 
-A small site gains the evidence of its family, and the detectors run once for each kind of feed.
-Sites are compared in all that a detector reads: values, ranges, grids, levels and relations.
+A small site gains the evidence of its family, and the search runs once for each kind of feed.
+Sites are compared in all that the judge reads: values, ranges, grids, levels and relations.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -17,14 +17,14 @@ from sourceward._data.schema import ColumnType, Name
 from sourceward._data.table import Table
 from sourceward._data.table_profile import merge_tables
 from sourceward._fit.problem import SHIFT_RISK
-from sourceward._fit.repair.detectors.relations import (
+from sourceward._fit.repair.measures.relations import (
     MAX_WITNESSES,
     RIDGE,
     ROWS,
     column_means,
     encoded,
 )
-from sourceward._fit.repair.detectors.resolution import STEP_SLACK, Resolution
+from sourceward._fit.repair.measures.writing import STEP_SLACK, decimal_step
 from sourceward._value import Floats
 
 COMPARED_ROWS, COMPARED_LEVELS = 100_000, 60
@@ -103,7 +103,7 @@ def _of_numbers(rows: Table, column: ColumnType, source: object) -> Floats:
     traits = [is_missing, cells == 0, ranks, np.abs(2 * ranks - 1), np.abs(4 * ranks % 2 - 1)]
     if isinstance(source, NumberProfile) and source.n_distinct:
         low, high = source.values[[0, -1]]
-        width, step = (high - low) or 1.0, Resolution(source).rounding or 1.0
+        width, step = (high - low) or 1.0, decimal_step(source) or 1.0
         beyond = np.where(is_missing, 0, cells - cells.clip(low, high)) / width
         traits += [beyond < 0, beyond > 0, np.abs(beyond) > 1, np.arcsinh(beyond)]
         traits.append(np.abs(cells / step - np.rint(cells / step)) > STEP_SLACK)

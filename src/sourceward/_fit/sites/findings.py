@@ -96,6 +96,7 @@ def _with_the_mean(pooled: Evidence, sites: Iterable[Evidence]) -> Evidence:
 def _across(pooled: ColumnFinding, sites: Mapping[str, ColumnFinding]) -> ColumnFinding:
     adapted = [name for name, column in sites.items() if column.adapted]
     suggested = [name for name, column in sites.items() if column.suggestion]
+    troubled = [name for name, column in sites.items() if column.troubled]
 
     def account(verb: str, names: list[str]) -> str:
         where = _where(names, len(sites))
@@ -103,7 +104,8 @@ def _across(pooled: ColumnFinding, sites: Mapping[str, ColumnFinding]) -> Column
         example = ":" if is_alike else f"; at {names[0]!r},"
         return f"{verb} at {where}{example} {sites[names[0]].reason}"
 
-    told = [account(*pair) for pair in (("adapted", adapted), ("suspect", suggested)) if pair[1]]
+    states = {"adapted": adapted, "suspect": suggested, "troubled": troubled}
+    told = [account(*pair) for pair in states.items() if pair[1]]
     farthest = max(sites, key=lambda name: sites[name].shift)
     reason = sites[farthest].reason
     if any(column.reason != reason for column in sites.values()):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from sourceward._fit.transports import asked_for
 from sourceward._running import progress
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.plan import Plan, Sites
-from sourceward._runtime.steps import RowStep
+from sourceward._runtime.steps import Repair, RowStep
 from sourceward._runtime.steps.transport import Transport
 
 # So few rows show nothing of a site, which is served as a new one would be.
@@ -53,7 +53,9 @@ def fit_sites(
     asked = asked_for(declared.schema, settings.columns) - {column.name}
     coded = coded_columns(arriving.profile) - {column.name}
     settings = dataclasses.replace(settings, columns=list(asked), coded=coded)
-    own = dataclasses.replace(settings, columns=[n for n in asked if n not in traits])
+    own = dataclasses.replace(
+        settings, columns=[n for n in asked if n not in traits], traits=traits
+    )
     sites = _repair_each(source, domains, own, declared, scorer, validation)
 
     # The fallback, for other sites, has the declared repairs and those that every site needs.
@@ -165,8 +167,8 @@ def _repair_each(
     codes = known.codes if known else np.zeros(0, int)
     places, seen, sites = positions(list(domains)), set[str](), {}
 
-    def described(step: RowStep) -> str:
-        return repr((step.column, step.as_repair(declared.schema)))
+    def is_seen(name: Name, chain: Sequence[Repair]) -> bool:
+        return all(repr((name, repair)) in seen for repair in chain)
 
     for at, members in enumerate(groups):
         progress(f"Examining the sites: {at / len(groups):.0%}")
@@ -178,7 +180,7 @@ def _repair_each(
             try:
                 found, _ = repair(
                     source, domain, settings, declared.at(members[0]), scorer, own,
-                    trusts=(lambda step: described(step) in seen) if is_small else None,
+                    trusts=is_seen if is_small else None,
                 )  # fmt: skip
             except SourcewardError as error:
                 raise type(error)(f"At site {listed(members, 3)}: {error}") from error
@@ -193,7 +195,8 @@ def _repair_each(
         for name in members:
             rows_at = domains[name] if len(members) > 1 else found.problem.arriving
             sites[name] = Site(found, plan, rows_at)
-        seen.update(() if is_small else map(described, plan.row_steps))
+        if not is_small:
+            seen.update(repr((n, own)) for n in plan.by_column for own in plan.repairs_of(n))
     return {name: sites[name] for name in domains}
 
 

@@ -22,6 +22,7 @@ from sourceward._data.domain import Domain
 from sourceward._data.levels import Levels
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
+from sourceward._data.table_profile import TableProfile
 from sourceward._errors import InputError
 from sourceward._models.outputs import Output
 from sourceward._runtime.expressions import Constant, Expression, Scope, Scores, ScoreScope, choose
@@ -177,6 +178,10 @@ class Fitting(Protocol):
 
     @property
     def target(self) -> Domain: ...
+
+    @property
+    def shown(self) -> tuple[TableProfile, TableProfile]:
+        """What may be saved of the source and of the target."""
 
     def transport(self, column: Name) -> RowStep: ...
 

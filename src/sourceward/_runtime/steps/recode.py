@@ -213,7 +213,7 @@ class Recode(Repair):
         return cls(value)
 
     def __repr__(self) -> str:
-        return f"Recode({self.mapping!r})"
+        return f"{type(self).__name__}({self.mapping!r})"
 
 
 @dataclass(frozen=True, repr=False, init=False)

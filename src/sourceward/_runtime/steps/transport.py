@@ -1,7 +1,7 @@
 """The paper's maps, as steps."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -9,14 +9,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._compiled import roll
+from sourceward._data.column_profile import LevelProfile
 from sourceward._data.levels import (
     block_vectors,
     canonical_name,
     cell_number,
     level_name,
     level_value,
+    positions,
 )
-from sourceward._data.schema import Name, Schema
+from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import NumberFunction, Numbers, Table
 from sourceward._errors import InputError
 from sourceward._running import map_threaded
@@ -29,7 +31,7 @@ from sourceward._runtime.expressions import (
     choose,
     constant_of,
 )
-from sourceward._runtime.maps import LevelMap, NumberMap
+from sourceward._runtime.maps import LevelMap, NumberMap, Unseen
 from sourceward._runtime.steps import (
     Fitting,
     Ranges,
@@ -186,7 +188,10 @@ class MapLevels(RowStep, frozen=True, tag="map_levels"):
         require(not self.averages or self.column in schema.block_columns, "only a block averages")
 
     def describe(self) -> str:
-        return _MAPPED
+        levels = self.map
+        if levels.is_stochastic or set(levels.origins) & set(levels.images):
+            return _MAPPED
+        return "its levels are renamed" + ", and others are missing" * (levels.unseen == "missing")
 
     def as_repair(self, schema: Schema) -> Repair:
         levels, column = self.map, schema.types.get(self.column)
@@ -194,7 +199,8 @@ class MapLevels(RowStep, frozen=True, tag="map_levels"):
             return Transport()
         images = (level_value(levels.images[at], column.dtype) for at in levels.destinations)
         plain = (image if isinstance(image, Scalar) else str(image) for image in images)
-        return Recode(dict(zip(levels.origins, plain, strict=True)))
+        kind = Relabel if levels.unseen == "missing" else Recode
+        return kind(dict(zip(levels.origins, plain, strict=True)))
 
     @property
     def expected_levels(self) -> Collection[str]:
@@ -203,6 +209,52 @@ class MapLevels(RowStep, frozen=True, tag="map_levels"):
     @property
     def is_stochastic(self) -> bool:
         return self.map.is_stochastic and not self.averages
+
+
+def renaming_map(source: LevelProfile, renamed: Mapping[str, str], unseen: Unseen) -> LevelMap:
+    """The map that takes each level in `renamed` to one source level, with certainty."""
+    common_first = (source.names[at] for at in np.argsort(-source.weights, kind="stable"))
+    places = positions(list(dict.fromkeys([*common_first, *renamed.values()])))
+    destinations = np.array([places[image] for image in renamed.values()], np.int64)
+    starts = np.arange(len(renamed) + 1)
+    return LevelMap(
+        tuple(renamed), tuple(places), starts, destinations, np.ones(len(renamed)), unseen
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Relabel(Recode):
+    """As `Recode`, but a level that neither it nor the source knows becomes a missing cell.
+
+    This serves words that arrive where the model takes number codes, if some words have no code.
+    It comes after any `Recode` of the column.
+
+    Parameters
+    ----------
+    mapping : dict
+        From each of the target's levels to the source's. It may be empty.
+
+    Examples
+    --------
+    >>> Relabel({"card": 1, "cash": 2})
+    Relabel({'card': 1, 'cash': 2})
+    """
+
+    _stage, _kinds = MapLevels.stage, MapLevels.kinds
+
+    def __post_init__(self) -> None:
+        if self.mapping != {}:
+            super().__post_init__()
+
+    def _step(self, column: Name, fitting: Fitting) -> RowStep:
+        checked: Any = super()._step(column, fitting) if self.mapping else None
+        declared = fitting.source.profile.schema.types[column]
+        pairs = checked.names.items() if checked else ()
+        renamed = {old: canonical_name(new, declared) for old, new in pairs if new is not None}
+        return MapLevels(column, renaming_map(fitting.shown[0][column], renamed, "missing"))
+
+    def _arriving(self, after: ColumnType) -> ColumnType:
+        return after if after.dtype == "text" else ColumnType(after.name, "category", "text")
 
 
 @dataclass(frozen=True, repr=False)
