@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+SEED ?= 0
 BIN = $(VENV)/bin
 OLDEST = $(VENV)/oldest
 
@@ -11,7 +12,7 @@ CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,spark absence adapt auto_wi
 	auto_without_labels comparisons containers export_sql files level_maps misreads \
 	number_maps saving))
 
-.PHONY: demo docs quick test lint test-oldest
+.PHONY: demo docs judge quick test lint test-oldest
 
 demo: $(VENV)/.installed
 	$(BIN)/sourceward demo
@@ -19,6 +20,10 @@ demo: $(VENV)/.installed
 docs: $(VENV)/.installed-docs
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs build/docs
 	@echo "Open build/docs/index.html"
+
+# Rebuilds src/sourceward/_fit/repair/judge.json, and prints how well it does.
+judge: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m training --seed $(SEED)
 
 quick: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

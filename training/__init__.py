@@ -1,0 +1,1 @@
+"""Builds the judge's cases, trains it, and reports on it. `make judge` runs it."""
