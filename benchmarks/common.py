@@ -15,7 +15,10 @@ import sourceward
 def arguments(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
-        "--data", type=Path, required=True, help="folder of amazon/, shifts/, streams/, words/"
+        "--data",
+        type=Path,
+        required=True,
+        help="folder of amazon/, feeds/, shifts/, streams/ and words/",
     )
     parser.add_argument(
         "--cache", type=Path, default=Path(".cache"), help="delete it to start anew"
@@ -26,7 +29,9 @@ def arguments(description):
 @functools.cache
 def code_version(folders=(Path(sourceward.__file__).parent, Path(__file__).parent)) -> str:
     """Changes with the product's code, the benchmarks' code and any installed version."""
-    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
+    files = sorted(
+        f for folder in folders for kind in ("py", "json") for f in folder.rglob(f"*.{kind}")
+    )
     installed = sorted(f"{d.name} {d.version}" for d in importlib.metadata.distributions())
     content = b"".join(file.read_bytes() for file in files) + " ".join(installed).encode()
     return hashlib.sha256(content).hexdigest()[:12]

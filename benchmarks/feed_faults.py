@@ -1,5 +1,6 @@
 """What `auto` finds and wins back, without labels, when a feed breaks on top of a real shift."""
 
+import hashlib
 from dataclasses import dataclass
 from itertools import groupby, islice
 
@@ -23,6 +24,7 @@ class Feed:
 
     numbers: list[str]
     codes: dict[str, list[str]]
+    sizes: pd.Series
     seed: list[int]
 
     @property
@@ -70,7 +72,53 @@ class Feed:
             changed[name] = moved.astype(rows[name].dtype)
         return changed
 
+    def _first(self, change):
+        return {name: change(name) for name in self.numbers[:1]}
 
+    def as_a_clock(self, rows):
+        """As minutes are in 13:45, which is written 1345."""
+        return self._first(lambda name: rows[name] // 60 * 100 + rows[name] % 60)
+
+    def without_its_point(self, rows):
+        def joined(cell):
+            return float(f"{cell:.3f}".rstrip("0").replace(".", ""))
+
+        return self._first(lambda name: (rows[name] / 4).map(joined, "ignore"))
+
+    def on_a_soft_logarithm(self, rows):
+        return self._first(lambda name: np.arcsinh(rows[name] / 5).round(4))
+
+    def divided_by_another(self, rows):
+        return self._first(lambda name: rows[name] / (rows[self.numbers[-1]].abs() + 1))
+
+    def one_row_late(self, rows):
+        return self._first(lambda name: np.roll(rows[name], 1))
+
+    def blank_when_large(self, rows):
+        return self._first(lambda name: rows[name].where(rows[name].rank(pct=True) < 0.6))
+
+    def with_a_prefix_digit(self, rows):
+        """A type code that has run into the field."""
+        return self._first(lambda name: rows[name] + 10 ** len(str(int(self.sizes[name]))))
+
+    def hashed(self, rows):
+        def digest(level):
+            return hashlib.sha1(level.encode()).hexdigest()[:8]
+
+        return {n: rows[n].cat.rename_categories(digest) for n in islice(self.codes, 1)}
+
+
+# The judge's grammar holds none of these, and they took no part in developing it.
+UNSEEN_FAULTS = {
+    "minutes written as a clock time": Feed.as_a_clock,
+    "a decimal point that was lost": Feed.without_its_point,
+    "an inverse hyperbolic sine": Feed.on_a_soft_logarithm,
+    "a digit put in front": Feed.with_a_prefix_digit,
+    "levels replaced by hashes": Feed.hashed,
+    "divided by another column": Feed.divided_by_another,
+    "one row late": Feed.one_row_late,
+    "large values left blank": Feed.blank_when_large,
+}
 FAULTS = {
     NO_FAULT: lambda feed, rows: {},
     "three columns in another currency": Feed.currency,
@@ -90,19 +138,20 @@ def feed_of(case, seed):
     numbers = [name for name in X.select_dtypes(float) if X[name].nunique() > 10]
     levels = {name: sorted(X[name].dropna().unique()) for name in X.select_dtypes("category")}
     codes = {name: used for name, used in levels.items() if 2 <= len(used) <= 30}
-    return Feed(numbers, codes, [seed, *case.name.encode()])
+    return Feed(numbers, codes, X[numbers].abs().max(), [seed, *case.name.encode()])
 
 
 def run(clean, fault, seed):
     feed, model = feed_of(clean, seed), clean.frozen_trees
-    broken = set(FAULTS[fault](feed, clean.scored.X))
+    change = (FAULTS | UNSEEN_FAULTS)[fault]
+    broken = set(change(feed, clean.scored.X))
     if not broken and fault != NO_FAULT:
         return None
-    case = clean.changed(lambda rows: FAULTS[fault](feed, rows))
+    case = clean.changed(lambda rows: change(feed, rows))
     adapted = sw.adapt(model, case.source.X, case.offered.X)
     sound, frozen, repaired = clean.score(model), case.score(model), case.score(adapted)
     applied = set(adapted.adapted_columns)
-    named = applied | set(adapted.suggestions)
+    named = {*applied, *adapted.suggestions, *adapted.troubled}
     return {
         "lost": sound - frozen,
         "gain": repaired - frozen,
@@ -131,13 +180,14 @@ def main():
     parser.add_argument("--pairs", choices=["listed", "reversed", "unlisted"], default="listed")
     parser.add_argument("--each", type=int, default=2, help="pairs of each table")
     parser.add_argument("--seed", type=int, default=0, help="of the faults' constants")
+    parser.add_argument("--unseen", action="store_true", help="kinds that the judge never met")
     options = parser.parse_args()
 
     runs = []
     every = cases(options.data, options.pairs, "binary")
     for _, of_table in groupby(every, key=lambda case: case.name.split()[0]):
         for case in islice(of_table, options.each):
-            for fault in FAULTS:
+            for fault in UNSEEN_FAULTS if options.unseen else FAULTS:
                 key = f"feed {options.pairs} {options.seed} {case.name} {fault}"
                 if result := cached(options.cache, key, run, case, fault, options.seed):
                     runs.append({"fault": fault, **result})
