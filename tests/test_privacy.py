@@ -244,6 +244,15 @@ def test_new_sites_and_levels_that_are_people_are_not_named(people):
     assert {"east", "north", "south"} < set(evaluated.groups)
 
 
+def test_a_persons_number_is_never_taken_for_a_missing_code(tmp_path):
+    old, new = (numbers(np.random.default_rng(seed), N) for seed in (0, 1))
+    target = pd.DataFrame({"who": np.where(np.arange(N) % 2, new, new[0])})
+    adapted = sw.adapt(None, pd.DataFrame({"who": old}), target)
+    adapted.save(path := tmp_path / "a.json")
+    text = (path.read_text() + json.dumps(adapted.summary())).replace(",", "")
+    assert not [cell for cell in (new[0], min(old), max(old)) if str(cell) in text]
+
+
 @pytest.mark.parametrize("fit", ["auto", "all"])
 @pytest.mark.parametrize("form", [int, "CUST-{}".format])
 def test_people_are_counted_over_all_sites(form, fit, tmp_path):

@@ -69,6 +69,12 @@ class Privacy:
     def allows(self, level: str) -> bool:
         return level in self._public or bool(NAMES_NOBODY.fullmatch(level))
 
+    def hidden_numbers(self, profile: TableProfile, name: Name) -> set[float]:
+        """Of a number column, the values that may not be saved."""
+        summary = profile[name]
+        is_private = private_numbers(summary, few_rows(profile), name in self._coded)
+        return set(summary.values[is_private].tolist())
+
     def shown(self, profile: TableProfile) -> TableProfile:
         """With what may be saved of each column. Other levels count as `unlisted`."""
         summaries = (self.summary(profile, name) for name in profile.schema.features)

@@ -125,7 +125,8 @@ def with_private_values_withheld(
                 reason=redacted(column.reason),
                 suggestion=_public_suggestion(column.suggestion, privacy, redacted)
                 if plan.schema.features[column.name] == "category"
-                else column.suggestion,
+                else column.suggestion
+                and replace(column.suggestion, reason=redacted(column.suggestion.reason)),
             )
             for column in findings.columns
         )

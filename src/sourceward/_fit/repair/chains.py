@@ -48,8 +48,22 @@ class Chains:
         if option.origin is not None:
             return [Rename(self.name, option.origin)]
         if option.candidate:
-            return self._of_numbers(option.candidate, option.measured["after_lost"])
-        return self.of_levels(option.levels, self.problem.settings.unseen if is_applied else None)
+            chain = self._of_numbers(option.candidate, option.measured["after_lost"])
+        else:
+            unseen = self.problem.settings.unseen if is_applied else None
+            chain = self.of_levels(option.levels, unseen)
+        return [] if self._names_a_person(chain) else chain
+
+    def _names_a_person(self, chain: Chain) -> bool:
+        """Repairs are saved, and a long number may be somebody's. Sealing sees to levels."""
+        if self.name not in self.examination.numbers:
+            return False
+        named = {cell for s in chain if isinstance(s, Replace) for pair in s.pairs for cell in pair}
+        named |= {step.value for step in chain if isinstance(step, Fill)}
+        domains, privacy = (self.problem.source, self.problem.target), self.problem.privacy
+        return bool(named) and any(
+            named & privacy.hidden_numbers(domain.profile, self.name) for domain in domains
+        )
 
     def _of_numbers(self, candidate: Candidate, lost_share: float) -> Chain:
         steps, (source, target) = list(candidate.steps), candidate.column.whole

@@ -138,7 +138,7 @@ def percent(share: float, most: int = 100) -> str:
 
 
 def values(codes: Iterable[float]) -> str:
-    return " or ".join(f"{as_written(code):.10g}" for code in codes)
+    return " or ".join(_in_full(code, ".10g") for code in codes)
 
 
 def pairs(levels: Mapping[Any, Any]) -> str:
@@ -276,4 +276,11 @@ def _lands(measured: Measured) -> bool:
 
 
 def _range(candidate: Candidate) -> str:
-    return "{:,.6g} to {:,.6g}".format(*candidate.column.whole[0].values[[0, -1]])
+    ends = candidate.column.whole[0].values[[0, -1]].tolist()
+    return " to ".join(_in_full(end, ",.6g") for end in ends)
+
+
+def _in_full(value: float, form: str) -> str:
+    """Whole numbers keep every digit, so that sealing can know one that may be a person's."""
+    plain = as_written(value)
+    return format(plain, form.partition(".")[0] if isinstance(plain, int) else form)
