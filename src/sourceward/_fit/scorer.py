@@ -27,6 +27,8 @@ from sourceward._value import Floats
 Keys = NDArray[np.uint64]
 # Scores past this many are not remembered, which bounds the memory at about 100 MB.
 REMEMBERED_SCORES = 4_000_000
+# So many cells stay in the processor's cache.
+HASHED_AT_ONCE = 2**14
 FEWEST_DESCRIBED, PERMUTED_ROWS, FAITHFUL_ROWS = 1_000, 200, 100
 # Under any limit, so many rows of each domain are scored, and so many are kept for the last checks.
 FEWEST_SCORED, SEALING_ROWS = 50, 200
@@ -222,7 +224,8 @@ def row_keys(rows: Table, schema: Schema) -> Keys:
         cells = (_bits(_cells(rows, column)) for column in schema.columns)
         return sum(map(_mixed, map(np.bitwise_xor, cells, salts)), np.zeros(rows.n_rows, np.uint64))
     if isinstance(matrix, np.ndarray):
-        return np.asarray(_mixed(_bits(matrix) ^ salts).sum(axis=1))
+        blocks = np.array_split(matrix, matrix.size // HASHED_AT_ONCE + 1)
+        return np.concatenate([_mixed(_bits(block) ^ salts).sum(axis=1) for block in blocks])
     stored = matrix.tocsr()
     running = np.cumsum(np.r_[np.uint64(0), _mixed(_bits(stored.data) ^ salts[stored.indices])])
     return np.diff(running[stored.indptr])
