@@ -14,7 +14,7 @@ from training.validation import validate
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--cases", type=int, default=16_000)
+    parser.add_argument("--cases", type=int, default=32_000)
     options = parser.parse_args()
 
     examples = cases(options.seed, options.cases)

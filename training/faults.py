@@ -98,6 +98,8 @@ class Feed:
 
     def put(self, family: str, name: str, cells: np.ndarray) -> None:
         self.target[name] = cells
+        if is_number(cells) and n_distinct(cells) == 1 < n_distinct(self.truth[name]) - 1:
+            self.lost[name] = ~np.isnan(cells)  # However it came to be constant.
         self.families.setdefault(name, set()).add(family)
 
     def convert(self, family: str, name: str, change: Callable, style: int | None = None) -> None:
@@ -272,7 +274,7 @@ def curves(feed: Feed) -> None:
         feed.convert("curves", name, lambda x: curve(x) * scale, style)
 
 
-@family(3)
+@family(4)
 def two_units(feed: Feed) -> None:
     random = feed.random
     for name in feed.sound("measurements"):
@@ -341,7 +343,7 @@ def caps(feed: Feed) -> None:
         )
 
 
-@family(2.5)
+@family(3.5)
 def dead_columns(feed: Feed) -> None:
     random = feed.random
     for name in feed.sound(pick(random, ["measurements", "measurements", "levels"])):
@@ -349,7 +351,9 @@ def dead_columns(feed: Feed) -> None:
         if not is_number(cells):
             value = pick(random, [None, None, None, "unknown", pick(random, feed.levels(name))])
         else:
-            value = pick(random, [np.nan, np.nan, 0, 0, pick(random, CODES), np.nanmedian(cells)])
+            value = pick(
+                random, [np.nan, np.nan, 0, 0, 0, pick(random, CODES), np.nanmedian(cells)]
+            )
         is_whole = not pd.isna(value) or random.random() < 0.6
         feed.lose("dead_columns", name, value, feed.some(1, 1) if is_whole else feed.some(0.3, 1))
 
@@ -425,7 +429,7 @@ def wrong_columns(feed: Feed) -> None:
         feed.put("wrong_columns", names[0], feed.target[names[1]])
 
 
-@family(2.5)
+@family(3)
 def exchanges(feed: Feed) -> None:
     kind = pick(feed.random, ["measurements"] * 4 + ["numbers", "levels"])
     names = feed.sound(kind, pick(feed.random, [2, 2, 2, 3]))
@@ -464,7 +468,7 @@ def renamings(feed: Feed) -> None:
             feed.reweigh(name)
         levels = feed.levels(name)
         order = np.arange(len(levels)) if random.random() < 0.3 else random.permutation(len(levels))
-        form = pick(random, ["{}", "{}", "code{}", "A{}", "K{:03}", "letters", "words"])
+        form = pick(random, ["{}", "{}", "code{}", "A{}", "K{:03}", "letters", "words", "words"])
         start = pick(random, [0, 1, 1, 11, 100])
         if form in ("letters", "words"):
             names = [
@@ -477,14 +481,19 @@ def renamings(feed: Feed) -> None:
             ]
         else:
             names = [form.format(start + at) for at in order]
-        renamed = dict(zip(levels, names, strict=True))
-        if len(levels) > 2 and random.random() < 0.2:
-            renamed = {level: renamed[level] for level in random.permutation(levels)[:2].tolist()}
+        renamed = dict(zip(levels, map(pick(random, [str, str, str.lower]), names), strict=True))
+        if len(levels) > 2 and random.random() < 0.3:
+            some = random.permutation(levels)[: random.integers(1, 3)].tolist()
+            renamed = {level: _in_the_case_of(level, renamed[level]) for level in some}
         rows = pick(random, [True] * 6 + [feed.some(0.9, 1), feed.some(0.3, 0.7)])
         feed.relabel("renamings", name, renamed, rows)
         if random.random() < 0.1:
             split = (feed.truth[name] == pick(random, levels)) & feed.some(0.2, 0.6)
             feed.target[name] = np.where(split, str(start + len(levels)), feed.target[name])
+
+
+def _in_the_case_of(model: str, name: str) -> str:
+    return name.lower() if model.islower() else name.upper() if model.isupper() else name
 
 
 def _word(random: np.random.Generator, length: int, among: int) -> str:

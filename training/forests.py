@@ -8,8 +8,7 @@ import numpy as np
 from sourceward._fit.repair.judge import Forest, Judge, best_of_each
 from training.cases import Examples
 
-# The cases have about one broken column in seven. Weighted so, it is one in ten.
-SOUND_WEIGHT, USUAL_WIDTH = 1.5, 14
+USUAL_WIDTH = 14
 # A candidate with this error is close to a third, on a scale from 0 to 1.
 CLOSE = 0.03
 
@@ -24,6 +23,7 @@ BROKEN_WITH = {
     "units_gain": 1, "others_units_gain": 1, "others_plainly_broken": 1,
     "stretch_lead": 1, "spread_change_lead": 1, "drift_size_lead": 1, "shape_lead": 1,
     "agreement_lost_lead": 1, "agreement_surprise": 1, "calm_level_surprise": 1,
+    "residual_growth": 1, "predicted_spread": 1,
 }  # fmt: skip
 RIGHT_WITH = {
     "after_outside": -1, "after_beyond": -1, "after_rewritten": -1, "after_landing": 1,
@@ -31,7 +31,8 @@ RIGHT_WITH = {
     "after_agreement_gain": 1, "after_error": -1, "after_suits_name": 1, "after_gap_left": -1,
     "after_rewriting_undone": 1, "after_agreement_behind": -1, "after_fellows_landing": 1,
     "after_calm_agreement_gain": 1, "after_calm_agreement_lost": -1, "after_ties_kept": 1,
-    "after_parts_gap": -1, "after_parts_void": 1,
+    "after_parts_gap": -1, "after_parts_void": 1, "after_valley_undone": 1,
+    "after_scatter_undone": 1,
     "outside": 1, "rewritten": 1, "stretch": 1,
     **{f"pair_{base}_{part}": 1 for base in ("name", "trait", "unshared", "near")
        for part in ("support", "lead", "claim", "gain")},
@@ -43,8 +44,8 @@ UNUSED = ("spike_value",)
 
 
 def train(examples: dict[str, Examples], seed: int) -> Judge:
-    numbers, levels, pairings = (examples[kind] for kind in ("numbers", "levels", "pairings"))
-    candidates = examples["candidates"]
+    numbers, levels, candidates = (examples[kind] for kind in ("numbers", "levels", "candidates"))
+    pairings = examples["pairings"].where(examples["pairings"].about.broken)
     of_broken = candidates.where(candidates.about.broken)
     right = of_broken.where(of_broken.about.right)
     named = right.where(right.measures["after_n_fitted"] == 0)
@@ -77,7 +78,7 @@ def weights(examples: Examples) -> np.ndarray:
     table suspect."""
     about = examples.about
     wide = np.sqrt(about.width / USUAL_WIDTH)
-    each = np.where(about.broken, np.minimum(wide, 1), SOUND_WEIGHT / np.maximum(wide, 1))
+    each = np.where(about.broken, np.minimum(wide, 1), 1 / np.maximum(wide, 1))
     return np.asarray(about.weight * each)
 
 

@@ -16,6 +16,8 @@ from training.tables import (
 )
 
 FEWEST_ROWS, MOST_ROWS = 60, 3_000
+# Amounts that grow manifold are more often in another currency than of another era.
+ANOTHER_ERA = 0.15
 
 
 def halves(table, random):
@@ -116,13 +118,16 @@ def _inflation(source, target, random):
     is_rounded = all(
         (written_like(source[n] * 1.01, source[n]) != source[n] * 1.01).any() for n in names
     )
-    most = (15 if random.random() < 0.5 else 2.5) if is_rounded else 1.5
+    most = (15 if random.random() < ANOTHER_ERA else 2.5) if is_rounded else 1.5
     growth, found = log_uniform(random, 1.05, most) ** pick(random, [1, 1, -1]), {}
+    has_no_cents = random.random() < 0.15
     for name in names:
         own = growth * np.exp(random.normal(0, pick(random, [0, 0.1, 0.2])))
         # New amounts are drawn afresh, so they are not multiples of the growth.
         cells = target[name] * own * np.exp(random.normal(0, 0.05, len(target[name])))
         found[name] = written_like(cells, source[name])
+        if has_no_cents and np.nanmedian(cells) > 100:
+            found[name] = cells.round()
     return found
 
 
@@ -156,16 +161,17 @@ def _season(source, target, random):
 
 
 def _drifting_sensors(source, target, random):
-    """Every signal has aged in its own way."""
+    """Every signal has aged in its own way, by up to a few of its deviations."""
     signals = [
         name for name, cells in source.items() if name.startswith("signal") and is_number(cells)
     ]
     spread, shared = log_uniform(random, 0.1, 0.7), random.normal(0, 0.5)
-    return {
-        name: written_like(target[name] * np.exp(random.normal(shared, spread)), source[name])
-        for name in signals
-        if 2 * len(signals) > len(source)
-    }
+    found = {}
+    for name in signals if 2 * len(signals) > len(source) else ():
+        reach = np.fmin(3 * np.nanstd(source[name]) / np.abs(np.nanmean(source[name])), 1)
+        gain = np.exp(reach * random.normal(shared, spread))
+        found[name] = written_like(target[name] * gain, source[name])
+    return found
 
 
 def _promotion(source, target, random):
@@ -199,6 +205,18 @@ def _next_step(source, target, random):
     return {}
 
 
+def _new_end(source, target, random):
+    """A grade or a count reaches one step farther than it did."""
+    counts = [n for n, c in source.items() if is_number(c) and 3 < n_distinct(c) < 30]
+    for name in _some([name for name in counts if not np.nanmax(source[name] % 1)], random, 1):
+        cells, low, high = target[name], np.nanmin(source[name]), np.nanmax(source[name])
+        end = pick(random, [low - 1, high + 1]) if low else high + 1
+        nearness = np.abs(cells - end) + random.normal(0, 1, len(cells)) * np.nanstd(cells)
+        is_moved = nearness <= np.nanquantile(nearness, random.uniform(0.05, 0.5))
+        return {name: np.where(is_moved, end, cells)}
+    return {}
+
+
 def _other_members(source, target, random):
     """Other states, subjects or quarters, which may be like the old ones but for their names."""
     lists = [n for n, cells in source.items() if not is_number(cells) and n_distinct(cells) > 1]
@@ -219,6 +237,9 @@ def _other_members(source, target, random):
         parts = np.split(codes, [n_rows(source)])
         for table, names, own in zip((source, target), sides, parts, strict=True):
             table[name] = np.array([*names[: len(levels)], None], object)[own]
+        if stays.any():  # A newcomer seldom takes just the share of the one that left.
+            kept = other_shares(target[name], random)
+            return {column: cells[kept] for column, cells in target.items()}
     return {}
 
 
@@ -226,7 +247,11 @@ def _none_of_it(source, target, random):
     """Those who spend nothing, or a list of prices in which one has become common."""
     for name in _some([n for n in measurements(source) if np.nanmin(source[n]) >= 0], random, 1):
         if np.mean(source[name] == 0) > 0.01:
-            return {name: target[name] * (random.random(n_rows(target)) < pick(random, [0, 0.3]))}
+            spends = random.random(n_rows(target)) < pick(random, [0, 0, 0.1])
+            kept = np.flatnonzero(spends | (target[name] == 0))
+            if len(kept) >= FEWEST_ROWS:
+                return {column: cells[kept] for column, cells in target.items()}
+            return {name: target[name] * (random.random(n_rows(target)) < 0.5)}
         if np.nanmedian(source[name]) > 150:
             for table in (source, target):
                 is_priced = random.random(n_rows(table)) < 0.5
@@ -234,7 +259,8 @@ def _none_of_it(source, target, random):
                     is_priced, table[name] // 100 * 100 + 99, table[name].round()
                 )
             common = pick(random, [999, *target[name][:2]])
-            return {name: np.where(random.random(n_rows(target)) < 0.3, common, target[name])}
+            is_common = random.random(n_rows(target)) < random.uniform(0.1, 0.6)
+            return {name: np.where(is_common, common, target[name])}
     return {}
 
 
@@ -287,5 +313,5 @@ def _other_mix(source, target, random):
 _CHANGES = (
     (_other_mix, 0.15), (_new_levels, 0.1), (_other_members, 0.12), (_inflation, 0.18),
     (_season, 0.18), (_drifting_sensors, 0.5), (_promotion, 0.04), (_next_step, 0.08),
-    (_none_of_it, 0.04), (_other_rounding, 0.02),
+    (_none_of_it, 0.06), (_new_end, 0.05), (_other_rounding, 0.02),
 )  # fmt: skip

@@ -51,9 +51,8 @@ def validate(
 
 def _judged(judge: Judge, examples: dict[str, Examples]) -> dict[str, pd.DataFrame]:
     measures = {kind: own.measures for kind, own in examples.items()}
-    candidates = candidate_chances(
-        judge, measures["candidates"], columns_of(examples["candidates"])
-    )
+    columns = columns_of(examples["candidates"])
+    candidates = candidate_chances(judge, measures["candidates"], columns)
     said = {
         "numbers": (judge["broken_numbers"].chances(measures["numbers"]), "broken"),
         "levels": (judge["broken_levels"].chances(measures["levels"]), "broken"),

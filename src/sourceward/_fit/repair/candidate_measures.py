@@ -122,6 +122,8 @@ def among_rivals(
         "landing": landing,
         "gap_left": (after["rank_gap"] + 0.01) / (before["rank_gap"] + 0.01),
         "rewriting_undone": before["rewritten"] - after["rewritten"],
+        "valley_undone": before["valley_growth"] - after["valley_growth"],
+        "scatter_undone": np.abs(before["log_scatter"]) - np.abs(after["log_scatter"]),
         "seen_gain": np.nan_to_num(after["seen"]) - np.nan_to_num(before["seen"]),
         "seen_lack": before["expected_seen"] - after["seen"],
         "agreement_gain": after["agreement"] - before["agreement"],

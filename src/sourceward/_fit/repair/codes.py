@@ -97,6 +97,6 @@ def shared_codes(source: NumberProfile, target: NumberProfile) -> tuple[float, .
     for end in source.values[[0, -1]].tolist():
         if looks_like_a_code(end) and is_spike(source, end):
             apart.add(end)
-    return tuple(
-        sorted(code for code in apart if share_of(source, code) and share_of(target, code))
-    )
+    # A small negative number may also be a stray reading, such as the one frost of the year.
+    strays = {c for c in apart if -10 < c < 0 and share_of(source, c) * source.total < FEWEST_CELLS}
+    return tuple(sorted(c for c in apart - strays if share_of(source, c) and share_of(target, c)))

@@ -7,7 +7,7 @@ It is a few sums of small trees, which `judge.json` holds as plain numbers:
 | `broken_numbers`, `broken_levels` | a column is broken, going by its own measures |
 | `right_candidate` | a candidate is right, if its column is broken |
 | `broken_given_candidate` | a column is broken, going by its best candidate's measures too |
-| `right_pairing` | a level of the target stands for that level of the source |
+| `right_pairing` | a new level stands for that old one, if its column is broken |
 | `close_candidate` | a candidate that is right leaves no error to speak of |
 | `exact_candidate` | a candidate that is right has the true constants |
 """
@@ -22,7 +22,7 @@ import numpy as np
 
 from sourceward._fit.repair.measures import Measures, taken
 from sourceward._runtime.steps.fill import Stack, Tree
-from sourceward._value import Floats, Integers, Value
+from sourceward._value import Floats, Integers
 
 PATH = Path(__file__).with_name("judge.json")
 
@@ -33,7 +33,7 @@ APPLIED, NAMED = 0.8, 0.35
 SUSPECTED = 0.02
 
 
-class Forest(Value, frozen=True):
+class Forest(msgspec.Struct, frozen=True, dict=True):
     """The log odds are the sum of the trees' answers.
 
     A tree has the `features`, `values` and `missing_left` of a `Tree`, level by level.
@@ -80,9 +80,8 @@ def candidate_chances(judge: Judge, measures: Measures, columns: Integers) -> Ch
 
 
 def pairing_chances(judge: Judge, measures: Measures) -> Floats:
-    """A pair is only right if its column is broken, so doubt about that counts against it."""
-    right, broken = (judge[own].chances(measures) for own in ("right_pairing", "broken_levels"))
-    return np.minimum(right, revised(broken, right))
+    """That each pair's column is broken, and that the pair is also right."""
+    return judge["broken_levels"].chances(measures) * judge["right_pairing"].chances(measures)
 
 
 def revised(alone: Any, given: Any) -> Any:

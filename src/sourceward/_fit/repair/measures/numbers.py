@@ -171,8 +171,6 @@ def column_measures(columns: Sequence[NumberColumn]) -> Measures:
             f"{side}_top": np.log10(np.abs(cells[:, [0, -1]]).max(axis=1)),
         }
     found["mirror"] = row_means(np.abs(_standardised(old) + _standardised(new)[:, ::-1]))
-    for name in ("valley", "jump", "place_spread"):
-        found[f"{name}_growth"] = found[f"target_{name}"] - found[f"source_{name}"]
     found["missing_growth"] = found["target_missing"] - found["source_missing"]
     found["zero_growth"] = found["target_zero"] - found["source_zero"]
     found["variety_growth"] = found["target_variety"] - found["source_variety"]
@@ -285,6 +283,8 @@ def _of_places(columns: Sequence[NumberColumn], old: Floats, new: Floats, atoms:
         "low_growth": growth[:, _LOW],
         "high_growth": growth[:, _HIGH],
         "log_scatter": np.log(scatter[1] / scatter[0]),
+        "valley_growth": _valley(new) - _valley(old),
+        "jump_growth": _largest_jump(new) - _largest_jump(old),
         "shape": row_means(np.abs(_standardised(old) - _standardised(new))),
         "sign_change": np.abs(row_means((new < 0) + 0 * new) - (old < 0).mean(axis=1)),
         # Shares and percentages have a top that no population passes.
@@ -308,6 +308,7 @@ def _of_writing(
         "place_change": new.place - old.place,
         "rewritten": np.minimum(np.abs(new.place - old.place), np.abs(new.digits - old.digits)),
         "finest_change": new.finest - old.finest,
+        "place_spread_growth": (new.place - new.finest) - (old.place - old.finest),
         "digits_change": new.digits - old.digits,
         "on_values": row_means(on_values),
         "value_landing": landing(on_values, (high - low) / spacing),

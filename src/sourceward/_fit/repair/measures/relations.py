@@ -37,7 +37,8 @@ RELATION_MEASURES = (
     "worst_partner_kept", "others_kept", "level", "level_gap", "level_surprise", "drift_gap",
     "partners_shift", "closest_shift", "closest_tie", "partners_rewritten",
     "calm_predictability", "calm_agreement", "calm_agreement_lost", "calm_level_gap",
-    "calm_level_surprise", "agreement_surprise",
+    "calm_level_surprise", "agreement_surprise", "residual_growth", "predicted_spread",
+    "spread_gap",
 )  # fmt: skip
 
 
@@ -245,7 +246,9 @@ class Relations:
 
     @cached_property
     def _measures(self) -> Measures:
-        return self._of_predictions() | self._of_ties(self._shifts, self._rewritten)
+        with np.errstate(all="ignore"):
+            ties = self._of_ties(self._shifts, self._rewritten)
+            return self._of_predictions() | self._of_spreads() | ties
 
     def _by_column(self, values: Floats, axis: int = 0) -> Floats:
         return np.add.reduceat(values, self._starts, axis=axis)
@@ -299,6 +302,22 @@ class Relations:
             "level_gap": gap,
             "level_surprise": gap * expected / np.sqrt(1.01 - expected**2),
             "drift_gap": size(self._drifts - weights @ self._drifts),
+        }
+
+    def _of_spreads(self) -> Measures:
+        """Whether a column varies as much as the others say. Each is a ratio to the source's."""
+        weights, centred = self.fit.weights, self.placed - self.placed.mean(axis=0)
+        spreads = []
+        for covariance in (self._before, centred.T @ centred / len(centred)):
+            products = weights @ covariance
+            own, predicted = covariance.diagonal(), (products * weights).sum(axis=1)
+            parts = own, predicted, own + predicted - 2 * products.diagonal()
+            spreads.append(np.log([self._by_column(part) + 0.003 for part in parts]) / 2)
+        own, predicted, residual = spreads[1] - spreads[0]
+        return {
+            "residual_growth": residual,
+            "predicted_spread": predicted,
+            "spread_gap": predicted - own,
         }
 
     def _of_ties(self, shifts: Floats, rewritten: Floats) -> Measures:

@@ -42,6 +42,11 @@ class Formula(NamedTuple):
     rarity: float = 0.0
     units: Conversion | None = None
 
+    @property
+    def constants(self) -> tuple[Any, str, str]:
+        """The same for formulas that do the same."""
+        return self.function, f"{self.scale:.7g}", f"{self.offset + 0.0:.7g}"
+
 
 SHORTLIST = {
     "power of ten": 2, "temperature": 1, "unit": 2, "suited": 2, "mirror": 2, "round": 2, "grid": 1,
@@ -100,11 +105,11 @@ def candidate(column: NumberColumn, formula: Formula, lost: Any = None, **more: 
 
 def shortlisted(column: NumberColumn, new: Floats, formulas: Sequence[Formula]) -> list[Formula]:
     """Of formulas that are the same, the first is kept."""
-    distinct: dict[Any, Formula] = {(None, "1", "0"): Formula("")}
+    distinct: dict[Any, Formula] = {Formula("").constants: Formula("")}
     for f in formulas:
         is_usable = 1e-200 < abs(f.scale) < 1e200 and abs(f.offset) < 1e200
         if is_usable and not (f.offset and column.keeps_zero):
-            distinct.setdefault((f.function, f"{f.scale:.7g}", f"{f.offset + 0.0:.7g}"), f)
+            distinct.setdefault(f.constants, f)
     formulas = list(distinct.values())
     bent = {name: _bent(name, new[FEW]) for name in {f.function for f in formulas}}
     scales, offsets = np.array([(f.scale, f.offset) for f in formulas]).T[:, :, None]
@@ -142,8 +147,10 @@ def _lines(column: NumberColumn, new: Floats, step: float) -> Iterator[Formula]:
     for formula in KNOWN:
         suits = formula.units is not None and formula.units.suits(column.name)
         yield formula._replace(kind="suited") if suits else formula
-    for top in (0.0, 1.0, 10.0, 100.0):
-        yield Formula("mirror", -1.0, top, rarity=1.0 * bool(top))
+    yield Formula("mirror", -1.0)
+    for top in (1.0, 10.0, 100.0):  # The rest of a share, of a mark or of a percentage.
+        if low >= 0 and top / 10 < high <= top:
+            yield Formula("mirror", -1.0, top, rarity=1.0)
     if column.source.whole:  # A rating is reversed between its ends.
         yield Formula("mirror", -1.0, rounded(low + high, 12), rarity=2.0)
     weights = 1 / (np.abs(old - np.median(old)) + column.deviation)

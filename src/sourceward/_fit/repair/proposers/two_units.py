@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from sourceward._fit.repair.proposers.formulas import ESTIMATED, KNOWN, Formula,
 from sourceward._runtime.steps.convert import Linear
 from sourceward._value import Floats
 
-SHORTLIST = 3
+# So many of the powers of ten are proposed, and so many of all the formulas.
+SHORTLIST = 2
+# Where the two units overlap, at most this share of the source may lie past the line between them.
+MOST_MISTAKEN = 0.05
 
 
 class TwoUnits(Proposer):
@@ -32,9 +36,7 @@ class TwoUnits(Proposer):
         scales, offsets = np.array([(f.scale, f.offset) for f in formulas]).T[:, :, None]
         others = np.sort(np.abs((old - offsets) / scales), axis=1)
         are_larger = np.median(others, axis=1) > np.median(old)
-        # Midway between the two units' ends, on a log scale.
-        lines = np.sqrt(np.where(are_larger, old[-1] * others[:, 0], old[0] * others[:, -1]))
-        lines = np.where(are_larger, np.maximum(lines, old[-3]), np.minimum(lines, old[2]))
+        lines = _lines(old, others, are_larger)
         reached = np.where(
             are_larger[:, None],
             np.abs(column.new) > lines[:, None],
@@ -45,7 +47,9 @@ class TwoUnits(Proposer):
         costs = misfits(column, images[:, FEW]) + _apart(column, reached, scales, offsets)
         costs += [formula.rarity / 50 for formula in formulas]
         costs[(shares == 0) | reached.all(axis=1)] = math.inf
-        for at in np.argsort(costs, kind="stable")[: min(SHORTLIST, np.isfinite(costs).sum())]:
+        ranked = np.argsort(costs, kind="stable")[: np.isfinite(costs).sum()].tolist()
+        tens = [at for at in ranked if formulas[at].kind == "power of ten"]
+        for at in dict.fromkeys([*tens[:SHORTLIST], *ranked[:SHORTLIST]]):
             formula, line, is_larger = formulas[at], rounded(lines[at], 3), bool(are_larger[at])
             above, below = (line, None) if is_larger else (None, line)
             step = Linear(
@@ -58,9 +62,30 @@ class TwoUnits(Proposer):
             )  # fmt: skip
 
 
-def _apart(column: NumberColumn, reached: Floats, scales: Floats, offsets: Floats) -> Floats:
-    """How far the middle of the converted cells lies from the source's. They may be few."""
-    places = np.abs(np.cumsum(reached, axis=1) - reached.sum(axis=1, keepdims=True) / 2 - 0.25)
-    middles = column.new[np.where(reached, places, np.inf).argmin(axis=1)]
-    scores = column.scores(np.append(middles * scales[:, 0] + offsets[:, 0], np.median(column.old)))
-    return np.nan_to_num(np.abs(scores[:-1] - scores[-1]), nan=np.inf) / 4
+def _lines(old: Floats, others: Floats, are_larger: Floats) -> Floats:
+    """For each row of sizes in another unit, the size that best parts them from the source's.
+
+    Converting a sound cell counts as twice as bad as leaving a broken one.
+    """
+    signs = np.where(are_larger, 1, -1)[:, None]
+    own, theirs = (np.sort(signs * np.log(sizes + 1e-300), axis=1) for sizes in (old, others))
+    tops = own[:, ::-1][:, : int(MOST_MISTAKEN * len(old)) + 1]
+    mistaken = (own[:, None] > tops[:, :, None]).sum(axis=2)
+    missed = (theirs[:, None] <= tops[:, :, None]).sum(axis=2)
+    each, best = np.arange(len(own)), (2 * mistaken + missed).argmin(axis=1)
+    top, first = tops[each, best], np.minimum(missed[each, best], len(old) - 1)
+    following = np.where(own > top[:, None], own, np.inf).min(axis=1)
+    # Midway to the next size of either unit, on a log scale.
+    return np.exp(signs[:, 0] * (top + np.minimum(theirs[each, first], following).clip(top)) / 2)
+
+
+def _apart(column: NumberColumn, reached: Any, scales: Floats, offsets: Floats) -> Floats:
+    """How far the converted cells' middle lies from the others'. No change of population parts
+    them, and they may be too few to sway the fit of the whole column."""
+    middles = []
+    for part in (reached & (column.new != 0), ~reached & (column.new != 0)):
+        places = np.abs(np.cumsum(part, axis=1) - part.sum(axis=1, keepdims=True) / 2 - 0.25)
+        middles.append(column.new[np.where(part, places, np.inf).argmin(axis=1)])
+    middles[0] = middles[0] * scales[:, 0] + offsets[:, 0]
+    converted, kept = column.scores(np.array(middles))
+    return np.nan_to_num(np.abs(converted - kept), nan=np.inf) / 2
