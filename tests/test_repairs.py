@@ -113,7 +113,7 @@ def test_fill_gives_a_typical_value_and_says_why():
         [SOURCE.weight.median()], abs=0.1
     )
     assert "typical value" in from_profile.reasons["weight"]
-    assert "no source rows" in from_profile.reasons["weight"]
+    assert "too few source rows" in from_profile.reasons["weight"]
     from_rows = sw.adapt(None, SOURCE, target, repairs=repairs)
     assert "'False', since no other column predicts it" in from_rows.reasons["smoker"]
     with pytest.raises(sw.SourcewardError, match="absent in fitting"):
@@ -194,7 +194,7 @@ def test_the_shell_suggests_a_file_that_a_person_edits(cli):
     fit = "fit --source s.csv --target t.csv -o a.json"
     cli(f"{fit} --columns weight,ward --suggest r.toml")
     text = Path("r.toml").read_text()
-    assert "# looks like x 100" in text
+    assert "# arrives multiplied by 100" in text
     assert "weight = { convert = { scale = 0.01, spare = [[" in text
     Path("r.toml").write_text(f"{text}\nSex = {{ Recode = {{ 1 = 0, 2 = 1 }} }}\n")
     assert "declared: '1' is 0, '2' is 1" in cli(f"{fit} --repairs r.toml")

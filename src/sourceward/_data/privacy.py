@@ -57,7 +57,9 @@ class Privacy:
         declared: Iterable[str] = (),
         coded: Collection[Name] = (),
     ) -> None:
-        self._public, self._coded = set(declared), coded
+        self._public, self._profiles = set(declared), profiles
+        # A person's number stays one in a domain that holds few of them.
+        self._coded = {*coded, *(n for own in profiles for n in coded_columns(own, "number"))}
         by_column: dict[Name, list[tuple[LevelProfile, float]]] = {}
         for profile in profiles:
             for name, summary in profile.by_name.items():
@@ -69,11 +71,16 @@ class Privacy:
     def allows(self, level: str) -> bool:
         return level in self._public or bool(NAMES_NOBODY.fullmatch(level))
 
-    def hidden_numbers(self, profile: TableProfile, name: Name) -> set[float]:
-        """Of a number column, the values that may not be saved."""
-        summary = profile[name]
-        is_private = private_numbers(summary, few_rows(profile), name in self._coded)
-        return set(summary.values[is_private].tolist())
+    def hidden_numbers(self, name: Name) -> set[float]:
+        """The values of a number column that may not be saved, from all the domains."""
+        return {
+            value
+            for profile in self._profiles
+            if profile.schema.features.get(name) == "number"
+            for value in profile[name]
+            .values[private_numbers(profile[name], few_rows(profile), name in self._coded)]
+            .tolist()
+        }
 
     def shown(self, profile: TableProfile) -> TableProfile:
         """With what may be saved of each column. Other levels count as `unlisted`."""
@@ -113,7 +120,7 @@ def without_private_values(profile: TableProfile) -> TableProfile:
     return replace(privacy.shown(profile), schema=replace(profile.schema, columns=columns))
 
 
-def coded_columns(profile: TableProfile) -> frozenset[Name]:
+def coded_columns(profile: TableProfile, kind: str | None = None) -> frozenset[Name]:
     """Those that hold so many long codes or numbers that none is saved."""
 
     def count(name: Name, summary: Any) -> int:
@@ -122,7 +129,8 @@ def coded_columns(profile: TableProfile) -> frozenset[Name]:
         is_levels = isinstance(summary, LevelProfile)
         return len(identifiers(summary.names, FEWEST_VALUES)) if is_levels else 0
 
-    return frozenset(n for n, own in profile.by_name.items() if count(n, own) >= FEWEST_VALUES)
+    names = (name for name, own in profile.schema.features.items() if kind in (None, own))
+    return frozenset(name for name in names if count(name, profile[name]) >= FEWEST_VALUES)
 
 
 def few_rows(profile: TableProfile) -> float:

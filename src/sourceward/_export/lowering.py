@@ -27,6 +27,7 @@ from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.maps import KeyColumn, to_24_bits
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps import Stage
+from sourceward._runtime.steps.transport import Relabel
 
 ONE_CALL = "Fit again with `max_calls=1`, or with `inputs_only=True`."
 
@@ -104,8 +105,9 @@ def _through(
         for step in plan.steps_at(stage):
             scope.cells[step.column] = step.lower(scope)
         if stage == Stage.PREPARE:
-            scope.cells |= {s.column: scope.as_the_models(s.column) for s in plan.steps_at(stage)}
-            prepared = dataclasses.replace(scope, cells=dict(scope.cells))
+            typed = {s.column: scope.as_the_models(s.column) for s in plan.steps_at(stage)}
+            prepared = dataclasses.replace(scope, cells=scope.cells | typed)
+            scope.cells |= {n: cell for n, cell in typed.items() if not _is_relabelled(plan, n)}
     return Lowered(prepared, scope)
 
 
@@ -114,9 +116,16 @@ def arriving_cell(fitted: Fitted, name: Name) -> Arriving:
     column, levels = fitted.plan.arriving.types[name], fitted.arriving_levels.get(name, ())
     is_text = column.dtype == "text" or has_long_codes(column, levels)
     is_text = is_text or any(level_value(level, column.dtype) is None for level in levels)
+    # The words that it is there for may be too rare to have been saved.
+    is_text = is_text or any(_is_relabelled(route, name) for route in fitted.plan.routes)
     summary = fitted.arriving_summaries.get(name)
     is_flag = isinstance(summary, NumberProfile) and set(summary.values) <= {0, 1}
     return Arriving("text" if is_text else "number", column, levels, is_flag)
+
+
+def _is_relabelled(plan: Plan, name: Name) -> bool:
+    """Such a column may hold words until its last step."""
+    return name in plan.maps and isinstance(plan.maps[name].as_repair(plan.schema), Relabel)
 
 
 def has_long_codes(column: ColumnType, levels: Iterable[str]) -> bool:

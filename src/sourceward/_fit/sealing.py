@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from sourceward._data.column_profile import LevelProfile
 from sourceward._data.domain import SAMPLE_ROWS, Domain, rows_of
 from sourceward._data.levels import level_key, level_name, positions
-from sourceward._data.privacy import FEW_ROWS, Privacy, few_rows, private_numbers
+from sourceward._data.privacy import FEW_ROWS, Privacy
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table_profile import TableProfile
 from sourceward._errors import listed
@@ -223,15 +223,7 @@ def redaction(profiles: Sequence[TableProfile], privacy: Privacy) -> Callable[[s
     # A file's reader respells its cells, so a sentence may quote a spelling that no profile lists.
     keys = {level_key(level) for level in levels if not privacy.allows(level)}
     keys -= {level_key(level) for level in levels if keys and privacy.allows(level)}
-    numbers = {
-        abs(value)
-        for profile in profiles
-        for name, kind in profile.schema.features.items()
-        if kind == "number"
-        for value in profile[name]
-        .values[private_numbers(profile[name], few_rows(profile))]
-        .tolist()
-    }
+    numbers = {abs(value) for name in names for value in privacy.hidden_numbers(name)}
 
     def withheld(found: re.Match[str]) -> str:
         text = _unquoted(found[0])

@@ -27,7 +27,8 @@ def broken_columns(
     kept = tuple(summaries[name] for name in fitted.schema.features)
     then = TableProfile(fitted.schema, kept, round(count), count, count)
     examination = Examination(Domain(then, None), Domain(rows, None))
-    redacted = redaction([rows], Privacy([rows]))
+    # The summaries no longer show which columns held people's numbers.
+    redacted = redaction([rows], Privacy([rows], coded=changed))
     for name, verdict in verdicts(examination, changed, changed).items():
         if verdict.is_named:
             yield Alert(name, "broken", verdict.broken, redacted(_message(verdict, examination)))
@@ -41,5 +42,7 @@ def _message(verdict: Verdict, examination: Examination) -> str:
     elif verdict.name in examination.numbers or reasons.is_emptied(verdict.measured):
         told = reasons.trouble(verdict, examination)
     else:
-        told = f"its levels look renamed or recoded ({reasons.percent(verdict.broken, 99)} sure)"
+        is_paired = (option or verdict.doubtful) and verdict.measured["target_distinct"] > 1
+        claim = "its levels look renamed or recoded" if is_paired else "looks broken"
+        told = f"{claim} ({reasons.percent(verdict.broken, 99)} sure)"
     return told.replace("the target", "this batch").replace("the source", "the fitted target")

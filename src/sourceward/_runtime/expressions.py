@@ -23,7 +23,7 @@ Operator = Literal[
 ]  # fmt: skip
 
 
-_TRUTHS = {"True": 1.0, "False": 0.0, "1": 1.0, "0": 0.0} | {
+TRUTHS = {"True": 1.0, "False": 0.0, "1": 1.0, "0": 0.0} | {
     word: level_number(truth) for word, truth in TRUTH_WORDS.items()
 }
 
@@ -202,6 +202,12 @@ def lookup(
     return Lookup(otherwise.type, operand, options, otherwise, missing)
 
 
+def with_flags_respelled(by_level: dict[str, Any]) -> dict[str, Any]:
+    """What is given for True or False holds for their other spellings, such as 1 and 0."""
+    flags = {spelling: str(bool(truth)) for spelling, truth in TRUTHS.items()}
+    return {own: by_level[flag] for own, flag in flags.items() if flag in by_level} | by_level
+
+
 def constant_of(level: str | None, kind: Type) -> Any:
     return level if level is None or kind == "text" else level_number(level)
 
@@ -236,7 +242,7 @@ class Scope:
     def as_number(self, name: Name) -> Expression:
         cell = self[name]
         if cell.type == "text" and self.schema.types[name].dtype == "bool":
-            return lookup(cell, _TRUTHS, Constant("number", None))
+            return lookup(cell, TRUTHS, Constant("number", None))
         return cell.converted("number")
 
 

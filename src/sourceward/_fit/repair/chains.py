@@ -56,19 +56,24 @@ class Chains:
 
     def _names_a_person(self, chain: Chain) -> bool:
         """Repairs are saved, and a long number may be somebody's. Sealing sees to levels."""
-        if self.name not in self.examination.numbers:
-            return False
         named = {cell for s in chain if isinstance(s, Replace) for pair in s.pairs for cell in pair}
         named |= {step.value for step in chain if isinstance(step, Fill)}
-        domains, privacy = (self.problem.source, self.problem.target), self.problem.privacy
-        return bool(named) and any(
-            named & privacy.hidden_numbers(domain.profile, self.name) for domain in domains
-        )
+        return bool(named and named & self._hidden_numbers)
+
+    @property
+    def _hidden_numbers(self) -> set[float]:
+        is_number = self.name in self.examination.numbers
+        return self.problem.privacy.hidden_numbers(self.name) if is_number else set()
 
     def _of_numbers(self, candidate: Candidate, lost_share: float) -> Chain:
         steps, (source, target) = list(candidate.steps), candidate.column.whole
         if candidate.curve and self.name not in self.problem.transports:
             return []
+        if candidate.column.codes:
+            keep = tuple(c for c in candidate.column.codes if c not in self._hidden_numbers)
+            steps = [
+                replace(s, keep=keep) if isinstance(s, Linear | Function) else s for s in steps
+            ]
         if steps and isinstance(steps[-1], Linear | Function) and not candidate.curve:
             steps[-1] = replace(steps[-1], whole=candidate.column.source.whole)
         chain: list[RowStep | Repair] = [*steps, *[Transport()] * bool(candidate.curve)]
@@ -92,7 +97,8 @@ class Chains:
         column, source = self.examination.levels[self.name], self.problem.source.profile[self.name]
         pairs = self._spelled_out(levels)
         chain: list[RowStep | Repair] = []
-        if unseen and not column.holds_numbers:
+        is_flag = self.problem.plan.schema.types[self.name].dtype == "bool"
+        if unseen and not column.holds_numbers and (unseen == "missing" or not is_flag):
             renamed = {a: b for a, b in pairs.items() if b and a not in source.position}
             pairs = {new: old for new, old in pairs.items() if new not in renamed}
             if renamed or unseen == "missing":
@@ -100,7 +106,8 @@ class Chains:
         if pairs:
             typed = tuple((self._typed(a), b and self._typed(b)) for a, b in pairs.items())
             chain.insert(0, Replace(self.name, typed))
-        if (blank := levels.get(None)) is not None:
+        blank = levels.get(None)
+        if blank is not None and (column.holds_numbers or self.problem.privacy.allows(blank)):
             chain.append(Fill(self._typed(blank)))
         return chain
 

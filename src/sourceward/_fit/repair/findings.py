@@ -18,6 +18,7 @@ from sourceward._fit.repair.measures.names import spelling_key
 from sourceward._fit.repair.verdicts import Verdict, verdicts
 from sourceward._runtime.steps.fill import Fill
 from sourceward._runtime.steps.recode import Replace, Respell
+from sourceward._runtime.steps.rename import Rename
 
 # Each costs a fit of small trees. Past this many, the table is of another kind, not broken.
 MOST_FILLED = 10
@@ -56,6 +57,10 @@ class Finding:
     @property
     def reason(self) -> str:
         return self.text + (f"; but {self.doubt}" if self.doubt else "")
+
+    @property
+    def is_an_applied_exchange(self) -> bool:
+        return self.state == "applied" and any(isinstance(step, Rename) for step in self.chain)
 
     def only_suggested(self, doubt: str) -> "Finding":
         return replace(self, state="suggested", doubt=doubt) if self.state == "applied" else self
@@ -136,10 +141,13 @@ def _repairs(verdict: Verdict, chains: Chains) -> Iterator[Finding]:
         chain = chains.of_levels(sure.levels if sure else {}, unseen="missing")
         yield Finding(name, "applied", text, chain, is_troubled=lost[1] >= NOTABLY_LOST)
     elif sure and (chain := chains.of(sure, is_applied=True)):
-        text = reasons.repair(sure, verdict, examination)
+        text = reasons.repair(sure, verdict, examination) + reasons.of_chain(sure, chain)
         is_partial = sure.measured["after_changed"] < NEARLY_ALL and sure.closeness < FAR_OFF
         text += "; that may not be all that is wrong with it" * is_partial
-        finding = Finding(name, "applied", text, chain, sure.partners, is_troubled=is_partial)
+        has_gaps = is_emptied and not any(isinstance(step, Fill) for step in chain)
+        text += f"; it has also lost cells: {reasons.gaps(verdict.measured)}" * has_gaps
+        is_troubled = is_partial or has_gaps
+        finding = Finding(name, "applied", text, chain, sure.partners, is_troubled=is_troubled)
         yield finding if chains.helps(sure) else _unproven(finding)
     elif may_suggest and is_emptied and chains.can_fill:
         finding = Finding(name, "applied", reasons.trouble(verdict, examination), [Fill()])
@@ -150,8 +158,8 @@ def _repairs(verdict: Verdict, chains: Chains) -> Iterator[Finding]:
     for option in verdict.doubtful:
         if option.chance >= WORTH_A_TEST and (chain := chains.of(option)):
             is_shown = may_suggest and option.chance >= NAMED * verdict.chance / 2
-            text, state = reasons.repair(option, verdict, examination), "doubtful"
-            state, may_suggest = ("suggested", False) if is_shown else (state, may_suggest)
+            text = reasons.repair(option, verdict, examination) + reasons.of_chain(option, chain)
+            state, may_suggest = ("suggested", False) if is_shown else ("doubtful", may_suggest)
             is_lost = is_shown and Fill() in chain and len(chain) == 2
             yield Finding(name, state, text, chain, option.partners, is_troubled=is_lost)
 

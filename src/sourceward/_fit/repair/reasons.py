@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from sourceward._data.privacy import LARGEST_INTEGER
 from sourceward._errors import listed
+from sourceward._fit.repair.chains import Chain
 from sourceward._fit.repair.codes import as_written
 from sourceward._fit.repair.examination import Examination
 from sourceward._fit.repair.proposers import Candidate
 from sourceward._fit.repair.proposers.formulas import Formula
 from sourceward._fit.repair.verdicts import Measured, Option, Verdict
 from sourceward._runtime.fitted import UNSHIFTED
+from sourceward._runtime.steps.recode import Replace
 
 NO_ROWS = (
     "A domain was given as a profile, so columns were judged one at a time, by their values, "
@@ -60,14 +63,11 @@ def trouble(verdict: Verdict, examination: Examination) -> str:
     share, usual = percent(measured["spike_share"]), percent(measured["spike_usual"])
     value = values([measured["spike_value"]]) if measured["spike_growth"] > 0.05 else None
     if measured["infinite"] > 0.005:
-        claim, facts = (
-            f"{percent(measured['infinite'])} more of its cells are infinite than in the source",
-            [],
-        )
+        claim = "has lost cells"
+        facts = [f"{percent(measured['infinite'])} more than in the source are infinite or nearly"]
     elif is_emptied(measured):
         claim = "empty in the target" if measured["target_missing"] > 0.95 else "has lost cells"
-        gaps = (percent(measured[f"{side}_missing"]) for side in ("target", "source"))
-        facts = ["{} of cells are missing, against {} in the source".format(*gaps)]
+        facts = [gaps(measured)]
     elif value and measured["spike_share"] == 1:
         claim, facts = (
             "constant in the target",
@@ -93,8 +93,21 @@ def trouble(verdict: Verdict, examination: Examination) -> str:
         claim = "looks broken, and no repair is sure"
     if verdict.name not in examination.numbers and not is_emptied(measured):
         facts = [*_unknown_levels(verdict, examination), *facts]
-    facts = facts or [f"its distribution moved by {measured['shift']:.2f}, on a scale from 0 to 1"]
+    if not facts and measured["shift"] > 0:
+        facts = [f"its distribution moved by {measured['shift']:.2f}, on a scale from 0 to 1"]
     return _sentence(claim, facts, f"{percent(verdict.broken, 99)} sure that it is broken")
+
+
+def of_chain(option: Option, chain: Chain) -> str:
+    """What the steps do that the claim does not say."""
+    lost: Mapping[Any, Any] = option.candidate.replaced if option.candidate else {}
+    pairs = (pair for step in chain if isinstance(step, Replace) for pair in step.pairs)
+    given = {new for old, new in pairs if new is not None and lost.get(old, 0) is None}
+    return "".join(
+        f"; those cells get the median, {values([float(median)])}, since a fill would also reach "
+        "the cells that are rightly missing"
+        for median in given
+    )
 
 
 def unreadable(levels: list[str], share: float) -> str:
@@ -115,7 +128,7 @@ def sound(verdict: Verdict, examination: Examination, is_shifted: bool) -> str:
     if measured["above"] > 0.5 and measured["source_evenness"] > 0.4:
         return "goes on where the source stops, like a counter or a date"
     if measured["outside"] >= 0.2:
-        return f"{next(_signs(measured))}, as in another population"
+        return f"{_outside(measured)}, as in another population"
     if measured["predictability"] > 0.3 and measured["level_gap"] < measured["level"] / 2:
         return "shifted, but consistent with the other columns"
     return shifted(True)
@@ -124,6 +137,11 @@ def sound(verdict: Verdict, examination: Examination, is_shifted: bool) -> str:
 def shifted(is_shifted: bool) -> str:
     within = "shifted within the source's range, as another population could be"
     return within if is_shifted else UNSHIFTED
+
+
+def gaps(measured: Measured) -> str:
+    shares = (percent(measured[f"{side}_missing"]) for side in ("target", "source"))
+    return "{} of cells are missing, against {} in the source".format(*shares)
 
 
 def is_emptied(measured: Measured) -> bool:
@@ -248,7 +266,7 @@ def _signs(measured: Measured) -> Iterator[str]:
     """Why the cells as they came could hardly be from the source's population."""
     is_number = not np.isnan(measured["covered"])
     if is_number and measured["outside"] >= 0.1:
-        yield f"{percent(measured['outside'])} of its cells lie outside the source's range"
+        yield _outside(measured)
     elif measured["covered"] < 0.1:
         covered = percent(max(measured["covered"], 1e-3))
         yield f"it is squeezed into a range that holds {covered} of the source"
@@ -261,6 +279,10 @@ def _signs(measured: Measured) -> Iterator[str]:
         yield "its values are rounded to other steps than the source's"
     if is_number and measured["predictability"] > 0.5 and measured["level_gap"] > 1.5:
         yield f"it lies {measured['level_gap']:.1f} deviations from where the other columns put it"
+
+
+def _outside(measured: Measured) -> str:
+    return f"{percent(measured['outside'])} of its cells lie outside the source's range"
 
 
 def _is_unrelated(measured: Measured) -> bool:
@@ -282,5 +304,5 @@ def _range(candidate: Candidate) -> str:
 
 def _in_full(value: float, form: str) -> str:
     """Whole numbers keep every digit, so that sealing can know one that may be a person's."""
-    plain = as_written(value)
-    return format(plain, form.partition(".")[0] if isinstance(plain, int) else form)
+    is_whole = value.is_integer() and abs(value) < LARGEST_INTEGER
+    return format(as_written(value), form.partition(".")[0] + ".0f" if is_whole else form)

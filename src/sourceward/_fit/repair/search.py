@@ -65,7 +65,8 @@ class Repairs:
     def reasons(self) -> dict[Name, str]:
         told = {name: list(sentences) for name, sentences in self._applied.items()}
         for name, finding in self.suggested.items():
-            told.setdefault(name, []).append(finding.reason)
+            lead = "only suggested: " * (name in told)
+            told.setdefault(name, []).append(lead + finding.reason)
         for name in self.troubled & told.keys() & self._left_alone.keys():
             told[name].append(self._left_alone[name])
         found = {name: "; ".join(sentences) for name, sentences in told.items()}
@@ -170,20 +171,15 @@ def find_repairs(
     check_sizes(source.profile, arriving.profile)
     progress("Fitting the maps")
     problem = _with_declared_steps(source, arriving, settings, declared)
-    repairs = Repairs(problem, {step.column: step for step in declared.steps(problem, Stage.MAP)})
-    for name in declared.found:
-        origin = problem.plan.origins[name]
-        repairs._applied[name] = [
-            f"absent, but the target's {origin!r} holds what the source has here"
-        ]
+    repairs = _as_declared(problem, declared)
     if not settings.has_source:
         repairs.record(without_a_source(problem))
         return repairs
     is_scored = settings.score_column is not None
-    spelled = respellings(problem)
+    spelled = list(respellings(problem))
     repairs.record(f.only_suggested(reasons.SCORED) if is_scored else f for f in spelled)
     if settings.strategy == "auto":
-        findings, repairs.chances = judged(repairs.problem)
+        findings, chances = judged(repairs.problem)
         # A respelling that is only suggested explains the column already.
         findings = [finding for finding in findings if finding.column not in repairs.suggested]
         if is_scored:
@@ -193,9 +189,25 @@ def find_repairs(
                 f if trusts(f.column, repairs.repairs_of(f)) else f.only_suggested(reasons.FEW_ROWS)
                 for f in findings
             ]
+        if spelled and (exchanges := [f for f in findings if f.is_an_applied_exchange]):
+            # Spellings go with the cells, to the column that now reads them.
+            (repairs := _as_declared(problem, declared)).record(exchanges)
+            repairs.record(respellings(repairs.problem))
+            findings = [finding for finding in findings if not finding.is_an_applied_exchange]
         repairs.record(findings)
+        repairs.chances = chances
         repairs.notes += [reasons.NO_ROWS] * (source.sample is None or arriving.sample is None)
     repairs.complete(declared)
+    return repairs
+
+
+def _as_declared(problem: Problem, declared: Declared) -> Repairs:
+    repairs = Repairs(problem, {step.column: step for step in declared.steps(problem, Stage.MAP)})
+    for name in declared.found:
+        origin = problem.plan.origins[name]
+        repairs._applied[name] = [
+            f"absent, but the target's {origin!r} holds what the source has here"
+        ]
     return repairs
 
 

@@ -114,7 +114,8 @@ def verdicts(
     unsettled = set(waiting)
     with np.errstate(all="ignore"):
         for turn in range(ROUNDS):
-            found |= _judged(examination, waiting, repairable)
+            settled = (found[name].sure for name in found.keys() - unsettled)
+            found |= _judged(examination, waiting, repairable, [own for own in settled if own])
             if turn == ROUNDS - 1 or not (waiting := _settle(examination, unsettled, found)):
                 break
     return _with_agreed_exchanges(found)
@@ -137,8 +138,12 @@ def _with_agreed_exchanges(found: Mapping[Name, Verdict]) -> dict[Name, Verdict]
 
 
 def _judged(
-    examination: Examination, names: Sequence[Name], repairable: Collection[Name]
+    examination: Examination,
+    names: Sequence[Name],
+    repairable: Collection[Name],
+    settled: Sequence[Option],
 ) -> dict[Name, Verdict]:
+    """`settled` are the sure repairs of earlier rounds."""
     numbers = _columns(examination.of_numbers, "broken_numbers", examination.numbers, names)
     levels = _columns(examination.of_levels, "broken_levels", examination.levels, names)
 
@@ -150,7 +155,7 @@ def _judged(
     tried = suspects(numbers)
     for start in range(0, len(tried), PROPOSED_AT_ONCE):
         some = [numbers[name] for name in tried[start:][:PROPOSED_AT_ONCE]]
-        numbers |= _with_candidates(examination, some)
+        numbers |= _with_candidates(examination, some, settled)
     for name in suspects(levels):
         levels[name] = _with_pairings(examination, levels[name])
     levels |= _exchanged_levels(examination, [levels[name] for name in suspects(levels)])
@@ -174,7 +179,9 @@ def _columns(measure: Any, question: str, known: Collection[Name], names: Sequen
     return {n: Verdict(n, chances[at], Measured(measures, at)) for at, n in enumerate(names)}
 
 
-def _with_candidates(examination: Examination, suspects: Sequence[Verdict]) -> dict[Name, Verdict]:
+def _with_candidates(
+    examination: Examination, suspects: Sequence[Verdict], settled: Sequence[Option]
+) -> dict[Name, Verdict]:
     candidates, measures = examination.candidates([verdict.name for verdict in suspects])
     if not candidates:
         return {}
@@ -184,8 +191,9 @@ def _with_candidates(examination: Examination, suspects: Sequence[Verdict]) -> d
     rings: dict[tuple[Name, ...], list[int]] = {}
     for at in (at for at, own in enumerate(candidates) if own.origin is not None):
         rings.setdefault(candidates[at].partners, []).append(at)
-    right = _judged_together(candidates, columns, rings, right)
+    right = _judged_together(candidates, columns, rings, right, settled)
     liked, close, exact = preferences(judge, measures, right)
+    exact = _with_one_truth(candidates, exact, right)
     liked, found = _with_whole_exchanges(candidates, rings, right, liked), {}
     for verdict in (verdict for verdict in suspects if verdict.name in places):
         own = np.flatnonzero(columns == places[verdict.name])
@@ -210,21 +218,39 @@ def _with_candidates(examination: Examination, suspects: Sequence[Verdict]) -> d
 
 
 def _judged_together(
-    candidates: Sequence[Candidate], columns: Any, rings: Mapping[Any, list[int]], alone: Floats
+    candidates: Sequence[Candidate],
+    columns: Any,
+    rings: Mapping[Any, list[int]],
+    alone: Floats,
+    settled: Sequence[Option],
 ) -> Floats:
     """The chances, once the members of each group have heard each other.
 
     A formula that is sure in one column takes a part of the doubt off the same formula in another.
     The columns of an exchange are views of one event, and one may see more of it than the rest.
     """
-    is_formula = np.array([candidate.code == "converted" for candidate in candidates])
-    sure = np.flatnonzero(is_formula & (alone >= APPLIED))
-    are_fellows = are_alike(candidates, sure) & (columns[:, None] != columns[sure])
-    vouched = (are_fellows * alone[sure]).max(axis=1, initial=0)
+    earlier = {option.candidate: option.chance for option in settled if option.candidate}
+    everyone, chances = [*candidates, *earlier], np.r_[alone, [*earlier.values()]]
+    is_formula = np.array([candidate.code == "converted" for candidate in everyone])
+    sure = np.flatnonzero(is_formula & (chances >= APPLIED))
+    is_elsewhere = columns[:, None] != np.r_[columns, [-1] * len(earlier)][sure]
+    are_fellows = are_alike(everyone, sure)[: len(alone)] & is_elsewhere
+    vouched = (are_fellows * chances[sure]).max(axis=1, initial=0)
     together = alone + (1 - alone) * alone * vouched
     for members in rings.values():
         together[members] = (alone[members].mean() + alone[members].max()) / 2
     return together
+
+
+def _with_one_truth(candidates: Sequence[Candidate], exact: Floats, right: Floats) -> Floats:
+    """The chances of having the true constants, which a column's formulas must share out."""
+    claims: dict[Name, dict[Any, float]] = {own.column.name: {} for own in candidates}
+    for candidate, claim in zip(candidates, (exact * right).tolist(), strict=True):
+        if formula := candidate.facts.get("formula"):
+            own, key = claims[candidate.column.name], formula.constants
+            own[key] = max(own.get(key, 0), claim)
+    totals = {name: max(sum(own.values()), 1) for name, own in claims.items()}
+    return exact / [totals[candidate.column.name] for candidate in candidates]
 
 
 def _sequels(sure: Option, others: Sequence[Option]) -> list[Option]:

@@ -239,7 +239,7 @@ class Impute(RowStep, frozen=True, tag="fill"):
         why = (
             "no other column predicts it"
             if self.skill is not None
-            else "there were no source rows to learn from"
+            else "there were too few source rows to learn from"
         )
         return f"missing cells get the typical value {typical}, since {why}"
 

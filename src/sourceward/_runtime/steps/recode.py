@@ -22,7 +22,14 @@ from sourceward._data.levels import (
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, listed, warn
-from sourceward._runtime.expressions import Expression, Scope, Type, constant_of, lookup
+from sourceward._runtime.expressions import (
+    Expression,
+    Scope,
+    Type,
+    constant_of,
+    lookup,
+    with_flags_respelled,
+)
 from sourceward._runtime.steps import Fitting, Repair, RowStep, Run
 from sourceward._value import Scalar, require
 
@@ -87,10 +94,11 @@ class Replace(RowStep, frozen=True, tag="recode"):
     def _names_for(self, column: ColumnType) -> dict[str, str | None]:
         if column.dtype == "text" or (column.dtype != "bool" and not self.are_numbers):
             return self.names
-        return {
+        names = {
             self._spelled(old, column): new and canonical_name(new, column)
             for old, new in self.names.items()
         }
+        return with_flags_respelled(names) if column.dtype == "bool" else names
 
     @property
     def expected_levels(self) -> Collection[str]:

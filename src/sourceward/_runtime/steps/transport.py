@@ -30,6 +30,7 @@ from sourceward._runtime.expressions import (
     Scope,
     choose,
     constant_of,
+    with_flags_respelled,
 )
 from sourceward._runtime.maps import LevelMap, NumberMap, Unseen
 from sourceward._runtime.steps import (
@@ -181,6 +182,7 @@ class MapLevels(RowStep, frozen=True, tag="map_levels"):
             return Lookup(kind, cell, options, cell, None, draw, list(staying))
         otherwise = Constant(kind, images[0] if levels.unseen == "most_frequent" else None)
         options |= {name: [(0, image)] for name, image in staying.items()}
+        options = with_flags_respelled(options) if is_flag and cell.type == "text" else options
         return Lookup(kind, cell, options, otherwise, None, draw)
 
     def check(self, schema: Schema) -> None:
