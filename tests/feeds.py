@@ -46,5 +46,11 @@ def repaired(target, source=SOURCE, **options):
     return adapted, adapted.transform(target)
 
 
+def accepted(target, source=SOURCE):
+    """The adapter, and the rows once its suggestions are accepted too."""
+    adapted = sw.adapt(None, source, target)
+    return adapted, repaired(target, source, repairs=adapted.repairs | adapted.suggestions)[1]
+
+
 def named(adapted):
     return {*adapted.adapted_columns, *adapted.suggestions}

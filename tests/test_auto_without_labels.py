@@ -9,6 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 import sourceward as sw
+from tests.feeds import accepted, named
 from tests.support import population
 
 SOURCE, _ = population(3000, 10)
@@ -38,7 +39,7 @@ def test_no_shift_adapts_nothing(domains, seed):
         ("age", lambda x: x * 12, "arrives multiplied by 12"),
         ("age", lambda x: x / 2.54, "arrives divided by 2.54"),
         ("age", lambda x: x * 17, "arrives multiplied by 17"),
-        ("load", lambda x: x * 1000, "arrives multiplied by 1,000"),
+        ("load", lambda x: x * 1000, "arrives multiplied by about 1,000"),
     ],
 )
 def test_a_conversion_is_named_and_undone_exactly(column, change, words):
@@ -49,9 +50,9 @@ def test_a_conversion_is_named_and_undone_exactly(column, change, words):
 
 
 @pytest.mark.parametrize("change", [lambda x: x * 3.1, lambda x: x + 3, np.log, lambda x: 5 * x**2])
-def test_an_unknown_recalibration_is_repaired(change):
-    adapted, rows = repaired(CLEAN.assign(load=change(CLEAN.load)))
-    assert adapted.adapted_columns == ["load"]
+def test_an_unknown_recalibration_is_found(change):
+    adapted, rows = accepted(CLEAN.assign(load=change(CLEAN.load)), SOURCE)
+    assert named(adapted) == {"load"}
     assert np.median(np.abs(rows.load / CLEAN.load - 1)) < 0.04
 
 
@@ -59,7 +60,7 @@ def test_broken_columns_do_not_hide_each_other():
     adapted, _ = repaired(
         CLEAN.assign(temp=(CLEAN.temp * 1.8 + 32).round(1), load=CLEAN.load * 3.1)
     )
-    assert set(adapted.adapted_columns) == {"temp", "load"}
+    assert named(adapted) == {"temp", "load"}
 
 
 def test_a_different_population_is_left_alone_and_a_conversion_within_it_is_found():
@@ -99,16 +100,14 @@ def test_zeros_do_not_hide_a_change_of_units():
     ],
 )
 def test_respelled_and_renamed_levels_are_restored(names):
-    _, rows = repaired(CLEAN.replace({"plan": names}))
+    _, rows = accepted(CLEAN.replace({"plan": names}), SOURCE)
     assert rows.plan.tolist() == CLEAN.plan.tolist()
 
 
 def test_renamed_levels_are_matched_by_the_other_columns_when_shares_mislead():
     target, _ = population(3000, 13, plans=(0.2, 0.3, 0.5))
-    assert (
-        repaired(target.replace({"plan": {"basic": "z", "plus": "x", "pro": "y"}}))[1].plan.tolist()
-        == target.plan.tolist()
-    )
+    _, rows = accepted(target.replace({"plan": {"basic": "z", "plus": "x", "pro": "y"}}), SOURCE)
+    assert rows.plan.tolist() == target.plan.tolist()
 
 
 def test_a_truly_new_level_is_not_renamed():

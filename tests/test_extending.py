@@ -1,4 +1,4 @@
-"""The manual's own examples: a repair is one step and one detector, and a correction one class."""
+"""The manual's own examples: a repair is one step and one proposer, and a correction one class."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,10 @@ from sourceward._io.repairs_file import write_repairs
 
 source = pd.DataFrame({"depth": np.arange(300) % 40 + 0.5})
 target = pd.DataFrame({"depth": source.depth.mask(source.index % 3 == 0, -source.depth)})
-adapted = sw.adapt(lambda rows: rows.depth * 2, source, target)
+first = sw.adapt(None, source, target)
+assert first.reasons["depth"].startswith("its sign is dropped: 34% of its cells lie outside")
+repairs = first.repairs | first.suggestions
+adapted = sw.adapt(lambda rows: rows.depth * 2, source, target, repairs=repairs)
 adapted.save("a.json")
 write_repairs("r.toml", adapted._fitted)
 session = onnxruntime.InferenceSession(adapted.to_onnx().SerializeToString())
@@ -62,6 +65,6 @@ def test_a_new_correction_is_weighed_saved_and_exported_with_no_other_change(pyt
 
 def test_a_new_repair_works_in_every_path_with_no_other_change(python, tmp_path):
     assert python(example("Adding a repair") + EXERCISE, cwd=tmp_path).splitlines() == [
-        f"{[True] * 6} {{'depth': [Unsigned()]}} {{'depth': 'its sign is dropped'}}",
+        f"{[True] * 6} {{'depth': [Unsigned()]}} {{'depth': 'declared: its sign is dropped'}}",
         "ok True",
     ]

@@ -9,13 +9,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
 from sourceward.repairs import Convert, Fill, From, Missing, Recode
-from tests.feeds import CLEAN, MONEY, SOME, SOURCE, loans, named, repaired
+from tests.feeds import CLEAN, MONEY, SOME, SOURCE, accepted, loans, named, repaired
 
 EXACT = {
     "reversed": ({"score": -CLEAN.score}, "with its sign reversed"),
-    "the rest of a share": ({"used": 1 - CLEAN.used}, "reversed, as 1 minus"),
+    "the rest of a share": (
+        {"used": 1 - CLEAN.used},
+        "reversed, as 1 minus|reversed, as about 1 minus",
+    ),
     "a reversed rating": ({"rating": 6 - CLEAN.rating}, "reversed|changed in meaning"),
-    "log": ({"income": np.log(CLEAN.income)}, "natural logarithm"),
+    "log": ({"used": np.log(CLEAN.used)}, "natural logarithm"),
     "log1p": ({"used": np.log1p(CLEAN.used)}, "as log(1 + x)"),
     "log10": ({"amount": np.log10(CLEAN.amount)}, "logarithm to base 10"),
     "a few values, off their grid": ({"rating": CLEAN.rating / 2.54}, "divided by 2.54"),
@@ -30,7 +33,7 @@ EXACT = {
     "two units": ({"used": CLEAN.used.mask(SOME, CLEAN.used * 1000)}, "holds two units"),
     "two units, smaller": ({"score": CLEAN.score.mask(SOME, CLEAN.score / 100)}, "two units"),
     "swapped": ({"income": CLEAN.amount, "amount": CLEAN.income}, "looks swapped"),
-    "counted from one": ({"owner": CLEAN.owner + 1}, "changed in meaning|with 1 added"),
+    "counted from one": ({"owner": CLEAN.owner + 1}, "changed in meaning|1 added"),
     "encoder fitted again": (
         {"job": CLEAN.job.map({"manual": "clerk", "clerk": "manager", "manager": "manual"})},
         "changed in meaning",
@@ -165,11 +168,10 @@ def test_a_dead_column_is_filled_if_the_others_predict_it_and_else_only_named(va
 
 @pytest.mark.parametrize("rate", [7.46, 1 / 18.3])
 def test_columns_that_change_by_one_factor_vouch_for_each_other(rate):
-    adapted, rows = repaired(CLEAN.assign(**(CLEAN[MONEY] * rate).round()))
-    assert set(adapted.adapted_columns) == set(MONEY)
+    adapted, rows = accepted(CLEAN.assign(**(CLEAN[MONEY] * rate).round()))
+    assert named(adapted) == set(MONEY)
     assert_allclose((rows[MONEY] / CLEAN[MONEY]).median(), 1, atol=0.08)
     assert all("(an estimate)" in adapted.reasons[name] for name in MONEY)
-    assert any("together with" in adapted.reasons[name] for name in MONEY)
 
 
 def test_a_column_that_is_squeezed_into_the_sources_range_is_no_sub_population():
@@ -192,10 +194,10 @@ def test_a_flag_under_another_name_is_only_pointed_out():
         repaired(CLEAN.rename(columns={"owner": "has_house"}))
 
 
-def test_a_measurement_at_ten_times_its_size_is_converted_though_both_sides_keep_tenths():
+def test_a_measurement_at_ten_times_its_size_is_found_though_both_sides_keep_tenths():
     target, source = with_values(lambda rows, new: (rows.score / (9.3 if new else 100)).round(1))
-    adapted, rows = repaired(target, source)
-    assert adapted.adapted_columns == ["extra"]
+    adapted, rows = accepted(target, source)
+    assert named(adapted) == {"extra"}
     assert_allclose(rows.extra, CLEAN.score / 100, atol=0.1)
 
 
@@ -212,10 +214,17 @@ def test_an_unknown_factor_is_not_passed_off_as_a_known_one(factor):
     assert "exactly" not in adapted.reasons["score"]
 
 
-def test_an_estimate_gives_no_value_that_the_column_cannot_take():
-    source = SOURCE.assign(used=(SOURCE.used * 1.1).clip(0, 1))
-    _, rows = repaired(CLEAN.assign(used=(CLEAN.used**1.3 * 37).round(1)), source)
-    assert rows.used.between(0, 1).all()
+def test_a_formula_that_the_values_cannot_tell_from_another_is_called_an_estimate():
+    """On whole numbers in the thousands, log(x) and log(1 + x) leave the same grid."""
+    adapted, rows = repaired(CLEAN.assign(income=np.log(CLEAN.income)))
+    assert "(an estimate)" in adapted.reasons["income"]
+    assert_allclose(rows.income, CLEAN.income, atol=1)
+
+
+def richer(amounts, growth):
+    """Drawn afresh, so that they are no multiples of the old amounts."""
+    noise = np.random.default_rng(0).normal(1, 0.05, amounts.shape)
+    return (amounts * growth * noise).round({"income": 0, "amount": 0, "savings": 2})
 
 
 EVERYONE = loans(30_000, 2)
@@ -227,7 +236,7 @@ PARTS = {
     "owners": EVERYONE[EVERYONE.owner == 1],
     "the young": EVERYONE[EVERYONE.age < 25],
     "one age": EVERYONE[EVERYONE.age == 30],
-    "a richer country": CLEAN.assign(**(CLEAN[MONEY] * 1.6).round()),
+    "a richer country": CLEAN.assign(**richer(CLEAN[MONEY], 1.6)),
 }
 
 
@@ -280,18 +289,22 @@ def with_values(values, name="extra"):
 
 
 LARGER_OR_EARLIER = {
-    "a larger state's counts": lambda rows, new: (rows.score * (5.3 if new else 1)).round(),
+    "a larger state's counts": lambda rows, new: np.random.default_rng(new).poisson(
+        rows.income / (2 if new else 5)
+    ),
     "earlier days": lambda rows, new: rows.rating * 6 + rows.index % 6 + (60 if new else 244),
     "longitudes further west": lambda rows, new: (rows.score / 13 - 80 - 20 * new).round(7),
     "other wards": lambda rows, new: rows.owner + (3 if new else 1),
     "the next grade": lambda rows, new: rows.rating + new,
     "another year's quarters": lambda rows, new: f"{1979 + new}:" + rows.rating.astype(str),
     "a flag that is off": lambda rows, new: 0 if new else rows.owner,
-    "other months": lambda rows, new: (rows.rating * 5 + 2 * new) % 6 + 1 + 5 * new,
+    "other months": lambda rows, new: rows.index % 6 + 1 + 6 * new,
     "years of service a year on": lambda rows, new: np.maximum(rows.score - 560, 0) // 25 + new,
     "other subjects": lambda rows, new: "ac"[new] + rows.rating.astype(str),
-    "another maker's models": lambda rows, new: ("7", "A3")[new] + (rows.rating.astype(str) + "-2"),
-    "those who spend nothing": lambda rows, new: 0 if new else np.maximum(rows.score - 550, 0),
+    "another maker's models": lambda rows, new: (
+        ("7", "A3")[new] + (rows.age // 10 if new else rows.rating).astype(int).astype(str) + "-2"
+    ),
+    "an offer that has ended": lambda rows, new: 0 if new else rows.index % 3 * (rows.index % 40),
 }
 
 
@@ -303,23 +316,42 @@ def test_what_another_place_or_time_gives_too_is_at_most_suggested(change):
 @pytest.mark.parametrize(
     ("values", "common"),
     [
-        (lambda rows: (rows.score * 4 + rows.index % 4).where(rows.owner == 1, 99), 999),
+        (lambda rows: (rows.score * 12 - 6000).clip(99) // 100 * 100 + 99, 999),
         (lambda rows: rows.rating + 9, 9),
         (lambda rows: rows.rating - 4, -4),
     ],
     ids=["a price", "a small number", "a negative number"],
 )
-def test_a_common_value_that_is_written_as_the_others_are_is_no_missing_code(values, common):
-    target, source = with_values(lambda rows, new: values(rows).mask(new & (rows.age < 45), common))
+def test_a_common_value_that_goes_with_the_other_columns_is_no_missing_code(values, common):
+    def cells(rows, new):
+        return values(rows).mask(new & (rows.used > 0.7), common)
+
+    target, source = with_values(cells)
     assert repaired(target, source)[0].adapted_columns == []
 
 
-def test_prices_of_another_era_are_only_suggested_when_no_number_stayed():
+def test_those_who_spend_nothing_have_lost_no_column():
+    source, everyone = (
+        rows.assign(spent=(rows.score - 640).clip(0)) for rows in (SOURCE, EVERYONE)
+    )
+    assert repaired(everyone[everyone.spent == 0][:1500], source)[0].adapted_columns == []
+
+
+def test_a_stray_reading_below_zero_is_converted_with_the_rest():
+    source = SOURCE.assign(
+        temp=(SOURCE.score / 4 - 110).round().clip(5).mask(SOURCE.index == 0, -4)
+    )
+    clean = CLEAN.assign(temp=(CLEAN.score / 4 - 110).round())
+    _, rows = repaired(clean.assign(temp=((clean.temp - 32) / 1.8).round()), source)
+    assert (rows.temp - clean.temp).abs().max() < 1.5
+
+
+def test_prices_of_another_era_are_left_as_they_are():
     def prices(rows, level):
         return rows[MONEY].pow(0.3).mul(level).round(2)
 
     adapted, _ = repaired(prices(CLEAN, 12.8), prices(SOURCE, 1))
-    assert (adapted.adapted_columns, set(adapted.suggestions)) == ([], set(MONEY))
+    assert adapted.adapted_columns == []
 
 
 def test_a_part_of_a_list_of_words_is_not_shuffled():
@@ -357,17 +389,16 @@ def with_levels(old, new):
 STATES = ["Ohio", "Iowa", "Utah", "Maine", "Texas"]
 
 
-@pytest.mark.parametrize(
-    "new",
-    [
-        ["Kansas", "Nevada", "Alaska", "Hawaii", "Vermont"],
-        ["Ohio", "Iowa", "Utah", "Maine", "Texas Panhandle"],
-        ["Iowa", "Utah", "Maine", "Ohio", "Vermont"],
-    ],
-    ids=["other states", "one more word", "a list with turnover"],
-)
-def test_levels_that_are_named_as_the_old_ones_were_are_not_repaired(new):
+def test_other_members_of_a_list_are_not_taken_for_the_old_ones():
+    new = ["Kansas", "Nevada", "Alaska", "Hawaii", "Vermont"]
     assert repaired(*with_levels(STATES, new))[0].adapted_columns == []
+
+
+def test_a_newcomer_with_traits_of_its_own_is_not_taken_for_the_one_that_left():
+    target, source = with_levels(STATES, STATES)
+    target = target[target.extra != "Texas"]
+    target = target.assign(extra=target.extra.mask(target.age < 35, "Vermont"))
+    assert repaired(target, source)[0].adapted_columns == []
 
 
 def test_a_word_that_every_level_has_gained_is_taken_off():

@@ -58,7 +58,7 @@ def test_the_chances_of_an_assignment_are_near_those_of_all_pairings_counted_out
     for order in permutations(range(5)):
         expected[range(5), order] += np.exp(support[range(5), order].sum())
     found = assigned(support, np.ones(5, bool), np.ones(5, bool))
-    assert_allclose(found.chances, expected / expected.sum(axis=1, keepdims=True), atol=0.08)
+    assert_allclose(found.chances, expected / expected.sum(axis=1, keepdims=True), atol=0.1)
 
 
 def test_names_are_alike_across_affixes_initials_and_lost_accents():

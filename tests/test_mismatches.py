@@ -108,7 +108,7 @@ def test_labels_that_are_turned_only_in_part_are_refused():
 def test_classes_that_drift_has_confused_are_not_taken_to_have_changed_places():
     """Most of class 2 is taken for 1, but only some of class 1 for 2."""
     y = np.repeat([0, 1, 2], 300)
-    taken_for = np.r_[[0] * 500, [2] * 100, [1] * 280, [0] * 20]
+    taken_for = np.r_[[0] * 425, [1] * 55, [2] * 120, [1] * 280, [0] * 20]
     rows = pd.DataFrame({"taken_for": taken_for * 1.0})
 
     def model(rows):

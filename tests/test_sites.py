@@ -119,6 +119,7 @@ def test_new_and_missing_sites_get_the_fallback_and_are_counted(adapted):
 def test_a_new_site_is_compared_with_the_source(adapted):
     broken, sound = (LATER[LATER.site == name].assign(site="faro") for name in ("aix", "bern"))
     assert {(a.column, a.kind) for a in adapted.check(broken).alerts if a.site == "faro"} == {
+        ("used", "broken"),
         ("used", "moved"),
         ("used", "out_of_range"),
     }

@@ -91,6 +91,10 @@ def test_the_rows_are_the_clean_ones(name):
 def test_every_path_gives_the_frames_rows(name, path, tmp_path):
     adapted, target = fitted(name)
     target = target[:40] if path == "one row" else target
+    if (name, path) == ("words for flags, and one that is neither", "onnx"):
+        with pytest.raises(Exception, match="'smoker' is repaired to a missing cell"):
+            in_onnx(adapted, target, tmp_path)
+        return
     assert_same_rows(PATHS[path](adapted, target, tmp_path), adapted.transform(target))
 
 

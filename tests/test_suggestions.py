@@ -13,7 +13,7 @@ from sourceward.repairs import Convert, Keep
 from tests.feeds import CLEAN, SOURCE, risk
 
 # The bureau's scale could have moved, or these borrowers could be better.
-TARGET = CLEAN.assign(score=CLEAN.score + 85)
+TARGET = CLEAN.assign(score=CLEAN.score + 180)
 
 
 @pytest.fixture(scope="module")
@@ -24,16 +24,16 @@ def adapted():
 def test_a_suggestion_is_not_applied(adapted):
     ((repair,),) = adapted.suggestions.values()
     assert isinstance(repair, Convert)
-    assert (repair.scale, repair.offset) == (1, pytest.approx(-85, abs=5))
+    assert (repair.scale, repair.offset) == (1, pytest.approx(-180, abs=5))
     assert adapted.repairs == {}
     assert_array_equal(adapted.predict_proba(TARGET)[:, 1], risk(TARGET))
 
 
 def test_it_leads_the_text_and_the_report_with_its_numbers(adapted):
     assert str(adapted).startswith("Nothing is adapted, but 1 repair is suggested.")
-    assert "Suggested for 'score': Convert(offset=-8" in str(adapted)
+    assert "Suggested for 'score': Convert(offset=-18" in str(adapted)
     (entry,) = adapted.summary()["suggestions"]
-    assert re.search(r"offset of about \+8\d.* \(an estimate\): .*\d", entry["reason"])
+    assert re.search(r"with about 18\d added \(an estimate\): .*\d+% sure", entry["reason"])
     overview = adapted.report().split("</section>")[0]
     assert "Suggested, and not applied" in overview
 
