@@ -172,7 +172,11 @@ class Chains:
         expected = expected if self.name in self.examination.numbers else np.nan
         is_worth_trying = self.may_fill and self.can_fill and not expected**2 < least_skill / 2
         fill = self.problem.fill(self.name) if is_worth_trying else None
-        return isinstance(fill, Impute) and bool(fill.trees) and (fill.skill or 0) >= least_skill
+        if not (isinstance(fill, Impute) and fill.trees):
+            return False
+        # The skill at levels is an accuracy, of which the commonest level gives a part for free.
+        free = self.problem.source.profile[self.name].shares.max() if fill.levels else 0.0
+        return bool(not least_skill or (fill.skill or 0) >= free + least_skill * (1 - free))
 
     @property
     def _knows_gaps(self) -> bool:

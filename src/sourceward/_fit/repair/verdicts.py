@@ -40,6 +40,8 @@ PROPOSED_AT_ONCE = 50
 # Columns with a weaker correlation than this hardly sway each other's verdicts.
 WEAK_TIE = 0.15
 MOST_OPTIONS = 3
+# On tables that were left out, a formula this likely vouched for others as much as a sure one did.
+VOUCHES = 0.6
 
 
 @dataclass(frozen=True)
@@ -226,16 +228,16 @@ def _judged_together(
 ) -> Floats:
     """The chances, once the members of each group have heard each other.
 
-    A formula that is sure in one column takes a part of the doubt off the same formula in another.
+    A formula that is likely in one column takes a part of the doubt off the same formula in another.
     The columns of an exchange are views of one event, and one may see more of it than the rest.
     """
     earlier = {option.candidate: option.chance for option in settled if option.candidate}
     everyone, chances = [*candidates, *earlier], np.r_[alone, [*earlier.values()]]
     is_formula = np.array([candidate.code == "converted" for candidate in everyone])
-    sure = np.flatnonzero(is_formula & (chances >= APPLIED))
-    is_elsewhere = columns[:, None] != np.r_[columns, [-1] * len(earlier)][sure]
-    are_fellows = are_alike(everyone, sure)[: len(alone)] & is_elsewhere
-    vouched = (are_fellows * chances[sure]).max(axis=1, initial=0)
+    likely = np.flatnonzero(is_formula & (chances >= VOUCHES))
+    is_elsewhere = columns[:, None] != np.r_[columns, [-1] * len(earlier)][likely]
+    are_fellows = are_alike(everyone, likely)[: len(alone)] & is_elsewhere
+    vouched = (are_fellows * chances[likely]).max(axis=1, initial=0)
     together = alone + (1 - alone) * alone * vouched
     for members in rings.values():
         together[members] = (alone[members].mean() + alone[members].max()) / 2
