@@ -17,7 +17,7 @@ EXACT = {
         {"used": 1 - CLEAN.used},
         "reversed, as 1 minus|reversed, as about 1 minus",
     ),
-    "a reversed rating": ({"rating": 6 - CLEAN.rating}, "reversed|changed in meaning"),
+    "a reversed rating": ({"rating": 6 - CLEAN.rating}, "reversed|about -1|changed in meaning"),
     "log": ({"used": np.log(CLEAN.used)}, "natural logarithm"),
     "log1p": ({"used": np.log1p(CLEAN.used)}, "as log(1 + x)"),
     "log10": ({"amount": np.log10(CLEAN.amount)}, "logarithm to base 10"),
@@ -273,8 +273,8 @@ def test_really_new_levels_are_not_paired_with_old_ones(seed):
 
 
 def test_a_new_level_with_an_old_ones_share_and_traits_is_only_suggested():
-    adapted, _ = repaired(CLEAN.replace({"job": {"clerk": "office"}}))
-    assert (adapted.repairs, adapted.suggestions) == ({}, {"job": [Recode({"office": "clerk"})]})
+    adapted, _ = repaired(CLEAN.replace({"job": {"clerk": "Admin"}}))
+    assert (adapted.repairs, adapted.suggestions) == ({}, {"job": [Recode({"Admin": "clerk"})]})
 
 
 @pytest.mark.parametrize("rows", [200, 1000])

@@ -31,7 +31,7 @@ def test_a_map_that_the_labels_back_becomes_a_repair_at_no_further_call():
         return 3 * np.sin(3 * rows.a.to_numpy()) * rows.b.to_numpy()
 
     true = rows_of(3000, 4)
-    drifted, y = true.assign(a=true.a + 0.5), model(true) + NOISE[:3000]
+    drifted, y = true.assign(a=true.a + 0.35), model(true) + NOISE[:3000]
     assert sw.adapt(model, SOURCE, drifted).repairs == {}
     adapted = sw.adapt(model, SOURCE, drifted, labeled=(drifted[:200], y[:200]))
     assert adapted.repairs == {"a": [Transport()]}

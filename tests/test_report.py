@@ -107,7 +107,7 @@ def test_domains_of_other_scales_each_get_an_axis():
     [
         (CLEAN, "Keep the model as it is"),
         (CLEAN.assign(used=CLEAN.used * 100), "Confirm the repair of 'used'"),
-        (CLEAN.replace({"job": {"clerk": "office"}}), "Ask someone who knows the feed about 'job'"),
+        (CLEAN.replace({"job": {"clerk": "Admin"}}), "Ask someone who knows the feed about 'job'"),
     ],
 )
 def test_the_report_leads_with_what_to_do(target, first):
@@ -204,4 +204,4 @@ def test_fit_writes_the_report(cli, domains, tmp_path):
     domains.source.to_csv("s.csv")
     domains.target.to_csv("t.csv")
     cli("fit --source s.csv --target t.csv -o a.json --report r.html")
-    assert "looks like x 1.8 + 32" in (tmp_path / "r.html").read_text()
+    assert "arrives in Fahrenheit" in (tmp_path / "r.html").read_text()

@@ -12,8 +12,8 @@ import sourceward as sw
 from sourceward.repairs import Convert, Keep
 from tests.feeds import CLEAN, SOURCE, risk
 
-# The bureau's scale could have moved, or these borrowers could be better.
-TARGET = CLEAN.assign(score=CLEAN.score + 180)
+# The incomes could be in another currency, or these borrowers could be richer.
+TARGET = CLEAN.assign(income=(CLEAN.income * 6.7).round())
 
 
 @pytest.fixture(scope="module")
@@ -24,16 +24,16 @@ def adapted():
 def test_a_suggestion_is_not_applied(adapted):
     ((repair,),) = adapted.suggestions.values()
     assert isinstance(repair, Convert)
-    assert (repair.scale, repair.offset) == (1, pytest.approx(-180, abs=5))
+    assert (repair.scale, repair.offset) == (pytest.approx(1 / 6.7, rel=0.05), 0)
     assert adapted.repairs == {}
     assert_array_equal(adapted.predict_proba(TARGET)[:, 1], risk(TARGET))
 
 
 def test_it_leads_the_text_and_the_report_with_its_numbers(adapted):
     assert str(adapted).startswith("Nothing is adapted, but 1 repair is suggested.")
-    assert "Suggested for 'score': Convert(offset=-18" in str(adapted)
+    assert "Suggested for 'income': Convert(scale=0.1" in str(adapted)
     (entry,) = adapted.summary()["suggestions"]
-    assert re.search(r"with about 18\d added \(an estimate\): .*\d+% sure", entry["reason"])
+    assert re.search(r"multiplied by about 6\.\d \(an estimate\): .*\d+% sure", entry["reason"])
     overview = adapted.report().split("</section>")[0]
     assert "Suggested, and not applied" in overview
 
@@ -45,8 +45,8 @@ def test_it_is_saved(adapted, tmp_path):
 
 def test_passing_it_back_accepts_it_and_keep_dismisses_it(adapted):
     accepted = sw.adapt(risk, SOURCE, TARGET, repairs=adapted.repairs | adapted.suggestions)
-    assert (accepted.transform(TARGET).score - CLEAN.score).abs().max() < 5
-    dismissed = sw.adapt(risk, SOURCE, TARGET, repairs={"score": Keep()})
+    assert (accepted.transform(TARGET).income / CLEAN.income - 1).abs().max() < 0.05
+    dismissed = sw.adapt(risk, SOURCE, TARGET, repairs={"income": Keep()})
     assert accepted.suggestions == dismissed.suggestions == {}
 
 
@@ -54,31 +54,31 @@ def test_the_shell_writes_it_as_a_comment_that_can_be_switched_on(cli):
     SOURCE.to_csv("s.csv", index=False)
     TARGET.to_csv("t.csv", index=False)
     fit = "fit --source s.csv --target t.csv -o a.json"
-    assert "Suggested for 'score'" in cli(f"{fit} --suggest r.toml")
+    assert "Suggested for 'income'" in cli(f"{fit} --suggest r.toml")
     assert "Nothing is adapted" in cli(f"{fit} --repairs r.toml")
-    Path("r.toml").write_text(Path("r.toml").read_text().replace("# score = ", "score = "))
+    Path("r.toml").write_text(Path("r.toml").read_text().replace("# income = ", "income = "))
     cli(f"{fit} --repairs r.toml")
     cli("apply a.json t.csv -o out.csv")
-    assert (pd.read_csv("out.csv").score - CLEAN.score).abs().max() < 5
+    assert (pd.read_csv("out.csv").income / CLEAN.income - 1).abs().max() < 0.05
 
 
 @pytest.mark.parametrize("is_a_fault", [True, False])
 def test_labels_apply_a_suggestion_only_if_it_wins(is_a_fault):
     y = np.random.default_rng(0).random(len(CLEAN)) < risk(CLEAN if is_a_fault else TARGET)
     adapted = sw.adapt(risk, SOURCE, TARGET, labeled=(TARGET, y), metric="neg_log_loss")
-    assert ("score" in adapted.repairs, "score" in adapted.suggestions) == (
+    assert ("income" in adapted.repairs, "income" in adapted.suggestions) == (
         is_a_fault,
         not is_a_fault,
     )
-    assert ("the labels speak against it" in adapted.reasons["score"]) != is_a_fault
-    assert "of resamples of the labelled rows" in adapted.reasons["score"]
+    assert ("the labels speak against it" in adapted.reasons["income"]) != is_a_fault
+    assert "of resamples of the labelled rows" in adapted.reasons["income"]
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        {"score": CLEAN.score.mask(CLEAN.index % 3 > 0)},
-        {"score": np.nan},
+        {"income": CLEAN.score.mask(CLEAN.index % 3 > 0)},
+        {"income": np.nan},
         {"income": CLEAN.income.mask(CLEAN.index % 3 == 0, CLEAN.index**2 * 1.0 + 1e5)},
     ],
 )

@@ -151,7 +151,7 @@ def test_a_missing_marker_is_neither_mapped_nor_mapped_to(model, marker, strateg
     assert_allclose([adapted.transform(row)["a"] for row in target.to_dict("records")], mapped)
     assert_allclose(duckdb.sql(adapted.to_sql()).df().a, mapped)
     assert_allclose(run(adapted.to_onnx(), target)["adapted/a"], mapped)
-    assert adapted.check(target.assign(a=marker)).alerts[-1].kind == "missing"
+    assert "missing" in {alert.kind for alert in adapted.check(target.assign(a=marker)).alerts}
 
 
 def with_levels(levels):

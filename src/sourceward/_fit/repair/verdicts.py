@@ -228,7 +228,7 @@ def _judged_together(
 ) -> Floats:
     """The chances, once the members of each group have heard each other.
 
-    A formula that is likely in one column takes a part of the doubt off the same formula in another.
+    A formula that is likely in one column takes some doubt off the same formula in another.
     The columns of an exchange are views of one event, and one may see more of it than the rest.
     """
     earlier = {option.candidate: option.chance for option in settled if option.candidate}
