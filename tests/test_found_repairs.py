@@ -84,6 +84,14 @@ def test_a_conversion_does_not_hide_lost_cells():
     assert adapted.adapted_columns == adapted.troubled == ["age"]
 
 
+def test_a_level_that_a_renaming_leaves_over_is_named():
+    jobs = ("job_" + CLEAN.job).mask(SOME, "job_pilot")
+    adapted, rows = repaired(CLEAN.assign(job=jobs))
+    assert_array_equal(rows.job[~SOME], CLEAN.job[~SOME])
+    assert "'job_pilot'" in adapted.reasons["job"]
+    assert "job" in [*adapted.troubled, *adapted.suggestions]
+
+
 def test_a_blank_is_never_said_to_stand_for_an_address(tmp_path):
     source = SOURCE.replace({"job": {"clerk": "bob@example.org"}})
     adapted, _ = repaired(CLEAN.assign(job=CLEAN.job.mask(CLEAN.job == "clerk")), source)

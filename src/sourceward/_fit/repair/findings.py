@@ -146,7 +146,9 @@ def _repairs(verdict: Verdict, chains: Chains) -> Iterator[Finding]:
         text += "; that may not be all that is wrong with it" * is_partial
         has_gaps = is_emptied and not any(isinstance(step, Fill) for step in chain)
         text += f"; it has also lost cells: {reasons.gaps(verdict.measured)}" * has_gaps
-        is_troubled = is_partial or has_gaps
+        unpaired, share = _unpaired(verdict, examination)
+        text += f"; {reasons.unpaired(unpaired, share)}" * (share >= NOTABLY_LOST)
+        is_troubled = is_partial or has_gaps or share >= NOTABLY_LOST
         finding = Finding(name, "applied", text, chain, sure.partners, is_troubled=is_troubled)
         yield finding if chains.helps(sure) else _unproven(finding)
     elif may_suggest and is_emptied and chains.can_fill:
@@ -162,6 +164,16 @@ def _repairs(verdict: Verdict, chains: Chains) -> Iterator[Finding]:
             state, may_suggest = ("suggested", False) if is_shown else ("doubtful", may_suggest)
             is_lost = is_shown and Fill() in chain and len(chain) == 2
             yield Finding(name, state, text, chain, option.partners, is_troubled=is_lost)
+
+
+def _unpaired(verdict: Verdict, examination: Examination) -> tuple[list[str], float]:
+    """In a relabelled column, the new levels that no repair is offered for, and their share."""
+    if not (verdict.sure and verdict.sure.levels):
+        return [], 0.0
+    column = examination.levels[verdict.name]
+    paired = {new for option in (verdict.sure, *verdict.doubtful) for new in option.levels}
+    left = [new for new in column.new if new not in paired and new not in column.source.position]
+    return left, float(column.target.shares_of(left).sum())
 
 
 def _unproven(finding: Finding) -> Finding:

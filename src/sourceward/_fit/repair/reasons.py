@@ -117,6 +117,13 @@ def unreadable(levels: list[str], share: float) -> str:
     )
 
 
+def unpaired(levels: list[str], share: float) -> str:
+    return (
+        f"{listed(levels, 3)}, in {percent(share)} of filled cells, matches none of the source's "
+        "levels for sure"
+    )
+
+
 def sound(verdict: Verdict, examination: Examination, is_shifted: bool) -> str:
     measured = verdict.measured
     if verdict.name not in examination.numbers:
