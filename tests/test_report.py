@@ -64,7 +64,7 @@ def test_the_first_screen_holds_the_verdict_score_and_changes(opened, corrected,
         "2 of 4 columns are adapted",
         f"{corrected.evidence.after:.3f}",
         "90% interval",
-        "x 1.8 + 32",
+        "arrives in Fahrenheit",
     ):
         assert words in overview.inner_text()
     for words in (
