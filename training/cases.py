@@ -19,7 +19,8 @@ from sourceward._fit.describing import KEPT_KNOTS
 from sourceward._fit.repair.examination import Examination
 from sourceward._fit.repair.judge import as_matrix
 from sourceward._fit.repair.measures import Measures, taken
-from training.faults import Feed, break_feed
+from training.faults import break_feed
+from training.feeds import Feed
 from training.populations import populations
 from training.tables import Table, as_text, dressed, fold_of, is_number, n_rows, pick, real_tables
 
