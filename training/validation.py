@@ -25,11 +25,9 @@ BANDS = [0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97, 1]
 COLUMN = ["case", "column"]
 
 
-def validate(
-    examples: dict[str, Examples], seed: int, folds: int = FOLDS
-) -> dict[str, pd.DataFrame]:
+def validate(examples: dict[str, Examples], seed: int) -> dict[str, pd.DataFrame]:
     columns, chances = [], []
-    for fold in range(folds):
+    for fold in range(FOLDS):
         unseen = set(list(FAMILIES)[fold::FOLDS])
 
         def is_new(about: pd.DataFrame, unseen: set = unseen) -> pd.Series:

@@ -49,6 +49,7 @@ def describe(
     reasons = {**(site_reasons or problem.obstacles), **repairs.reasons}
     notes, columns = list(repairs.notes), []
     adapted, declared = set(plan.adapted), set(plan.declared)
+    explained = {*suggestions, *repairs.troubled}
     for name in source.schema.features:
         old, new = (profile[name] for profile in problem.shown)
         kept = [None if is_a_site else _small(old), _small(new)]
@@ -61,7 +62,7 @@ def describe(
             reasons[name] = _declared_reason(plan, name, arriving, target[name])
             if name in suggestions:
                 reasons[name] += f"; {suggestions[name].reason}"
-        elif name not in {*suggestions, *repairs.troubled} and not any(
+        elif name not in explained and not any(
             step.stage == Stage.COMPLETE for step in plan.by_column.get(name, ())
         ):
             reasons[name] += _missing_remark(source[name], target[name])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
@@ -60,7 +61,7 @@ class Chains:
         named |= {step.value for step in chain if isinstance(step, Fill)}
         return bool(named and named & self._hidden_numbers)
 
-    @property
+    @cached_property
     def _hidden_numbers(self) -> set[float]:
         is_number = self.name in self.examination.numbers
         return self.problem.privacy.hidden_numbers(self.name) if is_number else set()

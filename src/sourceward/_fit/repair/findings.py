@@ -15,7 +15,7 @@ from sourceward._fit.repair.codes import as_written, lone_codes, share_of
 from sourceward._fit.repair.examination import Examination
 from sourceward._fit.repair.judge import APPLIED, NAMED
 from sourceward._fit.repair.measures.names import spelling_key
-from sourceward._fit.repair.verdicts import Verdict, verdicts
+from sourceward._fit.repair.verdicts import Option, Verdict, verdicts
 from sourceward._runtime.steps.fill import Fill
 from sourceward._runtime.steps.recode import Replace, Respell
 from sourceward._runtime.steps.rename import Rename
@@ -131,7 +131,6 @@ def _repairs(verdict: Verdict, chains: Chains) -> Iterator[Finding]:
     """The sure repair, and the others. The best of those is suggested if it is likely enough."""
     name, examination, sure = verdict.name, chains.examination, verdict.sure
     may_suggest = verdict.is_named
-    is_emptied = reasons.is_emptied(verdict.measured) and not verdict.exchange
     if verdict.chance >= APPLIED and (lost := chains.unreadable(sure)):
         # A value for blank cells would reach the unreadable ones too.
         pairs: Any = {new: old for new, old in sure.levels.items() if new} if sure else {}
@@ -142,16 +141,11 @@ def _repairs(verdict: Verdict, chains: Chains) -> Iterator[Finding]:
         yield Finding(name, "applied", text, chain, is_troubled=lost[1] >= NOTABLY_LOST)
     elif sure and (chain := chains.of(sure, is_applied=True)):
         text = reasons.repair(sure, verdict, examination) + reasons.of_chain(sure, chain)
-        is_partial = sure.measured["after_changed"] < NEARLY_ALL and sure.closeness < FAR_OFF
-        text += "; that may not be all that is wrong with it" * is_partial
-        has_gaps = is_emptied and not any(isinstance(step, Fill) for step in chain)
-        text += f"; it has also lost cells: {reasons.gaps(verdict.measured)}" * has_gaps
-        unpaired, share = _unpaired(verdict, examination)
-        text += f"; {reasons.unpaired(unpaired, share)}" * (share >= NOTABLY_LOST)
-        is_troubled = is_partial or has_gaps or share >= NOTABLY_LOST
-        finding = Finding(name, "applied", text, chain, sure.partners, is_troubled=is_troubled)
+        left = list(_faults_left(sure, chain, verdict, examination))
+        text = "; ".join([text, *left])
+        finding = Finding(name, "applied", text, chain, sure.partners, is_troubled=bool(left))
         yield finding if chains.helps(sure) else _unproven(finding)
-    elif may_suggest and is_emptied and chains.can_fill:
+    elif may_suggest and _is_emptied(verdict) and chains.can_fill:
         finding = Finding(name, "applied", reasons.trouble(verdict, examination), [Fill()])
         if verdict.chance < APPLIED:
             finding = replace(finding, state="suggested", is_troubled=True)
@@ -166,14 +160,24 @@ def _repairs(verdict: Verdict, chains: Chains) -> Iterator[Finding]:
             yield Finding(name, state, text, chain, option.partners, is_troubled=is_lost)
 
 
-def _unpaired(verdict: Verdict, examination: Examination) -> tuple[list[str], float]:
-    """In a relabelled column, the new levels that no repair is offered for, and their share."""
-    if not (verdict.sure and verdict.sure.levels):
-        return [], 0.0
-    column = examination.levels[verdict.name]
-    paired = {new for option in (verdict.sure, *verdict.doubtful) for new in option.levels}
-    left = [new for new in column.new if new not in paired and new not in column.source.position]
-    return left, float(column.target.shares_of(left).sum())
+def _faults_left(
+    sure: Option, chain: Chain, verdict: Verdict, examination: Examination
+) -> Iterator[str]:
+    """What a sure repair leaves wrong, in words. Any of these keeps the column troubled."""
+    if sure.measured["after_changed"] < NEARLY_ALL and sure.closeness < FAR_OFF:
+        yield "that may not be all that is wrong with it"
+    if _is_emptied(verdict) and not any(isinstance(step, Fill) for step in chain):
+        yield f"it has also lost cells: {reasons.gaps(verdict.measured)}"
+    if sure.levels:
+        column = examination.levels[verdict.name]
+        paired = {new for option in (sure, *verdict.doubtful) for new in option.levels}
+        left = [n for n in column.new if n not in paired and n not in column.source.position]
+        if (share := float(column.target.shares_of(left).sum())) >= NOTABLY_LOST:
+            yield reasons.unpaired(left, share)
+
+
+def _is_emptied(verdict: Verdict) -> bool:
+    return reasons.is_emptied(verdict.measured) and not verdict.exchange
 
 
 def _unproven(finding: Finding) -> Finding:

@@ -189,15 +189,17 @@ class MapLevels(RowStep, frozen=True, tag="map_levels"):
         super().check(schema)
         require(not self.averages or self.column in schema.block_columns, "only a block averages")
 
+    @property
+    def _only_renames(self) -> bool:
+        return not (self.map.is_stochastic or set(self.map.origins) & set(self.map.images))
+
     def describe(self) -> str:
-        levels = self.map
-        if levels.is_stochastic or set(levels.origins) & set(levels.images):
-            return _MAPPED
-        return "its levels are renamed" + ", and others are missing" * (levels.unseen == "missing")
+        others = ", and others are missing" * (self.map.unseen == "missing")
+        return f"its levels are renamed{others}" if self._only_renames else _MAPPED
 
     def as_repair(self, schema: Schema) -> Repair:
         levels, column = self.map, schema.types.get(self.column)
-        if column is None or levels.is_stochastic or set(levels.origins) & set(levels.images):
+        if column is None or not self._only_renames:
             return Transport()
         images = (level_value(levels.images[at], column.dtype) for at in levels.destinations)
         plain = (image if isinstance(image, Scalar) else str(image) for image in images)

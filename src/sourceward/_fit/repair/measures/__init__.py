@@ -18,8 +18,8 @@ def stacked(rows: Sequence[Mapping[str, float]]) -> Measures:
     return {name: np.array([row[name] for row in rows], float) for name in (rows or [{}])[0]}
 
 
-def taken(measures: Measures, rows: object, prefix: str = "") -> Measures:
-    return {prefix + name: values[rows] for name, values in measures.items()}  # type: ignore[call-overload]
+def taken(measures: Measures, rows: object) -> Measures:
+    return {name: values[rows] for name, values in measures.items()}  # type: ignore[call-overload]
 
 
 def joined(parts: Sequence[Measures]) -> Measures:
