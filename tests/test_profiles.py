@@ -195,3 +195,15 @@ def test_an_adapter_does_not_key_its_draws_on_identifiers(tmp_path):
     rows = pd.DataFrame({"id": [f"MRN{at}" for at in range(200)], "k": list("aabc") * 50})
     sw.adapt(None, rows, rows[1::2], strategy="all").save(tmp_path / "a.json")
     assert "MRN" not in (tmp_path / "a.json").read_text()
+
+
+@pytest.mark.parametrize("decimals", [2, 12])
+@pytest.mark.parametrize("shift", [0, 0.05, -1, 30])
+def test_distances_between_long_columns_are_scipys(shift, decimals):
+    random = np.random.default_rng(0)
+    cells = [random.normal(at, 10, n).round(decimals) for at, n in ((0, 4_000), (shift, 2_777))]
+    first, second = map(profile_numbers, cells)
+    assert distance(first, second) == pytest.approx(stats.ks_2samp(*cells).statistic)
+    assert wasserstein(first, second) == pytest.approx(stats.wasserstein_distance(*cells))
+    small = first.compressed(65, refinements=0)
+    assert_allclose(small.rank_intervals(), first.rank_interval_of(small.values))

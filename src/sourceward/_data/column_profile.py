@@ -19,6 +19,7 @@ EXACT_VALUES = 16_384
 COMPRESSED_KNOTS = 4_096
 # Larger numbers count as infinite. They are markers, and their squares would overflow.
 LARGEST = 1e150
+STRIDE = 32
 
 MAX_LEVELS = 200_000
 IDENTIFIER_LEVELS_A_ROW, IDENTIFIER_FEWEST_LEVELS = 0.5, 50
@@ -39,15 +40,14 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
     between: Floats | None = None
 
     def __post_init__(self) -> None:
-        gaps = self.weights if self.between is None else self.between
-        require(len(self.values) == len(self.weights) == len(gaps), "lengths differ")
-        require((self.values[1:] > self.values[:-1]).all(), "values are not sorted")
-        require((self.weights > 0).all() and (gaps >= 0).all(), "a weight is not positive")
-        require(
-            (np.abs(self.values[:: max(len(gaps) - 1, 1)]) <= LARGEST).all(),
-            "a value is out of range",
-        )
+        values, gaps = self.values, self.weights if self.between is None else self.between
+        require(len(values) == len(self.weights) == len(gaps), "lengths differ")
         require(self.missing >= 0, "a weight is negative")
+        if len(values):
+            require(not np.count_nonzero(~(values[1:] > values[:-1])), "values are not sorted")
+            require(values[0] >= -LARGEST and values[-1] <= LARGEST, "a value is out of range")
+            are_positive = self.is_untied or (self.weights.min() > 0 and gaps.min() >= 0)
+            require(are_positive, "a weight is not positive")
 
     @property
     def gaps(self) -> Floats:
@@ -55,12 +55,15 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
 
     @cached_property
     def total(self) -> float:
+        if self.is_untied:
+            return float(len(self.values))
         return float(self.weights.sum() + (0.0 if self.between is None else self.between.sum()))
 
     @cached_property
     def is_untied(self) -> bool:
         """Every value is one row's. Its ranks then depend on their number alone, and are shared."""
-        return self.between is None and bool((self.weights == 1).all())
+        distinct = self.weights if self.weights.strides[0] else self.weights[:1]
+        return self.between is None and not np.count_nonzero(distinct != 1)
 
     @property
     def missing_share(self) -> float:
@@ -141,6 +144,13 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
     def compressed(self, knots: int = COMPRESSED_KNOTS, refinements: int = 2) -> "NumberProfile":
         if len(self.values) <= knots:
             return self
+        if self.is_untied and not refinements:
+            places = _compressed_places(len(self.values), knots)
+            kept = self.values[places.values.astype(np.intp)]
+            return NumberProfile(kept, places.weights, self.missing, self.whole, places.between)
+        return self._compressed(knots, refinements)
+
+    def _compressed(self, knots: int, refinements: int) -> "NumberProfile":
         lower, upper = self.rank_intervals()
         at = np.minimum(np.searchsorted(upper, rank_grid(knots)), len(upper) - 1)
         is_kept = np.zeros(len(upper), bool)
@@ -168,10 +178,28 @@ class NumberProfile(Value, frozen=True, tag="numbers"):
 
 
 @lru_cache(maxsize=8)
+def _ones(rows: int) -> Floats:
+    return np.broadcast_to(1.0, rows)
+
+
+@lru_cache(maxsize=8)
 def _even_steps(rows: int) -> Floats:
     steps = np.arange(rows + 1) / rows
     steps.flags.writeable = False
     return steps
+
+
+@lru_cache(maxsize=8)
+def _compressed_places(rows: int, knots: int) -> NumberProfile:
+    return NumberProfile(np.arange(float(rows)), np.ones(rows), 0.0, True)._compressed(knots, 0)
+
+
+@lru_cache(maxsize=8)
+def _shared_steps(rows: int, other_rows: int) -> tuple[Any, Any, Floats]:
+    """The stretches of ranks in which two untied profiles each hold one value: the places of
+    those values, and each stretch's length."""
+    ends = np.union1d(np.arange(rows + 1) * other_rows, np.arange(other_rows + 1) * rows)
+    return ends[:-1] // other_rows, ends[:-1] // rows, np.diff(ends) / ends[-1]
 
 
 def rank_grid(knots: int) -> Floats:
@@ -193,14 +221,16 @@ def profile_sorted(ordered: NDArray[Any]) -> NumberProfile:
     """From unweighted values in ascending order, NaN last, in time linear or better."""
     if ordered.dtype.kind != "f":
         ordered = ordered.astype(np.float64)
-    largest = ordered.dtype.type(min(LARGEST, float(np.finfo(ordered.dtype).max)))
-    finite = ordered[ordered.searchsorted(-largest) : ordered.searchsorted(largest, "right")]
+    finite = ordered
+    if len(ordered) and not (float(ordered[0]) >= -LARGEST and float(ordered[-1]) <= LARGEST):
+        largest = ordered.dtype.type(min(LARGEST, float(np.finfo(ordered.dtype).max)))
+        finite = ordered[ordered.searchsorted(-largest) : ordered.searchsorted(largest, "right")]
     missing = float(len(ordered) - len(finite))
     probe = finite[:: max(len(finite) // (2 * EXACT_VALUES), 1)]
     changes = np.count_nonzero(probe[1:] != probe[:-1])
     if changes == len(finite) - 1 < EXACT_VALUES:
         finite = finite.astype(np.float64, copy=bool(missing))
-        return NumberProfile(finite, np.broadcast_to(1.0, len(finite)), missing, are_whole(finite))
+        return NumberProfile(finite, _ones(len(finite)), missing, are_whole(finite))
     if changes < EXACT_VALUES:
         starts = np.flatnonzero(np.concatenate([[len(finite) > 0], finite[1:] != finite[:-1]]))
         distinct = finite[starts].astype(np.float64)
@@ -239,6 +269,8 @@ def _bounded(profile: NumberProfile) -> NumberProfile:
 
 
 def are_whole(values: NDArray[Any]) -> bool:
+    if len(values) and not float(values[0]).is_integer():
+        return False
     return all((some == np.rint(some)).all() for some in (values[:8], values))
 
 
@@ -349,7 +381,9 @@ def distance(first: Summary, second: Summary) -> float:
         if exact := [profile for profile in (first, second) if profile.between is None]:
             fewer = min(exact, key=lambda profile: profile.n_distinct)
             other = second if fewer is first else first
-            gaps = np.subtract(fewer.rank_intervals(), other.rank_interval_of(fewer.values))
+            at = _near_the_widest_gap(fewer, other)
+            own = [ranks[at] for ranks in fewer.rank_intervals()]
+            gaps = np.subtract(own, other.rank_interval_of(fewer.values[at]))
             return float(np.abs(gaps).max())
         points = np.concatenate([first.values, second.values])
         gaps = np.subtract(first.rank_interval_of(points), second.rank_interval_of(points))
@@ -358,6 +392,19 @@ def distance(first: Summary, second: Summary) -> float:
     common = np.minimum(first.shares, second.shares_of(first.names)).sum()
     common += min(first.unlisted / first.total, second.unlisted / second.total)
     return float(max(1 - common, 0.0))
+
+
+def _near_the_widest_gap(exact: NumberProfile, other: NumberProfile) -> Any:
+    """Places among the exact profile's values. Distribution functions only rise, so their gaps at
+    every `STRIDE`th value bound those between."""
+    if exact.n_distinct < 32 * STRIDE or other.between is not None:
+        return slice(None)
+    ours = exact._steps()[::STRIDE]
+    theirs = other._steps()[other.values.searchsorted(exact.values[::STRIDE])]
+    ours, theirs = (np.concatenate([own[: len(theirs)], [1.0]]) for own in (ours, theirs))
+    bounds = np.maximum(ours[1:] - theirs[:-1], theirs[1:] - ours[:-1])
+    starts = STRIDE * (bounds >= np.abs(ours - theirs).max()).nonzero()[0]
+    return np.minimum((starts[:, None] + np.arange(STRIDE + 1)).ravel(), exact.n_distinct - 1)
 
 
 def chance_distance(summary: Summary, rows: float, other_rows: float, risk: float) -> float:
@@ -376,6 +423,9 @@ def chance_distance(summary: Summary, rows: float, other_rows: float, risk: floa
 
 def wasserstein(first: NumberProfile, second: NumberProfile) -> float:
     """The area between two distribution functions, in the column's units."""
+    if first.is_untied and second.is_untied:
+        ours, theirs, lengths = _shared_steps(first.n_distinct, second.n_distinct)
+        return float(np.abs(first.values[ours] - second.values[theirs]) @ lengths)
     if first.between is None and second.between is None:
         points = np.concatenate([first.values, second.values])
         order = np.argsort(points, kind="stable")  # It merges the two runs in one pass.

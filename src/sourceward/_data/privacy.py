@@ -76,7 +76,7 @@ class Privacy:
         return {
             value
             for profile in self._profiles
-            if profile.schema.features.get(name) == "number"
+            if profile.schema.features.get(name) == "number" and not _is_small(profile[name])
             for value in profile[name]
             .values[private_numbers(profile[name], few_rows(profile), name in self._coded)]
             .tolist()
@@ -125,7 +125,7 @@ def coded_columns(profile: TableProfile, kind: str | None = None) -> frozenset[N
 
     def count(name: Name, summary: Any) -> int:
         if profile.schema.features[name] == "number":
-            return int(np.sum(private_numbers(summary, 0.0)))
+            return 0 if _is_small(summary) else int(np.sum(private_numbers(summary, 0.0)))
         is_levels = isinstance(summary, LevelProfile)
         return len(identifiers(summary.names, FEWEST_VALUES)) if is_levels else 0
 
@@ -160,10 +160,10 @@ def _is_mostly_rare(weights: Floats, is_rare: Any) -> bool:
 
 def private_numbers(summary: NumberProfile, few: float, is_coded: bool = False) -> Any:
     """Which of its values could be a person's number."""
-    values, is_rare = summary.values, summary.weights <= few
-    if not len(values) or max(-values[0], values[-1]) < RECORD_NUMBER:
+    values = summary.values
+    if _is_small(summary):
         return np.zeros(len(values), bool)
-    sizes = np.abs(values)
+    sizes, is_rare = np.abs(values), summary.weights <= few
     is_long = (sizes >= RECORD_NUMBER) & (sizes < LARGEST_INTEGER) & (values == np.rint(values))
     is_personal = is_long & (sizes >= PERSONAL_NUMBER)
     is_private = is_personal & (is_rare | (is_coded or is_personal.sum() >= FEWEST_VALUES))
@@ -173,6 +173,11 @@ def private_numbers(summary: NumberProfile, few: float, is_coded: bool = False) 
     own = values[is_private]
     is_round = len(own) and np.mean(own % _steps(own, np.inf) == 0) > 0.5
     return is_private & ~is_round if is_round else is_private
+
+
+def _is_small(summary: NumberProfile) -> bool:
+    values = summary.values
+    return not len(values) or bool(values[0] > -RECORD_NUMBER and values[-1] < RECORD_NUMBER)
 
 
 def is_counted_out(summary: Any) -> bool:
@@ -199,6 +204,8 @@ def real_values(summary: NumberProfile) -> Floats:
 
 def blurred(summary: NumberProfile, few: float, is_coded: bool) -> NumberProfile:
     """The same distribution, at round numbers in place of the private ones."""
+    if _is_small(summary):
+        return summary
     is_private = private_numbers(summary, few, is_coded)
     if is_counted_out(summary) and summary.n_distinct > 2:
         ends = summary.values[[0, -1]]

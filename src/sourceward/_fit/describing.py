@@ -32,6 +32,8 @@ NOTABLY_MISSING, NOTABLY_FARTHER, FAR_APART = 0.2, 0.1, 0.75
 FEW_ADAPTED = 50
 # The columns share out about as many rows as describe the target, but each has at least so many.
 FEWEST_ROWS = 30
+# Every trial sends whole rows, so on a very wide table fewer columns are tried.
+MOST_CELLS = 10_000_000
 _WORK = "the columns' effects on the scores"
 
 
@@ -167,8 +169,9 @@ def effects_of_maps(repairs: Repairs, scorer: Scorer) -> dict[Name, float]:
     problem, chosen = repairs.problem, repairs.maps
     repaired = set(repairs.plan.adapted).difference(chosen)
     names = [name for name in dict.fromkeys([*problem.transports, *chosen]) if name not in repaired]
-    names = sorted(names, key=lambda n: (n not in chosen, -problem.shifts[n]))[:MAX_TRIED_COLUMNS]
-    n_rows = _n_rows(problem)
+    n_rows, width = _n_rows(problem), len(problem.plan.schema.columns)
+    most = min(max(MOST_CELLS // (n_rows * width), FEW_ADAPTED), MAX_TRIED_COLUMNS)
+    names = sorted(names, key=lambda n: (n not in chosen, -problem.shifts[n]))[:most]
     if not names or not scorer.affords((len(names) + 2) * n_rows, _WORK):
         return {}
     trials = Trials(scorer, repairs.plan_trying(names), spread(problem.target, n_rows), draws=1)

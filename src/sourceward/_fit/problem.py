@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import is_not
 
 from msgspec.structs import replace
 
@@ -116,10 +117,12 @@ class Problem:
     @cached_property
     def shifts(self) -> dict[Name, float]:
         source, target = self.source.profile, self.target.profile
-        return {
-            name: 0.0 if source[name] is None else distance(source[name], target[name])
-            for name in source.schema.features
-        }
+        # Most columns are the very same after a step, and a wide table has many.
+        known = self.arriving.memory.setdefault("shifts", {})
+        for name, old in source.by_name.items():
+            if old and any(map(is_not, known.get(name, [None]), (old, target[name]))):
+                known[name] = old, target[name], distance(old, target[name])
+        return {name: 0.0 if source[name] is None else known[name][2] for name in source.by_name}
 
     @cached_property
     def chance_shifts(self) -> dict[Name, float]:

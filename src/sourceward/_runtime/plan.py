@@ -287,14 +287,13 @@ class Plan(Value, frozen=True):
 
     def prepare(self, table: Table) -> Table:
         table = self._through(Stage.PREPARE, self.named(table), Run(self.schema, self.row_hash))
-        columns = {
-            step.column: self.schema.types[step.column] for step in self.steps_at(Stage.PREPARE)
+        columns = (self.schema.types[step.column] for step in self.steps_at(Stage.PREPARE))
+        retyped = {
+            c.name: table.column(c)
+            for c in columns
+            if c.kind != "number" or not table.holds_numbers(c.name)
         }
-        return (
-            table.with_columns({n: table.column(c) for n, c in columns.items()})
-            if columns
-            else table
-        )
+        return table.with_columns(retyped) if retyped else table
 
     def finish(self, prepared: Table, draw: int = 0, draws: int = 1) -> Table:
         """The later stages, on prepared rows."""

@@ -14,7 +14,7 @@ from sourceward._data.column_profile import LARGEST, LevelProfile
 from sourceward._data.domain import Domain, rows_of
 from sourceward._data.levels import Levels, positions
 from sourceward._data.schema import Name
-from sourceward._data.table import Table
+from sourceward._data.table import LazyTable, Table
 from sourceward._data.table_profile import TableProfile
 from sourceward._fit.repair.measures import Measures, normal_scores
 from sourceward._value import Floats
@@ -84,8 +84,8 @@ class Relations:
         if len(names) < 2 or any(s is None or s.n_rows < FEWEST_ROWS for s in samples):
             return
         if "related rows" not in source.memory:
-            source.memory["related rows"] = rows_of(source, ROWS)
-        self.source_rows, self.target_rows = source.memory["related rows"], rows_of(target, ROWS)
+            source.memory["related rows"] = _related_rows(source)
+        self.source_rows, self.target_rows = source.memory["related rows"], _related_rows(target)
         self._profile, self._witnesses = source.profile, {n: self._of(source, n) for n in names}
         widths = [len(witness.centre) for witness in self._witnesses.values()]
         ends = np.cumsum(widths).tolist()
@@ -356,6 +356,12 @@ class Relations:
             "closest_shift": shifts[closest],
             "closest_tie": np.sqrt(before[each, closest]),
         }
+
+
+def _related_rows(domain: Domain) -> Table:
+    """Of a wide table, only the witnesses are ever read."""
+    assert domain.sample is not None
+    return rows_of(Domain(domain.profile, LazyTable.of(domain.sample, domain.profile.schema)), ROWS)
 
 
 def encoded(
