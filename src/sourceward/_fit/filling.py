@@ -27,6 +27,8 @@ ALIKE = 0.8
 LEAST_SKILL = 0.02
 # Boosting stops after so many rounds without a better score on the held-out rows.
 LEARNING_RATE, PATIENCE = 0.25, 5
+# Past so many predictors, a split that chooses among this share of them loses next to nothing.
+FEW_PREDICTORS, SPLIT_SHARE = 8, 0.5
 LEVEL_LEAVES = 48
 # A tree must beat the commonest level by this many standard errors, in a sign test.
 CHANCE_DEVIATIONS = 2
@@ -143,7 +145,10 @@ def _trees_of_numbers(
     given = matrix[~held_out], known, np.ones(len(known)), start
     trees, residuals = [], y[held_out] - start
     errors = [np.square(residuals).mean()]
-    for tree in boost(*given, logistic=False, learning_rate=LEARNING_RATE, seed=seed):
+    share = SPLIT_SHARE if matrix.shape[1] > FEW_PREDICTORS else 1.0
+    for tree in boost(
+        *given, logistic=False, learning_rate=LEARNING_RATE, max_features=share, seed=seed
+    ):
         trees.append(tree)
         residuals = residuals - tree.predict(matrix[held_out])
         errors.append(np.square(residuals).mean())
