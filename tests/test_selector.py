@@ -11,9 +11,10 @@ from scipy import stats
 
 from sourceward._data import as_table
 from sourceward._data.levels import Levels
-from sourceward._fit.correct.candidate import Loss, TrainingSet, as_step, blend
+from sourceward._fit.correct.candidate import TrainingSet, as_step, blend
 from sourceward._fit.correct.selector import select
 from sourceward._fit.labelled import Labelled, Outcomes
+from sourceward._fit.loss import Loss
 from sourceward._fit.splitters import ForwardInTime, RandomFolds, SiteFolds, splitter_for
 from sourceward._runtime.steps.correction import Correction, Forest, Term
 from sourceward._runtime.steps.fill import Tree

@@ -23,13 +23,13 @@ from sourceward._data.table import Table
 from sourceward._fit.correct.candidate import (
     AnyCorrection,
     Candidate,
-    Loss,
     TrainingSet,
     as_step,
     with_shared,
 )
 from sourceward._fit.correct.ridge import NOISE_VARIANCE, Exponents, Prior, Regression, site_blocks
 from sourceward._fit.labelled import Index
+from sourceward._fit.loss import Loss
 from sourceward._fit.problem import Problem
 from sourceward._fit.splitters import ForwardInTime
 from sourceward._runtime.steps.correction import Term

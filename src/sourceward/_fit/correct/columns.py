@@ -8,7 +8,7 @@ from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table
 from sourceward._data.table_profile import is_identifier
 from sourceward._errors import listed, warn
-from sourceward._fit.correct.candidate import Loss
+from sourceward._fit.loss import Loss
 from sourceward._fit.problem import Problem
 from sourceward._fit.scorer import Scorer
 from sourceward._value import Floats

@@ -8,7 +8,6 @@ from sourceward._fit.correct import additive, trees  # noqa: F401  (Each defines
 from sourceward._fit.correct.candidate import (
     AnyCorrection,
     Candidate,
-    Loss,
     TrainingSet,
     with_shared,
 )
@@ -16,6 +15,7 @@ from sourceward._fit.correct.columns import usable_columns
 from sourceward._fit.correct.selector import select
 from sourceward._fit.correct.sites import at_sites
 from sourceward._fit.evidence import Scored, Validation
+from sourceward._fit.loss import Loss
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.search import Repairs
 from sourceward._fit.scorer import Scorer, described_rows, spread

@@ -7,9 +7,9 @@ map would win just by moving the mean score, which the correction does anyway.
 import numpy as np
 
 from sourceward._fit.correct.additive import platt_scaled
-from sourceward._fit.correct.candidate import Loss
 from sourceward._fit.describing import effects_of_maps
 from sourceward._fit.evidence import Validation
+from sourceward._fit.loss import Loss
 from sourceward._fit.repair.search import Repairs
 from sourceward._fit.scorer import Scorer, spread_places
 from sourceward._value import Floats

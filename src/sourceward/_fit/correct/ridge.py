@@ -25,6 +25,7 @@ from scipy.special import expit, softmax
 
 from sourceward._data.table import rows_by_code
 from sourceward._fit.labelled import Index
+from sourceward._fit.loss import log_loss
 from sourceward._value import Floats
 
 # Newton's method stops once a step is expected to raise the log posterior by less than this.
@@ -214,10 +215,6 @@ class Regression:
         steps = (i.mT @ (w - c @ shared[:, None]) for i, c, w in eliminated)
         step = np.concatenate([shared, *(own.ravel() for own in steps)])
         return step, 2 * float(half + np.log(root.diagonal()).sum())
-
-
-def log_loss(links: Floats, y: Floats) -> Floats:
-    return np.maximum(links, 0) + np.log1p(np.exp(-np.abs(links))) - y * links
 
 
 def _padded(matrix: Floats, rows: Index) -> Floats:
