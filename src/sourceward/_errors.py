@@ -8,8 +8,8 @@ import difflib
 import importlib
 import re
 import warnings
-from collections.abc import Collection, Iterable
-from types import ModuleType
+from collections.abc import Collection, Iterable, Mapping
+from types import MappingProxyType, ModuleType
 from typing import Any
 
 
@@ -25,11 +25,22 @@ class SourcewardWarning(UserWarning):
 
 
 class InputError(SourcewardError, ValueError):
-    """A table, file or argument has a value that cannot be used."""
+    """A table, file or argument has a value that cannot be used.
+
+    Where a fit can propose repairs that would let it go on, `suggestions` holds them as `repairs=`
+    takes them, and `reasons` says what each rests on.
+    """
+
+    suggestions: Mapping[Any, Any] = MappingProxyType({})
+    reasons: Mapping[Any, str] = MappingProxyType({})
 
 
 class AbsentColumnError(InputError):
     """A table lacks a column that is needed."""
+
+
+class NumberTextError(InputError):
+    """A column of numbers holds text that is no plain number."""
 
 
 class MendedFeedError(InputError):

@@ -11,8 +11,23 @@
 
 from sourceward._runtime.steps.convert import Apply, Convert
 from sourceward._runtime.steps.fill import Fill
+from sourceward._runtime.steps.parse import Parse
+from sourceward._runtime.steps.piecewise import Cut, Interpolate
 from sourceward._runtime.steps.recode import Missing, Recode
 from sourceward._runtime.steps.rename import From, Keep
 from sourceward._runtime.steps.transport import Relabel, Transport
 
-__all__ = ["Apply", "Convert", "Fill", "From", "Keep", "Missing", "Recode", "Relabel", "Transport"]
+__all__ = [
+    "Apply",
+    "Convert",
+    "Cut",
+    "Fill",
+    "From",
+    "Interpolate",
+    "Keep",
+    "Missing",
+    "Parse",
+    "Recode",
+    "Relabel",
+    "Transport",
+]

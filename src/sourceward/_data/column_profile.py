@@ -269,7 +269,7 @@ def _bounded(profile: NumberProfile) -> NumberProfile:
 
 
 def are_whole(values: NDArray[Any]) -> bool:
-    if len(values) and not float(values[0]).is_integer():
+    if len(values) and float(values[0]) % 1 > 0:
         return False
     return all((some == np.rint(some)).all() for some in (values[:8], values))
 

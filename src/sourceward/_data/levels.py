@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sourceward._data.schema import ColumnType, Dtype, Name
-from sourceward._errors import InputError
+from sourceward._errors import InputError, NumberTextError
 
 MISSING = -1
 # The known levels of a model that takes any level as it comes, but no missing one. So a file's
@@ -24,6 +24,10 @@ TRUTH_WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y"), "True"),
     **dict.fromkeys(("false", "f", "no", "n"), "False"),
 }
+MISSING_WORDS = (
+    "", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nat", "<na>",
+    "\\n", "?", "-", "--", ".",
+)  # fmt: skip
 Codes = NDArray[np.signedinteger[Any]]
 
 
@@ -177,10 +181,10 @@ def parsed_numbers(levels: Levels, name: Name) -> NDArray[np.float64]:
         try:
             values[code] = level_number(text)
         except ValueError:
-            raise InputError(
+            raise NumberTextError(
                 f"Column {name!r} holds numbers in the source, but here it holds {text!r}. "
                 "Correct the value, or declare the column categorical. If that is a word for a "
-                "missing cell, a fit can be told so in `repairs=`."
+                "missing cell or a number in text, a fit can be told so in `repairs=`."
             ) from None
     return values[levels.codes]
 

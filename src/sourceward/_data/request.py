@@ -24,7 +24,7 @@ _PLAIN_DATE = re.compile(
     r"\d{4}[-/]\d\d?([-/]\d\d?([T ][\d:.]+)?)?|\d{4}-?Q[1-4]|[a-z]{3,9}[ -]\d{4}", re.IGNORECASE
 )
 
-Purpose = Literal["describe", "fit", "serve"]
+Purpose = Literal["describe", "survey", "fit", "serve"]
 
 
 def column_cells(table: Table, name: str) -> Any:

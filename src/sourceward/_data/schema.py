@@ -69,6 +69,10 @@ class ColumnType(Value, frozen=True):
         return int(number) if self.is_integer and number.is_integer() else number
 
 
+def as_numbers(name: Name) -> ColumnType:
+    return ColumnType(name, "number", "float64")
+
+
 class Block(Value, frozen=True):
     """Number columns that together encode one category: a one-hot block or an embedding."""
 

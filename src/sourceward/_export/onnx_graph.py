@@ -151,6 +151,11 @@ def _to_answer(scores: list[Expression], output: Output, width: int) -> list[Exp
 def to_onnx(fitted: Fitted, model: Any) -> Any:
     if fitted.output and fitted.output.score_column:
         raise InputError("A column of scores is no model to put in a graph. Export SQL.")
+    if parsed := [n for route in fitted.plan.routes for n, own in route.readers.items() if own]:
+        raise InputError(
+            f"ONNX cannot hold Parse, which reads the numbers of {listed(dict.fromkeys(parsed))} "
+            "from text. Export SQL, or read them before the graph and fit on the result."
+        )
     rows, plan, tail = lowered(fitted), fitted.plan, None
     if model is None:
         check_rows_alone(fitted)
@@ -300,7 +305,9 @@ def _mapping(
     nodes.render([*(cells[name] for name in taken), *also], lambda cell: flat(cell.column.name))
     n_rows = nodes.op("Gather", nodes.op("Shape", inputs[0][0].name), np.array([0]))
     for (port, names), output in zip(ports, outputs, strict=True):
-        if cells.keys().isdisjoint(names):
+        if cells.keys().isdisjoint(names) and any(
+            port.type == own.type and port.name == own.name for own, _ in inputs
+        ):
             nodes.op("Identity", port.name, output=output)
             continue
         # A typical value that fills an absent column has no rows of its own.
@@ -343,7 +350,7 @@ def _fitting(nodes: OnnxRenderer, cell: Expression, name: Name, port: Any) -> st
 
 def _arriving_ports(fitted: Fitted, cells: dict[Name, Expression], ports: list[Port]) -> list[Port]:
     """The target may have other names, fractions for the source's integers, or text for codes."""
-    plan, found = fitted.plan, []
+    plan, found = fitted.plan, list[Port]()
     # A column of sites, or one that only some sites read, has an input of its own.
     besides = [n for n in plan.arriving.names if n not in {*plan.origins.values()}]
     own_names = {names[0]: port.name for port, names in ports}
@@ -373,7 +380,7 @@ def _arriving_ports(fitted: Fitted, cells: dict[Name, Expression], ports: list[P
                 f"The model takes {listed(unsure)} as integers, which cannot hold the fractions or "
                 "missing cells that its repair may give. Convert the model with a float input."
             )
-        if not origins:
+        if not origins or any(own == origins for _, own in found):  # One may feed two columns.
             continue
         name = port.name if len(names) > 1 else own_names.get(origins[0], str(origins[0]))
         arriving = helper.make_value_info(name, port.type)

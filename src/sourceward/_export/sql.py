@@ -45,6 +45,7 @@ from sourceward._runtime.expressions import (
     choose,
 )
 from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.steps.parse import ParseNumbers
 
 MAX_BRANCHES = 100_000
 READABLE_BRANCHES = 200
@@ -83,6 +84,13 @@ def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str], score:
         ]
         text = _query(table, list(dict.fromkeys(keep)), outputs, engine)
     check_length(text, engine)
+    steps = (step for route in plan.routes for step in route.row_steps if score is None)
+    if emptied := [s.column for s in steps if isinstance(s, ParseNumbers) and s.empties]:
+        warn(
+            f"The fit met cells of {listed(dict.fromkeys(emptied))} that cannot be read as "
+            "numbers. The query gives NULL for such cells, and cannot count them. Watch them "
+            "with `check`."
+        )
     if score is None and plan.score_steps:
         warn(
             "This query gives the model's rows, but the adapter changes its scores too. Give the "

@@ -49,6 +49,9 @@ class Dialect:
     huge: str
     # Stops the query with a message, which ends in a cell's text.
     error: str
+    # The first group of a pattern's match, and what opens a group that is not wanted.
+    extract: str = "REGEXP_EXTRACT({0}, {1}, 1)"
+    plain_group: str = "(?:"
 
     float32: str
     raises_on_overflow: bool = False
@@ -126,6 +129,7 @@ _POSTGRES = Dialect(
     error=_FAILING_CAST,
     float32=f"CAST(CASE {_OVER_FLOAT32} WHEN ABS({{0}}) <= {2.0**-150!r} THEN 0 "
     "ELSE {0} END AS REAL)",
+    extract="SUBSTRING({0} FROM {1})",
     raises_on_overflow=True,
     raises_on_underflow=True,
     entry="({0})[{1} + 1]",
@@ -183,6 +187,7 @@ _BIGQUERY = Dialect(
     error="ERROR({0} || {1})",
     float32=_ROUNDED_AS_FLOAT32,
     raises_on_overflow=True,
+    extract="REGEXP_EXTRACT({0}, {1})",
     entry="{0}[OFFSET({1})]",
     rank="RANGE_BUCKET({1}, {0})",
 )
@@ -201,6 +206,8 @@ _SNOWFLAKE = Dialect(
     fraction="CASE WHEN ABS({0}) >= 1e-4 AND TO_DOUBLE(TO_VARCHAR({0})) = {0} "
     "THEN TO_VARCHAR({0}) END",
     huge="CAST(NULL AS VARCHAR)",
+    extract="REGEXP_SUBSTR({0}, {1}, 1, 1, 'e', 1)",
+    plain_group="(",
     error=_FAILING_CAST,
     float32=_ROUNDED_AS_FLOAT32,
 )

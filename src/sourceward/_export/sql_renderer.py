@@ -30,6 +30,7 @@ from sourceward._export.sql_nodes import (
     piecewise,
     unused_prefix,
 )
+from sourceward._export.sql_parsing import from_text
 from sourceward._export.sql_semantics import Arithmetic, named, parsed, read, with_other_spellings
 from sourceward._runtime.expressions import (
     Arriving,
@@ -39,6 +40,7 @@ from sourceward._runtime.expressions import (
     Expression,
     Lookup,
     Operation,
+    Parsed,
     Piecewise,
     Type,
 )
@@ -68,6 +70,9 @@ Layers = list[list[Expression]]
 def for_engine(cells: Sequence[Expression], dialect: Dialect) -> list[Expression]:
     """The same values, from nodes that `SqlRenderer` can render."""
 
+    def read_from_text(node: Expression) -> Expression:
+        return from_text(node, dialect) if isinstance(node, Parsed) else node
+
     def with_spellings(node: Expression) -> Expression:
         if isinstance(node, Operation) and (node.type, node.operands[0].type) == ("text", "number"):
             return named(node.operands[0], column_behind(node), dialect)
@@ -88,7 +93,8 @@ def for_engine(cells: Sequence[Expression], dialect: Dialect) -> list[Expression
             return entry(node.place, node.values.tolist(), node.type, dialect)
         return node
 
-    changes = with_spellings, as_stored, searched, Arithmetic(dialect).guarded, indexed
+    guarded = Arithmetic(dialect).guarded
+    changes = read_from_text, with_spellings, as_stored, searched, guarded, indexed
     return reduce(rewritten, changes, list(cells))
 
 

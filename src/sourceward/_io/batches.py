@@ -121,8 +121,8 @@ def predicted_file(predictor: Predictor, file: TableFile, request: Request) -> I
         table = matched_rows(rows, predictor.plan, predictor.watch)
         yield Batch(pa.table(prediction_columns(predictor, table)))
         return
-    opened, origins = OpenFile(file, request.but(passes_on=True)), predictor.plan.origins
-    read = {origins[name] for name in predictor.model.schema.names}
+    opened, plan = OpenFile(file, request.but(passes_on=True)), predictor.plan
+    read = {origin for name in predictor.model.schema.names for origin in plan.inputs_of(name)}
     for stored, typed in opened.batches():
         table = matched_rows(typed, predictor.plan, predictor.watch)
         extras = [at for at, name in enumerate(table.names) if name not in read]

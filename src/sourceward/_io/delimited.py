@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from sourceward._data.levels import MISSING_WORDS
 from sourceward._data.request import Request
 from sourceward._errors import InputError
 from sourceward._io.raw import (
-    MISSING_WORDS,
     NAME_THE_HEADER,
     Batch,
     RawFile,

@@ -4,7 +4,7 @@ Each is recognised here, and handed to what reads it as a domain or transforms i
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from sourceward._data import as_table, paired
 from sourceward._data.domain import Domain, summarise
 from sourceward._data.privacy import without_private_values
 from sourceward._data.request import Request
-from sourceward._data.schema import Name, Percent
+from sourceward._data.schema import Name, Percent, header_key
 from sourceward._data.table import Table
 from sourceward._data.table_profile import (
     TableProfile,
@@ -209,6 +209,24 @@ def transform_rows(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
     if is_stream(rows):
         return (transform_rows(plan, batch, watch) for batch in rows)
     return transform_table(plan, rows, watch)
+
+
+def text_columns(data: Any, names: Collection[Name]) -> list[Name]:
+    """Those of these columns that a table with types holds as text. A file is not looked into."""
+    if is_spark(data):
+        texts = [name for name, kind in data.dtypes if kind == "string"]
+    elif isinstance(data, Profile):
+        texts = [c.name for c in data._content.schema.columns if c.dtype == "text"]
+    elif is_path(data) or not names or not can_be_read_again(data):
+        return []
+    else:
+        table = as_table(data[0] if is_stream(data) else data).with_headers(names)
+        return [n for n in table.names if n in names and table.column_type(n).dtype == "text"]
+    return [name for name in names if header_key(name) in set(map(header_key, texts))]
+
+
+def can_be_read_again(data: Any) -> bool:
+    return isinstance(data, list | tuple) or not is_stream(data)
 
 
 def as_file(data: Any) -> TableFile:

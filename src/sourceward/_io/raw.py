@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from sourceward._data.levels import MISSING_WORDS
 from sourceward._data.schema import MAX_COLUMNS, header_key
 from sourceward._errors import InputError, listed
 from sourceward._locations import Location, Url
@@ -14,10 +15,6 @@ from sourceward._locations import Location, Url
 BATCH_CELLS = 4_000_000
 HEADER_SEARCH_ROWS = 200
 YEARS = range(1800, 2201)
-MISSING_WORDS = (
-    "", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nat", "<na>",
-    "\\n", "?", "-", "--", ".",
-)  # fmt: skip
 NAME_THE_HEADER = "give the header's row with `TableFile(path, header_row=...)`."
 _FIGURE = re.compile(r"[-+]?\.?\d[\d.,:/ TZe+-]*$")
 

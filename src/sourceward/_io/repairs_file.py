@@ -20,11 +20,14 @@ _HEADER = """\
 #
 #   weight = [{ from = "WT_LB" }, { missing = [-999] }, { convert = { scale = 0.4536 } }]
 #   sex = { recode = { 1 = 0, 2 = 1, 9 = nan } }  # nan is a missing cell
+#   income = ["parse", { convert = { scale = 0.92 } }]  # it arrives as text, such as $1,200
+#   senior = [{ from = "age" }, { cut = { edges = [65], values = [0, 1] } }]
 #   lactate = "fill"      # predict missing cells, or an absent column, from the others
 #   salary = "transport"  # map it onto the source's distribution
 #   age = "keep"          # leave it as it is
 """
 _SUGGESTED = "# Suggested, and not applied. To accept one, remove the # before its column's name.\n"
+_PROPOSED = "# A proposal. Check those that are marked unsure before you fit with it.\n"
 _AT_SITE = "at site"
 
 Chains = Mapping[Name, Sequence[Repair]]
@@ -63,7 +66,7 @@ def _chain(column: str, entry: Any) -> list[Repair]:
         for word, value in pairs:
             if (kind := kinds.get(str(word).strip().lower())) is None:
                 raise InputError(
-                    f"{word!r}, for column {column!r}, is not one of {listed(sorted(kinds), 12)}. "
+                    f"{word!r}, for column {column!r}, is not one of {listed(sorted(kinds), 20)}. "
                     "A column's name needs quotes if it holds a dot or a space."
                 )
             try:
@@ -78,12 +81,29 @@ def write_repairs(path: FilePath, fitted: Fitted) -> None:
     repairs = fitted.repairs
     lines = [
         _HEADER,
-        *_lines(_at(None, repairs), fitted, {} if fitted.sites else fitted.suggestions),
+        *_lines(_at(None, repairs), _reasons(fitted), {} if fitted.sites else fitted.suggestions),
     ]
     for name, site in fitted.by_site.items():
-        if own := _lines(_at(name, repairs), site, site.suggestions):
+        if own := _lines(_at(name, repairs), _reasons(site), site.suggestions):
             lines += [f'["{_AT_SITE}".{_key(name)}]\n', *own]
     write_text(path, "\n".join(lines))
+
+
+def write_proposal(
+    path: FilePath, repairs: Mapping[Name, Any], reasons: Mapping[Name, str]
+) -> None:
+    """Of a fit that was refused. The file can be given to the next as it stands."""
+    told = {**dict.fromkeys(repairs, "declared"), **reasons}
+    ordered = {name: repairs[name] for name in (*reasons, *repairs) if name in repairs}
+    lines = [_HEADER, _PROPOSED, *_lines(_at(None, ordered), told, {})]
+    sites = (site for own in repairs.values() if isinstance(own, dict) for site in own if site)
+    for site in dict.fromkeys(sites):
+        lines += [f'["{_AT_SITE}".{_key(site)}]\n', *_lines(_at(site, repairs), told, {})]
+    write_text(path, "\n".join(lines))
+
+
+def _reasons(fitted: Fitted) -> dict[Name, str]:
+    return {column.name: column.reason for column in fitted.findings.columns}
 
 
 def _at(site: str | None, repairs: Mapping[Name, Any]) -> Chains:
@@ -91,8 +111,8 @@ def _at(site: str | None, repairs: Mapping[Name, Any]) -> Chains:
     return {name: own[site] for name, own in entries.items() if site in own}
 
 
-def _lines(repairs: Chains, fitted: Fitted, suggestions: Chains) -> list[str]:
-    lines, reasons = [], {column.name: column.reason for column in fitted.findings.columns}
+def _lines(repairs: Chains, reasons: Mapping[Name, str], suggestions: Chains) -> list[str]:
+    lines = []
     for column, chain in repairs.items():
         entries = [_entry(repair) for repair in chain]
         value = (

@@ -25,7 +25,7 @@ from sourceward._io.batches import mapped_batch, prediction_columns, with_predic
 from sourceward._io.raw import rebatched
 from sourceward._runtime.mended import Watch
 from sourceward._runtime.plan import Plan
-from sourceward._runtime.serving import Predictor, matched_rows
+from sourceward._runtime.serving import Predictor, matched_rows, unreadable_cells
 
 # However many partitions there are, the driver receives at most this many profiles.
 PROFILES_TO_DRIVER = 8
@@ -61,6 +61,7 @@ def read_spark(frame: Any, request: Request) -> Domain:
 
 def transform_spark(plan: Plan, frame: Any, watch: Watch | None) -> Any:
     def transform(batch: Any) -> Any:
+        _refuse_unreadable(plan, batch)
         mapped = mapped_batch(plan, batch, watch)
         plain = [
             pa.field(field.name, field.type.value_type)
@@ -77,6 +78,7 @@ def predict_spark(predictor: Predictor, frame: Any) -> Any:
     """Spark keeps no row order, so the predictions come with all the rows' own columns."""
 
     def predict(batch: Any) -> Any:
+        _refuse_unreadable(predictor.plan, batch)
         table = matched_rows(batch, predictor.plan, predictor.watch)
         return with_predictions(batch, prediction_columns(predictor, table))
 
@@ -87,6 +89,15 @@ def predict_spark(predictor: Predictor, frame: Any) -> Any:
             f"The model cannot be sent to Spark's executors: {error}. Wrap it in a function that "
             "loads it there."
         ) from error
+
+
+def _refuse_unreadable(plan: Plan, batch: Any) -> None:
+    """A warning on an executor would reach nobody."""
+    if plan.parses:
+        for step, counts in plan.unreadable(as_table(batch).matched(plan.arriving, "the rows")):
+            if not step.empties:
+                cause = unreadable_cells(step.column, counts)
+                raise InputError(f"{cause} Mend those, or fit again on rows that hold some.")
 
 
 def on_the_sessions_clock(frame: Any, schema: Schema | None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sourceward._io.raw import MISSING_WORDS
+from sourceward._data.levels import MISSING_WORDS
 
 MISSING_NUMBERS = pa.array(MISSING_WORDS)
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}

@@ -5,7 +5,7 @@ Each format's reader is imported when a file needs it, so loading an adapter doe
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from numbers import Integral
@@ -21,6 +21,7 @@ from sourceward._errors import (
     InputError,
     InputTypeError,
     MissingExtraError,
+    NumberTextError,
     check_choice,
     require_columns,
     without_secrets,
@@ -201,9 +202,11 @@ class OpenFile:
                 )
 
     def _type_text_columns(self) -> "dict[str, TextColumn]":
-        from sourceward._io.typing import inferred_type
+        from sourceward._io.typing import TextColumn, inferred_type
 
         request = self._request
+        # In a survey, a column that is in doubt stays text, since the model may never read it.
+        forgiven = [InputError] * (request.purpose == "survey")
         # A model that wants a categorical dtype, but names no level, does not know their type.
         types = {str(n): column for n, column in request.types.items() if column.levels != ()}
         texts = self._columns_to_read(types)
@@ -215,9 +218,16 @@ class OpenFile:
             if 0 < looks[name].booleans == looks[name].filled:
                 types[name] = replace(types[name], dtype="bool")
         for name in set(texts) - set(types):
-            types[name] = inferred_type(name, looks[name], name in request.categorical)
+            types[name] = ColumnType(name, "category", "text")
+            with suppress(*forgiven):
+                types[name] = inferred_type(name, looks[name], name in request.categorical)
         looks = {n: s for n, s in looks.items() if types[str(n)].dtype != "text"}
-        return {name: self._text_column(name, types[name], looks) for name in texts}
+        found = {}
+        for name in texts:
+            found[name] = TextColumn(ColumnType(name, "category", "text"), as_levels=True)
+            with suppress(*forgiven):
+                found[name] = self._text_column(name, types[name], looks)
+        return found
 
     def _columns_to_read(self, types: Mapping[str, ColumnType]) -> list[str]:
         """The wanted columns that are not yet what they are known to be."""
@@ -300,7 +310,8 @@ class OpenFile:
                 "`TableFile(path, encoding=...)`."
             ) from error
         except (InputError, pa.ArrowException, OSError, LookupError, ValueError) as error:
-            raise InputError(f"Cannot read {self.file.path}: {error}") from error
+            kind = NumberTextError if isinstance(error, NumberTextError) else InputError
+            raise kind(f"Cannot read {self.file.path}: {error}") from error
 
 
 def _open_raw(path: Location, file: TableFile, request: Request) -> RawFile:

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from sourceward._data.column_profile import NumberProfile
 from sourceward._data.levels import TRUTH_WORDS, by_key, level_key
 from sourceward._data.schema import ColumnType, Name, Percent
-from sourceward._errors import InputError, listed
+from sourceward._errors import InputError, NumberTextError, listed
 from sourceward._io.spelling import (
     BOOLEANS,
     PLAIN_NUMBER,
@@ -77,11 +77,11 @@ class TextColumn:
             expected, (values, bad) = "a number", self._numbers(cells)
         if bad is None or (at := pc.index(bad, True).as_py()) < 0:
             return values
-        raise InputError(
+        raise (NumberTextError if self.type.kind == "number" else InputError)(
             f"column {self.type.name!r} has {cells[at].as_py()!r} in data row "
             f"{rows_before + at + 1:,}, where {expected} is expected. Correct it or leave it "
             "empty. If the column holds codes, name it in `categorical=`. If that is a word for a "
-            "missing cell, a fit can be told so in `repairs=`."
+            "missing cell or a number in text, a fit can be told so in `repairs=`."
         )
 
     def _numbers(self, cells: Any) -> tuple[Any, Any]:

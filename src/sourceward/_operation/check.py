@@ -28,7 +28,7 @@ from sourceward._runtime.mended import Watch
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.serving import Predictor, fallback_of
 from sourceward._runtime.steps import Stage
-from sourceward._runtime.summaries import prepared_profile
+from sourceward._runtime.summaries import as_read, prepared_profile
 
 CHECK_VERSION = 1
 
@@ -120,7 +120,7 @@ def check_rows(
         raise InputError("There are no rows to check.")
     watched = [column for column in fitted.findings.columns if column.target is not None]
     risk /= TESTS_A_COLUMN * len(watched) + TESTS_OF_SCORES
-    prepared = prepared_profile(fitted.plan, rows.profile)
+    prepared = prepared_profile(fitted.plan, as_read(fitted.plan, rows).profile)
     # An absent column was empty in fitting too, so it raises nothing.
     checks = [ColumnCheck(fitted, column, prepared, risk) for column in watched]
     alerts = _mended_columns(Watch(fitted), rows) if fitted.plan.adapted else []

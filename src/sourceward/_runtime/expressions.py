@@ -5,12 +5,13 @@ computed once. Booleans and number codes are of type "number". Row steps are low
 and score steps in a `ScoreScope`, whose links follow those of `_models/outputs.py`.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Literal
 
 from sourceward._data.levels import TRUTH_WORDS, level_number
+from sourceward._data.numerals import Decimal
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._models.outputs import SMALLEST_PROBABILITY, Output
 from sourceward._runtime.maps import NumberMap
@@ -174,6 +175,21 @@ class Entry(Expression):
     @property
     def parts(self) -> Sequence[Expression]:
         return (self.place,)
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed(Expression):
+    """The number in a text, times the scale of its form and plus the offset. A cell of another
+    form is missing if it `empties`, and else stops the work."""
+
+    operand: Expression
+    decimal: Decimal
+    forms: Mapping[str, tuple[float, float]]
+    empties: bool
+
+    @property
+    def parts(self) -> Sequence[Expression]:
+        return (self.operand,)
 
 
 def summed(parts: Sequence[Expression]) -> Expression:

@@ -130,9 +130,9 @@ class Suggestion(Value, frozen=True):
 class ColumnFinding(Value, frozen=True):
     """`shift` is a distance from 0 to 1. `effect` is how far its map moves scores on average.
 
-    `target` is the column once prepared. If a repair did that, `arriving` is as it came. `broken`
-    is the judge's chance that it arrived broken, if it was judged. It is `troubled` if that is
-    likely, and nothing that is known to help restores it.
+    `target` is the column once prepared. If a repair did that, `arriving` is as it was read.
+    `broken` is the judge's chance that it arrived broken, if it was judged. It is `troubled` if
+    that is likely, and nothing that is known to help restores it.
     """
 
     name: Name
@@ -159,6 +159,33 @@ class Curve(Value, frozen=True):
         require(len(self.x) == len(self.y), "lengths differ")
 
 
+class Reproduction(Value, frozen=True):
+    """Of so many `tested` pairs, those whose old cell the repairs give. No pair shows the values of
+    the `unshown` share of the target's cells."""
+
+    name: Name
+    reproduced: int
+    tested: int
+    unshown: float | None = None
+
+
+class Agreement(Value, frozen=True):
+    """What a parallel run showed. Only `same_in_all_pairs` counts the pairs that look mispaired.
+
+    An answer is the same if its class is, or if an amount is within the `tolerance`, as
+    `close_scores` are. Unless it `is_held_out`, the repairs were fitted on these very pairs.
+    """
+
+    n_pairs: int
+    n_mispaired: int
+    columns: tuple[Reproduction, ...]
+    same_answers: float | None = None
+    same_in_all_pairs: float | None = None
+    close_scores: float | None = None
+    tolerance: float | None = None
+    is_held_out: bool = False
+
+
 class Findings(Value, frozen=True):
     """`n_scored` rows are behind the chart of the target's scores. The fit sent `model_rows`."""
 
@@ -172,6 +199,7 @@ class Findings(Value, frozen=True):
     charts: tuple[Curve, ...] = ()
     n_scored: int | None = None
     model_rows: int | None = None
+    agreement: Agreement | None = None
 
 
 class Stamp(Value, frozen=True):
@@ -293,13 +321,15 @@ class Fitted(Value, frozen=True):
     def arriving_levels(self) -> dict[Name, set[str]]:
         """The same by arriving column, with the levels that its steps were made for."""
         known: dict[Name, set[str]] = {}
-        pairs = dict.fromkeys(pair for route in self.plan.routes for pair in route.origins.items())
-        for name, origin in pairs:
-            if origin is not None and self.plan.arriving.types[origin].kind == "category":
-                own = getattr(self.arriving_summaries.get(origin), "names", ())
-                known[origin] = self.plan.expected_levels(origin).union(
-                    own, self.seen_levels.get(name, ()), known.get(origin, ())
-                )
+        for route in self.plan.routes:
+            for name, inputs in ((name, route.inputs_of(name)) for name in route.origins):
+                # A file's 1,000 must not be taken for another spelling of the level 1.
+                if inputs and not route.readers.get(name):
+                    own = getattr(self.arriving_summaries.get(inputs[0]), "names", ())
+                    for origin in (n for n in inputs if route.arriving.types[n].kind == "category"):
+                        if origin not in known:
+                            known[origin] = self.plan.expected_levels(origin)
+                        known[origin].update(own, self.seen_levels.get(name, ()))
         if (sites := self.plan.sites) and sites.column.kind == "category":
             known[sites.column.name] = {*known.get(sites.column.name, ()), *sites.names}
         return known

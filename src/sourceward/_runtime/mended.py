@@ -57,7 +57,10 @@ class RepairedColumn:
     forms: Any
 
     def mended(self, table: Table) -> Mended | None:
-        cells = self._cells(table, self.own)
+        is_read = self.name in self.plan.readers
+        cells = self._cells(
+            *((self.plan.as_read(table), self.name) if is_read else (table, self.own))
+        )
         if not any(self._is_mended(cells[at], table, at) for at in _stretches(table.n_rows)):
             return None
         served = self._cells(self.plan.apply(table), self.name)
@@ -209,7 +212,7 @@ def repaired_column(
 ) -> RepairedColumn | None:
     """None if a mended feed could not be told, or would come to no harm."""
     origin, steps = plan.origins.get(name), _steps_of_cells(plan, name)
-    own = name if name in arriving else origin
+    own = name if name in arriving and name not in plan.readers else origin
     if (
         name not in plan.schema.types
         or origin is None
@@ -218,6 +221,8 @@ def repaired_column(
     ):
         return None
     broken, step = arriving[own], plan.maps.get(name)
+    if plan.arriving.types[own].kind == "category" and name not in plan.readers:
+        broken = broken if isinstance(broken, LevelProfile) else None  # It is another's text.
     is_comparable = type(broken) is type(arriving[origin]) is type(source) is type(prepared)
     if plan.schema.features[name] not in ("number", "category") or not is_comparable:
         return None
@@ -246,7 +251,7 @@ def repaired_column(
 
 
 def _steps_of_cells(plan: Plan, name: Name) -> list[RowStep]:
-    return [s for s in plan.by_column.get(name, ()) if s.stage in (Stage.PREPARE, Stage.MAP)]
+    return plan.steps_once_read(name, Stage.PREPARE, Stage.MAP)
 
 
 def _impossible_numbers(steps: Sequence[RowStep], source: Any, broken: Any, plan: Plan) -> Any:

@@ -3,7 +3,7 @@
 With sites, a plan also holds a route for each distinct list of row steps.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -15,12 +15,15 @@ from msgspec.structs import asdict, replace
 
 from sourceward._compiled import kernels_for
 from sourceward._data.levels import Codes, Levels, positions
-from sourceward._data.schema import ColumnType, Name, Schema
+from sourceward._data.schema import ColumnType, Name, Schema, as_numbers
 from sourceward._data.table import LazyTable, Table, rows_by_code, scattered
 from sourceward._models.outputs import Output
 from sourceward._runtime.maps import RowHash
 from sourceward._runtime.steps import Repair, RowStep, Run, ScoreStep, Stage
+from sourceward._runtime.steps.parse import ParseNumbers
+from sourceward._runtime.steps.piecewise import Bands
 from sourceward._runtime.steps.recode import Respell
+from sourceward._runtime.steps.rename import Rename
 from sourceward._value import Floats, Integers, Value, plain, require
 
 # Steps are decoded by their tags before the plan is, since a new kind may be defined anywhere.
@@ -90,8 +93,11 @@ class Plan(Value, frozen=True):
 
     def __post_init__(self) -> None:
         require(self.draws > 0 and self.calls <= MAX_CALLS, "the number of calls is out of range")
-        for step in self.row_steps:
-            step.check(self.schema)
+        cuts = {s.column: at for at, s in enumerate(self.row_steps) if isinstance(s, Bands)}
+        for at, step in enumerate(self.row_steps):
+            # Until it is cut, a column of levels holds numbers.
+            is_uncut = step.stage == Stage.PREPARE and at < cuts.get(step.column, 0)
+            step.check(Schema("pandas", (as_numbers(step.column),)) if is_uncut else self.schema)
         kinds = self.schema.features
         for key in self.row_hash.columns:
             fits = ("number", "time") if key.levels is None else ("category",)
@@ -99,7 +105,11 @@ class Plan(Value, frozen=True):
                 kinds.get(key.name) in fits, f"the hash of {key.name!r} does not fit its column"
             )
         if self.arriving_schema is not None or self.steps_at(Stage.NAME):
-            require(set(self.origins.values()) <= {None, *self.arriving.names}, "a column is lost")
+            read = {
+                *self.origins.values(),
+                *(n for s in self.renames.values() for n in s.fallbacks),
+            }
+            require(read <= {None, *self.arriving.names}, "a column is lost")
         if self.sites:
             require(
                 self.sites.column.name in self.arriving.types and self.routes, "no site arrives"
@@ -114,11 +124,35 @@ class Plan(Value, frozen=True):
     @cached_property
     def origins(self) -> dict[Name, Name | None]:
         """The arriving column behind each of the model's, or None if there is none."""
-        renamed = {step.column: step.origin for step in self.steps_at(Stage.NAME)}  # type: ignore[attr-defined]
-        own = self.arriving.types.keys() - renamed.values()
+        renamed = {name: step.origin for name, step in self.renames.items()}
+        own = self.arriving.types.keys() - {s.origin for s in self.renames.values() if not s.copies}
         return {
             name: renamed.get(name, name if name in own else None) for name in self.schema.names
         }
+
+    @cached_property
+    def renames(self) -> dict[Name, Rename]:
+        return {step.column: step for step in self.row_steps if isinstance(step, Rename)}
+
+    @cached_property
+    def told(self) -> list[Name]:
+        """The columns of which the user declared anything, if only where they come from."""
+        given = (name for name, step in self.renames.items() if step.is_given)
+        return list(dict.fromkeys([*self.declared, *given]))
+
+    @cached_property
+    def readers(self) -> dict[Name, list[RowStep]]:
+        """For the columns that arrive in text or in several parts, the steps after which they are
+        *as read*: one cell of the right kind. Summaries of what arrives are of those cells."""
+        found: dict[Name, list[RowStep]] = {n: [] for n, s in self.renames.items() if s.fallbacks}
+        for step in (step for step in self.row_steps if isinstance(step, ParseNumbers)):
+            own = [s for s in self.by_column[step.column] if s.stage == Stage.PREPARE]
+            found[step.column] = own[: own.index(step) + 1]
+        return found
+
+    def steps_once_read(self, name: Name, *stages: Stage) -> list[RowStep]:
+        steps = [step for step in self.by_column.get(name, ()) if step.stage in stages]
+        return steps[len(self.readers.get(name, ())) :]
 
     @cached_property
     def absent(self) -> list[Name]:
@@ -186,14 +220,22 @@ class Plan(Value, frozen=True):
 
     def expected_levels(self, origin: Name) -> set[str]:
         """The levels of an arriving column that some step was made for."""
-        chains = (
-            route.by_column.get(route._heirs.get(origin, origin), ()) for route in self.routes
-        )
+        heirs = ((r, name) for r in self.routes for name in r._heirs.get(origin, [origin]))
+        chains = (route.by_column.get(name, ()) for route, name in heirs)
         return {level for chain in chains for step in chain for level in step.expected_levels}
 
     @cached_property
-    def _heirs(self) -> dict[Name | None, Name]:
-        return {origin: name for name, origin in self.origins.items()}
+    def _heirs(self) -> dict[Name | None, list[Name]]:
+        found: dict[Name | None, list[Name]] = {}
+        for name in self.origins:
+            for origin in self.inputs_of(name):
+                found.setdefault(origin, []).append(name)
+        return found
+
+    def inputs_of(self, name: Name) -> list[Name]:
+        """The arriving columns behind one of the model's."""
+        origin, step = self.origins[name], self.renames.get(name)
+        return [] if origin is None else [origin, *(step.fallbacks if step else ())]
 
     @property
     def calls(self) -> int:
@@ -285,9 +327,35 @@ class Plan(Value, frozen=True):
         table = self._through(Stage.NAME, table, Run(self.schema, self.row_hash))
         return table.renamed(dict.fromkeys(self.absent)) if self.absent else table
 
+    def as_read(self, table: Table, but_last: bool = False) -> Table:
+        table, run = self.named(table), Run(self.schema, self.row_hash)
+        for step in (s for own in self.readers.values() for s in own[: len(own) - but_last]):
+            table = table.with_columns(step.changes(table, run))
+        return table
+
+    def unreadable(self, table: Table) -> Iterator[tuple[ParseNumbers, dict[str, int]]]:
+        """Each step that would empty cells, with the number that hold each such text."""
+        if not self.parses:
+            return
+        parts: Any = [table]
+        if self.sites:
+            taken = self.sites.routes_of(table.sites(self.sites.column))
+            parts = map(
+                LazyTable.of(table, self.arriving).take, rows_by_code(taken, len(self.routes))
+            )
+        for route, rows in zip(self.routes, parts, strict=True):
+            steps: Any = [own[-1] for own in route.readers.values() if own and rows.n_rows]
+            texts = route.as_read(rows, but_last=True) if steps else rows
+            yield from ((step, found) for step in steps if (found := step.unreadable(texts)))
+
+    @cached_property
+    def parses(self) -> bool:
+        return any(own for route in self.routes for own in route.readers.values())
+
     def prepare(self, table: Table) -> Table:
         table = self._through(Stage.PREPARE, self.named(table), Run(self.schema, self.row_hash))
-        columns = (self.schema.types[step.column] for step in self.steps_at(Stage.PREPARE))
+        names = {*self.readers, *(step.column for step in self.steps_at(Stage.PREPARE))}
+        columns = (self.schema.types[name] for name in names)
         retyped = {
             c.name: table.column(c)
             for c in columns

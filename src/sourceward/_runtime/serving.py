@@ -124,6 +124,7 @@ def matched_rows(rows: Any, plan: Plan, watch: Watch | None = None) -> Table:
     in_words = (c for c in coded if c.dtype == "bool" and table.column_type(c.name).dtype == "text")
     flags = {column.name: _from_words(table, column, plan) for column in in_words}
     table = table.with_columns(flags) if flags else table
+    warn_of_unreadable(plan, table)
     if watch:
         watch.refuse_if_mended(table)
     return table
@@ -136,7 +137,19 @@ def rows_to_score(rows: Any, plan: Plan, watch: Watch | None = None) -> Table:
         return matched_rows(rows, plan, watch)
     if plan.sites:
         warn_of_other_sites(plan, table.sites(plan.sites.column))
+    warn_of_unreadable(plan, table)
     return table
+
+
+def warn_of_unreadable(plan: Plan, table: Table) -> None:
+    for step, counts in plan.unreadable(table):
+        warn(f"{unreadable_cells(step.column, counts)} The model gets a missing cell for each.")
+
+
+def unreadable_cells(name: Name, counts: Mapping[str, float]) -> str:
+    total = round(sum(counts.values()))
+    cells = "1 cell" if total == 1 else f"{total:,} cells"
+    return f"In column {name!r}, {cells} cannot be read as a number: {listed(counts, 3)}."
 
 
 def _from_words(table: Table, column: ColumnType, plan: Plan) -> Levels:

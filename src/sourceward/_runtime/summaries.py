@@ -6,6 +6,7 @@ put it far beyond all that either domain held. Sparing a broken cell is a silent
 repairing a sound one is caught with its batch, so "far" errs on the side of repairing.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
@@ -21,16 +22,18 @@ from sourceward._data.column_profile import (
     profile_levels,
     profile_numbers,
 )
+from sourceward._data.domain import Domain
 from sourceward._data.levels import Levels
 from sourceward._data.privacy import real_values
-from sourceward._data.schema import ColumnType, Name, Schema
-from sourceward._data.table import ColumnTable, Table
+from sourceward._data.schema import ColumnType, Name, Schema, as_numbers
+from sourceward._data.table import ColumnTable, LazyTable, Table
 from sourceward._data.table_profile import TableProfile, unmarked
 from sourceward._errors import InputError
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps import Ranges, RowStep, Run, Stage
 from sourceward._runtime.steps.convert import Function, Linear
+from sourceward._runtime.steps.recode import Replace
 from sourceward._runtime.steps.rename import Rename
 from sourceward._runtime.steps.transport import MapLevels, MapNumbers
 from sourceward._value import Floats
@@ -46,12 +49,47 @@ FEWEST_WRITTEN = 30
 Test = Callable[[Floats], Any]
 
 
+def as_read(plan: Plan, arriving: Domain) -> Domain:
+    """With each column that the plan reads from text, or from several, in its origin's place."""
+    if not plan.readers:
+        return arriving
+    profile, sample = arriving.profile, arriving.sample
+    types, summaries = dict(profile.schema.types), dict(profile.by_name)
+    rows, cells = sample and plan.as_read(sample), dict[Name, Any]()
+    for name, steps in plan.readers.items():
+        origin, *others = plan.inputs_of(name)
+        types[origin] = as_numbers(origin) if steps else types[origin]
+        column = replace(types[origin], name=name)
+        if rows is not None:
+            cells[origin] = rows.column(column)
+        is_listed = not getattr(profile[origin], "unlisted", 0)
+        if is_listed and not others:
+            summaries[origin] = summary_after(steps, profile[origin], plan, column)
+        elif rows is None:
+            raise InputError(
+                f"Column {name!r} is read from text or from several columns, which a profile "
+                "does not show in full. Give the rows themselves."
+            )
+        else:
+            weights = np.full(rows.n_rows, profile.weight / max(rows.n_rows, 1))
+            summaries[origin] = _profiled(cells[origin], weights)
+    schema = replace(profile.schema, columns=tuple(types.values()))
+    read = sample and LazyTable(schema, lambda n: sample.column(types[n]), sample.n_rows, cells)
+    profile = replace(profile, schema=schema, summaries=tuple(summaries.values()))
+    return dataclasses.replace(arriving, profile=profile, sample=read)
+
+
+def _profiled(cells: Any, weights: Floats) -> Any:
+    is_levels = isinstance(cells, Levels)
+    return profile_levels(cells, weights) if is_levels else profile_numbers(cells, weights)
+
+
 def prepared_profile(plan: Plan, arriving: TableProfile) -> TableProfile:
-    """The profile that the rows would have under the model's schema, once prepared."""
+    """The profile that the rows would have under the model's schema, from theirs `as_read`."""
     summaries = []
     for name, kind in plan.schema.features.items():
         origin = plan.origins.get(name, name)
-        steps = [step for step in plan.by_column.get(name, ()) if step.stage == Stage.PREPARE]
+        steps = plan.steps_once_read(name, Stage.PREPARE)
         if origin is None:
             empty = (
                 profile_levels(Levels(np.zeros(0, int), []))
@@ -65,9 +103,12 @@ def prepared_profile(plan: Plan, arriving: TableProfile) -> TableProfile:
     return replace(arriving, schema=plan.schema, summaries=tuple(summaries))
 
 
-def summary_after(steps: Sequence[RowStep], summary: Summary, plan: Plan) -> Summary:
-    """Each of the summary's values goes through the steps as one weighted row."""
-    column = plan.schema.types[steps[0].column]
+def summary_after(
+    steps: Sequence[RowStep], summary: Summary, plan: Plan, column: ColumnType | None = None
+) -> Summary:
+    """Each of the summary's values goes through the steps as one weighted row. The result is of
+    the model's type, unless it is of that `column`."""
+    column = column or plan.schema.types[steps[0].column]
     if isinstance(summary, LevelProfile) and not summary.names and summary.unlisted:
         if column.kind == "category":
             return summary
@@ -78,12 +119,7 @@ def summary_after(steps: Sequence[RowStep], summary: Summary, plan: Plan) -> Sum
     table, weights = _as_rows(summary, column.name)
     for step in steps:
         table = table.with_columns(step.changes(table, Run(plan.schema, plan.row_hash)))
-    cells = table.column(column)
-    after: Any = (
-        profile_levels(cells, weights)
-        if isinstance(cells, Levels)
-        else profile_numbers(cells, weights)
-    )
+    after = _profiled(table.column(column), weights)
     return cast(Summary, unmarked(replace(after, missing=after.missing + summary.missing), column))
 
 
@@ -196,7 +232,10 @@ def _sparing(plan: Plan, fitted: Fitted, targets: Sequence[Fitted]) -> Plan:
         if plan.schema.features[name] != "number":
             return step
         # A cell that one formula spared would still be changed by the next.
-        if sum(isinstance(s, Linear | Function | MapNumbers) for s in plan.by_column[name]) > 1:
+        own = plan.steps_once_read(name, Stage.PREPARE, Stage.MAP)
+        # Nor is a cell in the source's units while it is written with another.
+        has_unit = any(u for s in plan.readers.get(name, ()) for u, *_ in getattr(s, "units", ()))
+        if has_unit or sum(not isinstance(s, Replace) for s in own) > 1:
             return replace(step, spare=())
         if isinstance(step, MapNumbers):
             prepared = [target.prepared_summaries[name] for target in targets]
@@ -230,8 +269,8 @@ def _is_never(cells: Floats) -> Any:
 
 def _before(step: RowStep, plan: Plan, target: Fitted) -> Any:
     """The column's summary as the step gets it, with any missing codes already taken out."""
-    chain = plan.by_column[step.column]
-    earlier = [s for s in chain[: chain.index(step)] if s.stage == Stage.PREPARE]
+    chain = plan.steps_once_read(step.column, Stage.PREPARE)
+    earlier = chain[: chain.index(step)]
     summary = target.arriving_summaries[cast(Name, plan.origins[step.column])]
     return summary_after(earlier, summary, plan) if earlier and summary else summary
 
@@ -246,7 +285,12 @@ def _exchanges(
         while (origin := plan.origins.get(ring[-1])) is not None and origin not in ring:
             ring.append(origin)
         are_numbers = all(plan.schema.features.get(name) == "number" for name in ring)
-        if origin != step.column or not are_numbers or set(ring) & set(plan.declared):
+        is_a_ring = origin == step.column and len(ring) > 1
+        if (
+            not (is_a_ring and are_numbers)
+            or plan.readers.keys() & set(ring)
+            or set(ring) & set(plan.told)
+        ):
             continue
         found[step.column] = tuple(
             (name, low, high)

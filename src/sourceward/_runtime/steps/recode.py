@@ -160,33 +160,7 @@ class Recode(Repair):
 
     def _step(self, column: Name, fitting: Fitting) -> RowStep:
         step = Replace(column, tuple(self.mapping.items()))
-        declared, source = (
-            fitting.source.profile.schema.types[column],
-            fitting.source.profile[column],
-        )
-        images = [canonical_name(new, declared) for new in step.names.values() if new is not None]
-        dtype = "float64" if declared.kind == "number" else declared.dtype
-        if unfit := [new for new in images if level_value(new, dtype) is None]:
-            raise InputError(
-                f"Column {column!r} is of type {declared.dtype} in the source, so it cannot be "
-                f"recoded to {listed(unfit)}."
-            )
-        if declared.kind == "category" and not source.unlisted:
-            known = {*source.names, *(declared.levels or ())}
-            new, spellings = (
-                [image for image in images if image not in known],
-                by_key(known, level_key),
-            )
-            if slips := [image for image in new if level_key(image) in spellings]:
-                raise InputError(
-                    f"Column {column!r} is recoded to {slips[0]!r}, which the source spells "
-                    f"{spellings[level_key(slips[0])]!r}. Use that spelling."
-                )
-            if new:
-                warn(
-                    f"Column {column!r} is recoded to {listed(new)}, which the source does not "
-                    f"hold. Its levels are {listed(source.names)}."
-                )
+        check_images(column, step.names.values(), fitting, "recoded to")
         return step
 
     def _arriving(self, after: ColumnType) -> ColumnType:
@@ -268,6 +242,32 @@ class Missing(Repair):
 
     def __repr__(self) -> str:
         return f"Missing({', '.join(map(repr, self.values))})"
+
+
+def check_images(column: Name, names: Iterable[str | None], fitting: Fitting, verb: str) -> None:
+    """The values that a repair gives must be ones that the source's column could hold."""
+    declared, source = fitting.source.profile.schema.types[column], fitting.source.profile[column]
+    images = [canonical_name(new, declared) for new in names if new is not None]
+    dtype = "float64" if declared.kind == "number" else declared.dtype
+    if unfit := [new for new in images if level_value(new, dtype) is None]:
+        raise InputError(
+            f"Column {column!r} is of type {declared.dtype} in the source, so it cannot be "
+            f"{verb} {listed(unfit)}."
+        )
+    if declared.kind != "category" or source.unlisted:
+        return
+    known = {*source.names, *(declared.levels or ())}
+    new, spellings = [image for image in images if image not in known], by_key(known, level_key)
+    if slips := [image for image in new if level_key(image) in spellings]:
+        raise InputError(
+            f"Column {column!r} is {verb} {slips[0]!r}, which the source spells "
+            f"{spellings[level_key(slips[0])]!r}. Use that spelling."
+        )
+    if new:
+        warn(
+            f"Column {column!r} is {verb} {listed(new)}, which the source does not hold. Its "
+            f"levels are {listed(source.names)}."
+        )
 
 
 def plain_value(value: Any) -> Scalar | None:
