@@ -6,9 +6,9 @@ import msgspec
 
 from benchmarks.common import print_table
 from sourceward._fit.repair.judge import PATH
-from training.cases import cases
-from training.forests import train
-from training.validation import validate
+from training.cases import cases, renamed_case
+from training.forests import train, train_matching
+from training.validation import validate, validate_matching
 
 
 def main() -> None:
@@ -18,9 +18,12 @@ def main() -> None:
     options = parser.parse_args()
 
     examples = cases(options.seed, options.cases)
-    print({kind: len(own.about) for kind, own in examples.items()})
-    PATH.write_bytes(msgspec.json.encode(train(examples, options.seed)) + b"\n")
-    for title, table in validate(examples, options.seed).items():
+    pairs = cases(options.seed, options.cases // 4, renamed_case)["matches"]
+    print({kind: len(own.about) for kind, own in (examples | {"matches": pairs}).items()})
+    judge = train(examples, options.seed) | train_matching(pairs, options.seed)
+    PATH.write_bytes(msgspec.json.encode(judge) + b"\n")
+    tables = validate(examples, options.seed) | validate_matching(pairs, options.seed)
+    for title, table in tables.items():
         print(f"\n{title}\n")
         print_table(table)
 

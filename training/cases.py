@@ -1,6 +1,7 @@
 """One case is a pair of populations, perhaps broken, as the product measures it, and the truth."""
 
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -19,8 +20,9 @@ from sourceward._fit.describing import KEPT_KNOTS
 from sourceward._fit.repair.examination import Examination
 from sourceward._fit.repair.judge import as_matrix
 from sourceward._fit.repair.measures import Measures, taken
-from training.faults import break_feed
+from training.faults import break_feed, state_other_units
 from training.feeds import Feed
+from training.headers import matching_case
 from training.populations import populations
 from training.tables import Table, as_text, dressed, fold_of, is_number, n_rows, pick, real_tables
 
@@ -63,36 +65,53 @@ class Examples:
         return dict(zip(self.names, self.matrix.T, strict=True))
 
 
-def cases(seed: int, count: int) -> dict[str, Examples]:
+def cases(seed: int, count: int, draw: Callable | None = None) -> dict[str, Examples]:
     """Each case has its own seed, so they are the same on any number of processes."""
     real_tables()  # Read once, where the workers can inherit them.
     with ProcessPoolExecutor() as pool:
         batches = [range(at, min(at + 50, count)) for at in range(0, count, 50)]
-        found = list(pool.map(partial(batch, seed), batches))
-    return {kind: Examples.joined([own[kind] for own in found]) for kind in found[0]}
+        return _joined(list(pool.map(partial(batch, draw or case, seed), batches)))
 
 
-def batch(seed: int, numbers: range) -> dict[str, Examples]:
+def batch(draw: Callable, seed: int, numbers: range) -> dict[str, list[Examples]]:
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        found = [case(seed, number) for number in numbers]
-    kinds = "numbers", "levels", "candidates", "pairings"
+        found = _joined([draw(seed, number) for number in numbers])
+    return {kind: [examples] for kind, examples in found.items()}
+
+
+def _joined(found: list[dict[str, list[Examples]]]) -> dict[str, Examples]:
+    kinds = sorted({kind for own in found for kind, parts in own.items() if parts})
     return {k: Examples.joined([part for own in found for part in own.get(k, ())]) for k in kinds}
+
+
+def _drawn(random: np.random.Generator) -> tuple[str, str, Feed]:
+    """A table's title, how it was split, and the two populations."""
+    tables = real_tables()
+    while True:
+        title = pick(random, list(tables))
+        if found := populations(dressed(tables[title], random), random):
+            return title, found[0], Feed(*found[1:], random)
+
+
+def renamed_case(seed: int, number: int) -> dict[str, list[Examples]]:
+    random = np.random.default_rng([seed, number, 1])
+    title, _, feed = _drawn(random)
+    found = matching_case(feed, pick(random, ["rows"] * 8 + ["profiles"]), as_domain)
+    about = {"case": number, "fold": fold_of(real_tables()[title], FOLDS)}
+    return {"matches": [Examples.of(found[0], [about | own for own in found[1]])]} if found else {}
 
 
 def case(seed: int, number: int) -> dict[str, list[Examples]]:
     """By the kind of example: numbers, levels, candidates and pairings."""
     random, tables = np.random.default_rng([seed, number]), real_tables()
-    while True:
-        title = pick(random, list(tables))
-        if found := populations(dressed(tables[title], random), random):
-            break
-    split, feed = found[0], Feed(*found[1:], random)
+    title, split, feed = _drawn(random)
     # Populations that lie far apart are mainly there to show what is sound.
     is_far = split in ("two ends", "whole and part")
     break_feed(feed, pick(random, [0, 0, 0, 1, 1, 2] if is_far else [0, 1, 1, 1, 2, 2, 3, 3, 4]))
+    state_other_units(feed)
     feed.hide_units()
     shown = pick(random, ["rows"] * 8 + ["profiles", "summaries"])
-    examination = Examination(_domain(feed.source, shown), _domain(feed.target, shown))
+    examination = Examination(*(as_domain(t, shown) for t in feed.sides), stated=feed.stated)
     truths = {name: Truth(feed, name) for name in feed.families}
     about = {
         name: {
@@ -122,7 +141,7 @@ def case(seed: int, number: int) -> dict[str, list[Examples]]:
     return examples
 
 
-def _domain(table: Table, shown: str) -> Domain:
+def as_domain(table: Table, shown: str) -> Domain:
     kinds = {True: ("number", "float64"), False: ("category", "text")}
     schema = Schema("pandas", tuple(ColumnType(n, *kinds[is_number(c)]) for n, c in table.items()))
     cells = {name: own if is_number(own) else factorize(own) for name, own in table.items()}
@@ -146,7 +165,7 @@ def _traceless(examination: Examination, feed: Feed) -> list[str]:
     for name, expected in zip(names, predictability, strict=True):
         if not expected > 0.15:
             arrived, truth = (
-                _domain({name: table[name]}, "profiles").profile[name]
+                as_domain({name: table[name]}, "profiles").profile[name]
                 for table in (feed.target, feed.truth)
             )
             is_same = distance(arrived, truth) < 0.05 and arrived.missing == truth.missing

@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from sourceward._fit.repair.units import OTHER_UNITS, TEMPERATURES
+from sourceward._fit.repair.stated_units import Stated
+from sourceward._fit.repair.units import UNITS, other_units, temperatures
 from training.feeds import CODES, Feed, mapped
 from training.populations import written_like
 from training.tables import (
@@ -18,8 +19,12 @@ from training.tables import (
     as_text,
     is_number,
     log_uniform,
+    measurements,
     pick,
 )
+
+# Whether the source states a column's units, and whether the target does.
+STATING = [*[(True, True), (False, True)] * 3, (True, False)]
 
 FAMILIES: dict[str, tuple[Callable, float]] = {}
 
@@ -56,16 +61,46 @@ def _factor(random: np.random.Generator) -> float:
 def known_units(feed: Feed) -> None:
     """All the columns of one quantity change together. A country changes several quantities."""
     random, style = feed.random, feed.random.integers(9)
-    names, table = feed.sound("measurements", 99), (*TEMPERATURES, *OTHER_UNITS)
+    sides = pick(random, STATING) if random.random() < 0.3 else (False, False)
+    names, table = feed.sound("measurements", 99), (*temperatures(), *other_units())
     for units in dict.fromkeys(name.split(UNITS_MARK)[1] for name in names if UNITS_MARK in name):
         if options := [c for c in table if c.units and c.units[1] == units]:
             to = options[0] if random.random() < 0.6 else pick(random, options)
             for name in (name for name in names if name.endswith(UNITS_MARK + units)):
-                feed.convert("known_units", name, lambda x, c=to: x * c.scale + c.offset, style)
+                feed.change_units("known_units", name, to, style, sides)
     if not any("known_units" in own for own in feed.families.values()):
-        to, style = pick(random, pick(random, [TEMPERATURES, OTHER_UNITS])), random.integers(6)
+        to, style = pick(random, pick(random, [temperatures(), other_units()])), random.integers(6)
         for name in feed.kin(pick(random, [1, 1, 2, 3, 4])):
-            feed.convert("known_units", name, lambda x: x * to.scale + to.offset, style)
+            feed.convert("known_units", name, to, style)
+
+
+@family(2.5)
+def stated_units(feed: Feed) -> None:
+    """Any two units of one quantity, of which a header or the cells state one or both."""
+    random, style = feed.random, feed.random.integers(6)
+    options = Stated((pick(random, list(UNITS)),)).conversions
+    near = [own for own in options if 1e-4 < own.scale < 1e4]
+    to, sides = pick(random, near or temperatures()), pick(random, STATING)
+    for name in feed.kin(pick(random, [1, 1, 2, 3])):
+        feed.change_units("stated_units", name, to, style, sides)
+
+
+def state_other_units(feed: Feed) -> None:
+    """Most stated units are the same on both sides, and a few headers are out of date."""
+    random = feed.random
+    chances = (random.random(2) < [0.3, 0.2]) * np.array([0.4, 0.25])
+    for name in measurements(feed.source):
+        own = name.partition(UNITS_MARK)[2]
+        unit = own if own in UNITS else pick(random, list(UNITS))
+        others = [own.units[0] for own in Stated((unit,)).conversions]
+        if name in feed.stated or {"known_units", "factors"} & feed.families.get(name, set()):
+            continue
+        if random.random() < chances[1]:
+            stale = [Stated((unit,), (pick(random, others),))] if others else []
+            same = [Stated((unit,), (unit,)), Stated((), (unit,))]
+            feed.stated[name] = pick(random, same * 15 + stale)
+        elif random.random() < chances[0]:
+            feed.stated[name] = Stated((unit,))
 
 
 @family(4)
@@ -298,13 +333,13 @@ def exchanges(feed: Feed) -> None:
             feed.put("exchanges", name, feed.truth[origin])
 
 
-@family(1.2)
+@family(1.8)
 def blanks(feed: Feed) -> None:
     """A value that is left blank, or a level that is written where the source has a blank."""
     random = feed.random
     for name in feed.sound("codes" if random.random() < 0.7 else "numbers"):
         cells, levels = feed.target[name], feed.levels(name)
-        word = pick(random, ["Unknown", "N/A", "?", "0", "-1", "missing", "9", "Other", "U"])
+        word = pick(random, ["Unknown", "N/A", "?", "0", "0", "-1", "missing", "9", "Other", "U"])
         if not is_number(cells) and word not in levels and random.random() < 0.5:
             if pd.isna(cells).mean() < 0.02:
                 feed.truth[name] = feed.target[name] = np.where(feed.some(0.03, 0.4), None, cells)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from sourceward._fit.repair.stated_units import Stated
+from sourceward._fit.repair.units import UNITS, Conversion
 from training.populations import other_shares, written_like
 from training.tables import (
     UNITS_MARK,
@@ -36,6 +38,7 @@ class Feed:
     lost: dict[str, np.ndarray] = field(default_factory=dict)
     families: dict[str, set[str]] = field(default_factory=dict)
     relabelled: set[str] = field(default_factory=set)
+    stated: dict[str, Stated] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.truth = dict(self.target)
@@ -77,7 +80,7 @@ class Feed:
 
     def hide_units(self) -> None:
         """They stand in the columns' names for the grammar alone."""
-        for own in (self.source, self.target, self.truth, self.exact, self.lost, self.families):
+        for own in (*self.sides, self.truth, self.exact, self.lost, self.families, self.stated):
             for name in list(own):
                 own[name.partition(UNITS_MARK)[0]] = own.pop(name)
         self.relabelled = {name.partition(UNITS_MARK)[0] for name in self.relabelled}
@@ -113,6 +116,15 @@ class Feed:
         self.relabelled.add(name)
         if self.random.random() < 0.14:
             self.lose("codes", name, pick(self.random, (*CODES, 0, 0, 0)), self.some(0.02, 0.3))
+
+    def change_units(
+        self, family: str, name: str, to: Conversion, style: int, sides: tuple[bool, bool]
+    ) -> None:
+        before = self.source[name]
+        self.convert(family, name, to, style)
+        if name in self.families and any(sides) and UNITS.keys() >= set(to.units):
+            units = to.units[::-1] if self.source[name] is before else to.units
+            self.stated[name] = Stated(*((u,) * s for u, s in zip(units, sides, strict=True)))
 
     def lose(self, family: str, name: str, value: object, rows: np.ndarray) -> None:
         self.lost[name] = rows

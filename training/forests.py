@@ -5,7 +5,7 @@ from functools import partial
 import lightgbm
 import numpy as np
 
-from sourceward._fit.repair.judge import Forest, Judge, best_of_each
+from sourceward._fit.repair.judge import Forest, Judge, best_of_each, rivalry
 from training.cases import Examples
 
 USUAL_WIDTH = 14
@@ -20,6 +20,7 @@ BROKEN_WITH = {
     "ties_kept": -1, "ties_left": -1, "kept_without_worst": -1, "level_surprise": 1,
     "restyled": 1, "reshaped": 1, "respelled": 1, "missing_words": 1, "others_usual_shift": -1,
     "others_kept": 1, "calm_agreement_lost": 1, "jump_growth": 1, "valley_growth": 1,
+    "stated_units_differ": 1, "stated_gain": 1,
     "units_gain": 1, "others_units_gain": 1, "others_plainly_broken": 1,
     "stretch_lead": 1, "spread_change_lead": 1, "drift_size_lead": 1, "shape_lead": 1,
     "agreement_lost_lead": 1, "agreement_surprise": 1, "calm_level_surprise": 1,
@@ -32,12 +33,20 @@ RIGHT_WITH = {
     "after_rewriting_undone": 1, "after_agreement_behind": -1, "after_fellows_landing": 1,
     "after_calm_agreement_gain": 1, "after_calm_agreement_lost": -1, "after_ties_kept": 1,
     "after_parts_gap": -1, "after_parts_void": 1, "after_valley_undone": 1,
-    "after_scatter_undone": 1,
+    "after_scatter_undone": 1, "after_is_stated": 1,
     "outside": 1, "rewritten": 1, "stretch": 1,
     **{f"pair_{base}_{part}": 1 for base in ("name", "trait", "unshared", "near")
        for part in ("support", "lead", "claim", "gain")},
     "pair_same_key": 1, "pair_same_but_affix": 1, "pair_same_but_accents": 1,
     "pair_abbreviation": 1, "pair_initials": 1, "restyled": 1, "reshaped": 1,
+}  # fmt: skip
+SAME_WITH = {
+    **{f"{base}_{part}": 1 for base in ("name", "content", "ties")
+       for part in ("support", "lead", "claim")},
+    **{f"odds_{part}": 1 for part in ("alone", "in_row", "in_column", "together")},
+    "words_kept": 1, "words_known": 1, "same_digits": 1, "units_fit": 1, "values_shared": 1,
+    "rank_gap": -1, "shape_gap": -1, "scaled_gap": -1, "variety_gap": -1, "ties_gap": -1,
+    "ties_kept": 1, "signed_ties_kept": 1, "is_in_place": 1, "is_other_kind": -1,
 }  # fmt: skip
 # It is only there to be put into words.
 UNUSED = ("spike_value",)
@@ -69,6 +78,19 @@ def train(examples: dict[str, Examples], seed: int) -> Judge:
     return judge | {"broken_given_candidate": given}
 
 
+def train_matching(pairs: Examples, seed: int) -> Judge:
+    alone = _forest(pairs, pairs.about.right, 200, SAME_WITH, seed=seed)
+    measures = pairs.measures | rivalry(alone.chances(pairs.measures), *sides_of(pairs))
+    together = _forest(
+        Examples.of(measures, pairs.about), pairs.about.right, 80, SAME_WITH, seed=seed
+    )
+    return {"like_column": alone, "same_column": together}
+
+
+def sides_of(pairs: Examples) -> list[np.ndarray]:
+    return [pairs.about.groupby(["case", side]).ngroup().to_numpy() for side in ("row", "spare")]
+
+
 def columns_of(candidates: Examples) -> np.ndarray:
     return candidates.about.groupby(["case", "column"]).ngroup().to_numpy()
 
@@ -77,6 +99,8 @@ def weights(examples: Examples) -> np.ndarray:
     """A case has about as many faults however wide it is, which would make every column of a narrow
     table suspect."""
     about = examples.about
+    if "broken" not in about:
+        return np.ones(len(about))
     wide = np.sqrt(about.width / USUAL_WIDTH)
     each = np.where(about.broken, np.minimum(wide, 1), 1 / np.maximum(wide, 1))
     return np.asarray(about.weight * each)

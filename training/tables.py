@@ -164,7 +164,9 @@ def _amounts(table: Table, random: np.random.Generator) -> Table:
     for at in range(random.integers(1, 5)):
         cells = np.exp(random.uniform(2, 11) + random.uniform(0.2, 1.3) * _noisy(trait, random))
         cells = cells.round(pick(random, [2, 2, 0, 0, 2 - int(np.log10(np.median(cells)))]))
-        zeros = random.random(len(cells)) < pick(random, [0, 0, 0, 0.1, 0.5, 0.9])
+        # Whether there is any amount at all mostly goes with the other columns too.
+        need = _noisy(pick(random, [trait, trait, random.normal(size=len(cells))]), random)
+        zeros = need < np.quantile(need, pick(random, [0, 0, 0, 0.1, 0.4, 0.6, 0.9]))
         found[f"amount_{len(table) + at}"] = np.where(zeros, 0, cells)
     return found
 
@@ -241,6 +243,6 @@ def _gaps(table: Table, random: np.random.Generator) -> Table:
 
 
 _ADDITIONS = (
-    (_quantities, 0.3), (_amounts, 0.2), (_derived, 0.2), (_clock, 0.2), (_codes, 0.35),
+    (_quantities, 0.3), (_amounts, 0.25), (_derived, 0.2), (_clock, 0.2), (_codes, 0.35),
     (_places, 0.08), (_gaps, 0.2),
 )  # fmt: skip

@@ -13,13 +13,14 @@ from sourceward._fit.repair.judge import (
     SUSPECTED,
     Judge,
     candidate_chances,
+    match_chances,
     pairing_chances,
     preferences,
     revised,
 )
 from training.cases import FOLDS, Examples
 from training.faults import FAMILIES
-from training.forests import columns_of, train, weights
+from training.forests import columns_of, sides_of, train, train_matching, weights
 
 BANDS = [0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97, 1]
 COLUMN = ["case", "column"]
@@ -45,6 +46,19 @@ def validate(examples: dict[str, Examples], seed: int) -> dict[str, pd.DataFrame
         "Faults, on tables that were left out": _by_family(found[found.broken]),
         "Sound columns, on tables that were left out": _by_split(found),
     }
+
+
+def validate_matching(pairs: Examples, seed: int) -> dict[str, pd.DataFrame]:
+    """Each absent column is given its likeliest match."""
+    parts = []
+    for fold in range(FOLDS):
+        known, held_out = (pairs.where((pairs.about.fold == fold) == own) for own in (False, True))
+        chances = match_chances(train_matching(known, seed), held_out.measures, *sides_of(held_out))
+        parts.append(held_out.about.assign(chance=chances))
+    best = pd.concat(parts).sort_values("chance").groupby(["case", "row"]).last()
+    bands = best.groupby(pd.cut(best.chance, [0, NAMED, APPLIED, 0.97, 1]), observed=True)
+    found = {"columns": bands.size(), "right": bands.right.mean(), "arrive": bands.arrives.mean()}
+    return {"Columns under other names, on tables that were left out": pd.DataFrame(found)}
 
 
 def _judged(judge: Judge, examples: dict[str, Examples]) -> dict[str, pd.DataFrame]:

@@ -20,7 +20,7 @@ from sourceward._io.batches import serving_request
 from sourceward._operation.comparison import Evaluation, check_groups, compare
 from sourceward._runtime.fitted import ROWS_TO_DESCRIBE, Evidence, Fitted
 from sourceward._runtime.mended import Mended
-from sourceward._runtime.serving import Predictor, warn_of_other_sites
+from sourceward._runtime.serving import Predictor, warn_of_other_sites, warn_of_unreadable
 
 _MISMATCHED = "These rows are not in the form that the adapter is for, so it is not judged."
 
@@ -31,6 +31,7 @@ def evaluate(
     plan, model = predictor.plan, predictor.model
     resolved, notes = _metric(metric, fitted, predictor)
     given = labels.read(serving_request(fitted).but(role="labelled rows"), plan.arriving)
+    warn_of_unreadable(plan, given.rows)
     mended = predictor.watch.mended(given.rows, harmless_too=True) if predictor.watch else []
     if mended:
         notes.append(_in_the_sources_form(mended))
@@ -51,7 +52,9 @@ def evaluate(
             f"Column {model.output.score_column!r} was taken for an amount, but the labels are 0 "
             "and 1. Fit again with labels, or with `task='binary'`."
         )
-    known = plan.arriving.select([n for n in plan.origins.values() if n is not None], "the rows")
+    known = plan.arriving.select(
+        [n for n in dict.fromkeys(plan.origins.values()) if n is not None], "the rows"
+    )
     like_target = synthetic_rows(known, fitted.arriving_summaries, ROWS_TO_DESCRIBE)
     labelled, copies = with_copies_grouped(labelled, known, like_target)
     frozen, is_bare = unadapted_scores(plan, model, given.rows)

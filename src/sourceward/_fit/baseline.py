@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from sourceward._data.table import Table
-from sourceward._errors import listed
+from sourceward._errors import InputError, listed
 from sourceward._fit.scorer import Scorer
 from sourceward._models.black_box import BlackBox
 from sourceward._runtime.plan import Plan
@@ -30,17 +30,23 @@ def unadapted_scores(plan: Plan, model: BlackBox | Scorer, arriving: Table) -> t
     those. If it could not, they are its scores for the repaired rows."""
     if not plan.adapted:
         return model.scores(plan.apply(arriving)), True
-    scores = model.scores_if_accepted(_as_told(plan).apply(arriving))
+    try:
+        told = _as_told(plan).apply(arriving)
+    except InputError:  # Words arrive where the model takes numbers.
+        return model.scores(plan.apply(arriving)), False
+    scores = model.scores_if_accepted(told)
     return (model.scores(plan.apply(arriving)), False) if scores is None else (scores, True)
 
 
 def _as_told(plan: Plan) -> Plan:
-    """Only its renamings. Columns found to be swapped reach the bare model as they are."""
+    """Only its renamings and readings of text. Columns found to be swapped stay as they are."""
     told = tuple(
         step
         for step in plan.steps_at(Stage.NAME)
-        if step.column in plan.declared or plan.origins[step.column] not in plan.schema.types
+        if step.column in plan.told or plan.origins[step.column] not in plan.schema.types
     )
+    numbers = (name for name in plan.readers if plan.schema.features[name] == "number")
+    told += tuple(step for name in numbers for step in plan.readers[name])
     sites = plan.sites and replace(
         plan.sites, routes=tuple(_as_told(r).as_route for r in plan.routes)
     )

@@ -57,7 +57,7 @@ def describe(
         kept = [None if is_a_site else _small(old), _small(new)]
         measurable = all(isinstance(summary, NumberProfile) and summary.total for summary in kept)
         origin = _prepared_from(problem, name)
-        arriving = None if origin is None else problem.arriving.profile[origin]
+        arriving = None if origin is None else problem.as_read.profile[origin]
         if name == score_column:
             reasons[name] = "it holds the model's scores"
         elif name in declared:
@@ -88,7 +88,7 @@ def describe(
                 wasserstein(source[name], target[name]) if measurable else None,
                 None
                 if origin is None
-                else _small(problem.privacy.summary(problem.arriving.profile, origin)),
+                else _small(problem.privacy.summary(problem.as_read.profile, origin)),
                 suggestions.get(name),
                 repairs.chances.get(name),
                 name in repairs.troubled,
@@ -104,10 +104,10 @@ def describe(
 
 def _prepared_from(problem: Problem, name: Name) -> Name | None:
     """The column as it arrives, if anything prepared it."""
-    steps = problem.plan.by_column.get(name, [])
+    steps = problem.plan.steps_once_read(name, Stage.PREPARE)
     if name not in problem.plan.declared:
         steps = [step for step in steps if not isinstance(step, Respell)]
-    return problem.plan.origins[name] if any(s.stage == Stage.PREPARE for s in steps) else None
+    return problem.plan.origins[name] if steps else None
 
 
 def _declared_reason(plan: Plan, name: Name, arriving: Any, prepared: Any) -> str:
@@ -187,11 +187,11 @@ def _n_rows(problem: Problem) -> int:
 def _of_steps(scorer: Scorer, plan: Plan, arriving: Table, name: Name) -> float | None:
     """None where the model cannot take the column as it arrives."""
     column = plan.schema.types.get(name)
-    if column is None or all(step.stage == Stage.NAME for step in plan.by_column[name]):
+    if column is None or not plan.steps_once_read(name, Stage.PREPARE, Stage.MAP, Stage.COMPLETE):
         return None
     repaired = plan.apply(arriving)
     try:
-        unrepaired = repaired.with_columns({name: plan.named(arriving).column(column)})
+        unrepaired = repaired.with_columns({name: plan.as_read(arriving).column(column)})
     except InputError:  # It arrives as text, where the model takes numbers.
         return None
     before = scorer.scores_if_accepted(unrepaired)

@@ -21,7 +21,7 @@ from sourceward._fit.transports import Transports, asked_for
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps import RowStep
 from sourceward._runtime.steps.recode import declared_levels
-from sourceward._runtime.summaries import prepared_profile
+from sourceward._runtime.summaries import as_read, prepared_profile
 
 # On wider tables, the model is tried with only this many of the most shifted columns.
 MAX_TRIED_COLUMNS = 300
@@ -34,7 +34,8 @@ REPAIRED_ROWS = 4_000
 class Problem:
     """`plan` holds the steps that name and prepare the `arriving` rows, and no later ones.
 
-    `must_map` are the columns whose maps the user declared. `maps` are given once they are settled.
+    `must_map` are the columns whose maps the user declared. `maps` are given once they are chosen.
+    A parallel run has shown all that the `settled` columns need.
     """
 
     source: Domain
@@ -43,18 +44,25 @@ class Problem:
     plan: Plan
     must_map: Collection[Name] = ()
     maps: Mapping[Name, RowStep] | None = None
+    settled: Collection[Name] = ()
 
     def after(self, steps: Sequence[RowStep]) -> "Problem":
-        # All that is ever found in a declared column is how a file spelled what arrives in it.
-        before = [step for step in steps if step.column in self.plan.declared]
-        later = [step for step in steps if step.column not in self.plan.declared]
+        # All that is ever found in a closed column is how a file spelled what arrives in it.
+        closed = {*self.plan.declared, *self.settled}
+        before = [step for step in steps if step.column in closed]
+        later = [step for step in steps if step.column not in closed]
         plan = replace(self.plan, row_steps=(*before, *self.plan.row_steps, *later))
         return dataclasses.replace(self, plan=plan) if steps else self
 
     @cached_property
+    def as_read(self) -> Domain:
+        """The arriving rows, with numbers read from their text and parts joined."""
+        return as_read(self.plan, self.arriving)
+
+    @cached_property
     def target(self) -> Domain:
         """The arriving rows once prepared, under the model's schema."""
-        profile, sample = self.arriving.profile, self.arriving.sample
+        profile, sample = self.as_read.profile, self.arriving.sample
         if not self.plan.row_steps and self.plan.arriving_schema is None:
             return self.arriving
         prepared = sample and self.plan.prepare(sample).compact(self.plan.schema)
@@ -80,7 +88,7 @@ class Problem:
     def privacy(self) -> Privacy:
         steps = (s for s in self.plan.row_steps if s.column in self.plan.declared)
         profiles = [self.source.profile, self.target.profile]
-        profiles += [] if self.target is self.arriving else [self.arriving.profile]
+        profiles += [] if self.target is self.arriving else [self.as_read.profile]
         coded = self.settings.coded
         coded |= {name for name, origin in self.plan.origins.items() if origin in coded}
         return Privacy(profiles, declared_levels(steps), coded)
@@ -111,7 +119,7 @@ class Problem:
     @cached_property
     def undeclared(self) -> list[Name]:
         """The mappable columns that are the fit's to decide."""
-        declared = set(self.plan.declared)
+        declared = {*self.plan.declared, *self.settled}
         return [name for name in self.transports if name not in declared]
 
     @cached_property

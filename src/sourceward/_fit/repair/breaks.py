@@ -14,7 +14,7 @@ from sourceward._errors import SourcewardError
 from sourceward._fit.evidence import Validation
 from sourceward._fit.repair.declared import Declared
 from sourceward._fit.repair.findings import Finding
-from sourceward._fit.repair.search import Repairs, find_repairs
+from sourceward._fit.repair.search import Repairs, find_repairs, with_declared_steps
 from sourceward._fit.settings import Settings
 from sourceward._fit.splitters import time_name
 
@@ -53,7 +53,8 @@ def find_breaks(source: Domain, arriving: Domain, settings: Settings, declared: 
     breaks, times = Breaks(), arriving.carried
     if times is None or arriving.sample is None:
         return breaks
-    for date, columns in _dates_of_jumps(arriving.sample, times, arriving, settings.time):
+    read = with_declared_steps(source, arriving, settings, declared).as_read
+    for date, columns in _dates_of_jumps(read.sample, times, read, settings.time):  # type: ignore[arg-type]
         try:
             with warnings.catch_warnings(action="ignore"):
                 before, after = (

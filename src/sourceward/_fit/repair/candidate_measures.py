@@ -60,7 +60,9 @@ def _traits(candidate: Candidate) -> dict[str, float]:
     zeros = [share_of(side, 0) if side.total else np.nan for side in (old, new)]
     lost = [code for code, image in candidate.replaced.items() if image is None]
     n_lost = sum(share_of(new, code) for code in lost) * (1 - new.missing_share)
+    is_stated = bool(formula and formula.kind == "stated")
     return {
+        "is_stated": is_stated if any(candidate.column.stated) else np.nan,
         "n_fitted": candidate.n_fitted,
         "rarity": candidate.rarity,
         "n_partners": len(candidate.partners),

@@ -1,6 +1,7 @@
 """Measure the columns of two domains, and the candidates that are proposed for them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +25,7 @@ from sourceward._fit.repair.measures.numbers import NumberColumn
 from sourceward._fit.repair.measures.relations import MAX_WITNESSES, RELATION_MEASURES, Relations
 from sourceward._fit.repair.proposers import Candidate, proposers
 from sourceward._fit.repair.proposers.pairings import Pairing, propose_pairings
+from sourceward._fit.repair.stated_units import Stated, header_units
 from sourceward._value import Floats
 
 # So many columns are measured in one go, which bounds the memory.
@@ -33,13 +35,19 @@ AT_ONCE = 500
 class Examination:
     """Both domains have the source's schema. The columns in `left_out` are not even witnesses.
 
-    A short list of whole numbers is both among the `numbers` and among the `levels`.
+    A short list of whole numbers is both among the `numbers` and among the `levels`. A column's
+    units are read from its name, unless they are `stated`. One in `fixed` changes places with none.
     """
 
     def __init__(
-        self, source: Domain, target: Domain, left_out: Collection[Name | None] = ()
+        self,
+        source: Domain,
+        target: Domain,
+        left_out: Collection[Name | None] = (),
+        stated: Mapping[Name, Stated] | None = None,
+        fixed: Collection[Name] = (),
     ) -> None:
-        self.source, self.target = source, target
+        self.source, self.target, self.fixed = source, target, fixed
         self.numbers: dict[Name, NumberColumn] = {}
         self.levels: dict[Name, LevelColumn] = {}
         profiles = source.profile, target.profile
@@ -49,7 +57,9 @@ class Examination:
             if kind not in ("number", "category") or name in left_out or old.n_distinct < 2:
                 continue
             if not isinstance(old, LevelProfile):
-                self.numbers[name] = NumberColumn.of(name, old, new, rows)
+                units = (stated or {}).get(name) or Stated(header_units(name)[0])
+                column = NumberColumn.of(name, old, new, rows)
+                self.numbers[name] = replace(column, stated=units) if any(units) else column
                 if levels.may_be_codes(old, new):
                     codes = levels.as_levels(old), levels.as_levels(new)
                     self.levels[name] = LevelColumn(name, *codes, rows, holds_numbers=True)
@@ -170,6 +180,7 @@ class Examination:
             self._proposed[name] = own, taken(measures, slice(start, start := start + len(own)))
         alone = [candidate for name in names for candidate in self._proposed[name][0]]
         shared = [c for kind in kinds for c in kind.propose_together(columns, alone)]
+        shared = [c for c in shared if c.origin is None or set(c.partners).isdisjoint(self.fixed)]
         if not (found := [*alone, *shared]):
             return [], {}
         parts = [*(self._proposed[name][1] for name in names), by_themselves(shared)]

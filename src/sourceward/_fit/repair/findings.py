@@ -15,7 +15,11 @@ from sourceward._fit.repair.codes import as_written, lone_codes, share_of
 from sourceward._fit.repair.examination import Examination
 from sourceward._fit.repair.judge import APPLIED, NAMED
 from sourceward._fit.repair.measures.names import spelling_key
+from sourceward._fit.repair.stated_units import Stated, stated
+from sourceward._fit.repair.texts import units_read_by
 from sourceward._fit.repair.verdicts import Option, Verdict, verdicts
+from sourceward._runtime.plan import Plan
+from sourceward._runtime.steps import Stage
 from sourceward._runtime.steps.fill import Fill
 from sourceward._runtime.steps.recode import Replace, Respell
 from sourceward._runtime.steps.rename import Rename
@@ -37,7 +41,8 @@ class Finding:
     Attributes
     ----------
     state : str
-        "applied", "suggested", "doubtful" (shown only if labels back it) or "left".
+        "applied", "suggested", "doubtful" (shown only if labels back it), "refuted" (by labels) or
+        "left".
     text : str
         The facts in words. `doubt` says why a repair is not applied.
     partners : tuple
@@ -73,7 +78,7 @@ def respellings(problem: Problem) -> Iterator[Finding]:
     """
     source, target, plan = problem.source.profile, problem.target.profile, problem.plan
     for name, origin in plan.origins.items():
-        is_declared = name in plan.declared
+        is_declared = name in plan.declared or name in problem.settled
         is_open = is_declared or name in problem.asked or name == problem.settings.by
         if origin is None or not is_open or name not in plan.schema.features:
             continue
@@ -93,8 +98,13 @@ def respellings(problem: Problem) -> Iterator[Finding]:
 def judged(problem: Problem) -> tuple[list[Finding], dict[Name, float]]:
     """The findings on the columns that are not declared, and the chance that each is broken."""
     plan, settings = problem.plan, problem.settings
-    examination = Examination(problem.source, problem.target, {settings.score_column, settings.by})
-    names = set(plan.schema.features).difference(plan.declared, settings.traits)
+    moved = {n for name in (*plan.renames, *plan.readers) for n in (name, *plan.inputs_of(name))}
+    moved.update(
+        plan.by_column.keys() - {s.column for s in plan.row_steps if isinstance(s, Respell)}
+    )
+    left_out = {settings.score_column, settings.by}
+    examination = Examination(problem.source, problem.target, left_out, _stated(plan), moved)
+    names = set(plan.schema.features).difference(plan.declared, settings.traits, problem.settled)
 
     def is_repairable(name: Name) -> bool:
         """Of the columns that cannot be mapped, only the dead ones are."""
@@ -113,6 +123,21 @@ def judged(problem: Problem) -> tuple[list[Finding], dict[Name, float]]:
     unexamined = (name for name in problem.undeclared if name not in found)
     findings += (Finding(n, "left", reasons.shifted(problem.is_shifted(n))) for n in unexamined)
     return findings, {name: round(verdict.broken, 3) for name, verdict in found.items()}
+
+
+def stated_units(plan: Plan, name: Name) -> Stated:
+    """Those of the model's column, and those that its origin's header or cells state."""
+    steps: Any = plan.readers.get(name)
+    return stated(name, plan.origins[name], units_read_by(steps[-1]) if steps else ())
+
+
+def _stated(plan: Plan) -> dict[Name, Stated]:
+    """Of the columns that are as they were read, under another name or from text."""
+    return {
+        name: stated_units(plan, name)
+        for name in {*plan.renames, *plan.readers}
+        if plan.schema.features[name] == "number" and not plan.steps_once_read(name, Stage.PREPARE)
+    }
 
 
 def _of_column(verdict: Verdict, chains: Chains, is_repairable: bool) -> Iterator[Finding]:

@@ -10,6 +10,8 @@ It is a few sums of small trees, which `judge.json` holds as plain numbers:
 | `right_pairing` | a new level stands for that old one, if its column is broken |
 | `close_candidate` | a candidate that is right leaves no error to speak of |
 | `exact_candidate` | a candidate that is right has the true constants |
+| `like_column` | a spare column of the target is that absent one, going by the two alone |
+| `same_column` | the same, going by the rivals of both too |
 """
 
 from collections.abc import Mapping
@@ -82,6 +84,37 @@ def candidate_chances(judge: Judge, measures: Measures, columns: Integers) -> Ch
 def pairing_chances(judge: Judge, measures: Measures) -> Floats:
     """That each pair's column is broken, and that the pair is also right."""
     return judge["broken_levels"].chances(measures) * judge["right_pairing"].chances(measures)
+
+
+def match_chances(judge: Judge, measures: Measures, rows: Integers, columns: Integers) -> Floats:
+    """That each pair is one column. `rows` number the absent ones, and `columns` the spare."""
+    alone = judge["like_column"].chances(measures)
+    chances = judge["same_column"].chances(measures | rivalry(alone, rows, columns))
+    # At most one pair of a column is right, so two that look sure are each only half so.
+    totals = (np.bincount(side, chances)[side] for side in (rows, columns))
+    return np.asarray(chances / np.maximum(*totals).clip(1))
+
+
+def rivalry(alone: Floats, rows: Integers, columns: Integers) -> Measures:
+    """Each pair's log odds by itself, and against the pairs that share a column with it.
+
+    The odds among all one-to-one matchings come from belief propagation: Williams and Lau,
+    "Approximate evaluation of marginal association probabilities with belief propagation", 2014.
+    """
+    odds = (alone + 1e-5) / (1 - alone + 1e-3)
+
+    def of_the_others(values: Floats, groups: Integers) -> Floats:
+        return 1 + (np.bincount(groups, values)[groups] - values).clip(0)
+
+    free = np.ones(len(odds))
+    for _ in range(30):
+        free = 1 / of_the_others(odds / of_the_others(odds * free, rows), columns)
+    return {
+        "odds_alone": np.log(odds),
+        "odds_in_row": np.log(odds / of_the_others(odds, rows)),
+        "odds_in_column": np.log(odds / of_the_others(odds, columns)),
+        "odds_together": np.log(odds * free / of_the_others(odds * free, rows)),
+    }
 
 
 def revised(alone: Any, given: Any) -> Any:

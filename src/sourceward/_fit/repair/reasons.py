@@ -37,6 +37,7 @@ _FORMS = {
     "log1p": "arrives as x, where the model expects log(1 + x)",
     "square": "arrives as a square root",
     "sqrt": "arrives squared",
+    "reciprocal": "arrives as a reciprocal",
 }
 
 
@@ -211,22 +212,28 @@ def _of_numbers(candidate: Candidate, option: Option) -> str:
 
 
 def _formula(formula: Formula, option: Option) -> str:
+    suits = bool(option.measured["after_suits_name"]) or formula.kind == "stated"
+    return formula_in_words(formula, option.is_exact, suits)
+
+
+def formula_in_words(formula: Formula, is_exact: bool, suits: bool) -> str:
     """A formula that is not known to be true is called an estimate."""
-    about, ending = ("", "") if option.is_exact else ("about ", " (an estimate)")
-    names, suits = formula.units and formula.units.units, option.measured["after_suits_name"]
+    about, ending = ("", "") if is_exact else ("about ", " (an estimate)")
+    names = formula.units and formula.units.units
 
     def number(value: float) -> str:
         return about + f"{float(f'{value:.{3 if about else 6}g}'):,.12g}"
 
     # A factor that many quantities share is named only if the column's name bears it out.
-    if names and option.is_exact and (formula.offset or formula.function or suits):
+    if names and is_exact and (formula.offset or formula.function or suits):
         return "arrives in {}; the model expects {}".format(*names)
     if names and suits:
         return "seems to arrive in {}, where the model expects {}".format(*names) + ending
-    if formula.function == "reciprocal":
+    if formula.function == "reciprocal" and not formula.offset:
         return f"arrives as {number(formula.scale)} divided by the model's value{ending}"
     if formula.function:
-        return _FORMS[formula.function] + ", in other units" * (formula.scale != 1) + ending
+        is_scaled = (formula.scale, formula.offset) != (1, 0)
+        return _FORMS[formula.function] + ", in other units" * is_scaled + ending
     scale, offset = 1 / formula.scale, -formula.offset / formula.scale
     if scale == -1:
         mirrored = f"reversed, as {number(offset)} minus the model's value"

@@ -21,6 +21,7 @@ from sourceward._runtime.maps import RowHash
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps import Repair, RowStep, Stage
 from sourceward._runtime.steps.fill import Fill
+from sourceward._runtime.steps.rename import Rename
 from sourceward._runtime.steps.transport import Transport
 from sourceward._value import Floats
 
@@ -69,6 +70,10 @@ class Repairs:
             told.setdefault(name, []).append(lead + finding.reason)
         for name in self.troubled & told.keys() & self._left_alone.keys():
             told[name].append(self._left_alone[name])
+        plan = self.problem.plan
+        for name in set(plan.told).difference(plan.declared):
+            lead = f"declared: {plan.renames[name].describe()}"
+            told[name] = [lead, *told.get(name, filter(None, [self._left_alone.get(name)]))]
         found = {name: "; ".join(sentences) for name, sentences in told.items()}
         return self._left_alone | found | self._of_strategy
 
@@ -85,8 +90,9 @@ class Repairs:
         return is_moved or bool(self.plan.adapted) or not problem.settings.has_source
 
     def changes(self, name: Name) -> bool:
+        plan = self.problem.plan
         return name in {
-            *self.problem.plan.adapted,
+            *(s.column for s in plan.row_steps if s.changes_cells and _is_a_change(s, plan)),
             *self.maps,
             *(s.column for s in self.last_steps),
         }
@@ -137,6 +143,9 @@ class Repairs:
                 steps += [step for step in finding.chain if isinstance(step, RowStep)]
             elif finding.state == "suggested":
                 self.suggested[name] = finding
+            elif finding.state == "refuted":
+                self.suggested.pop(name, None)
+                self._left_alone[name] = finding.reason
             elif finding.state == "doubtful":
                 self.doubtful.append(finding)
             else:
@@ -160,6 +169,13 @@ class Repairs:
         self.last_steps += declared.steps(problem, Stage.COMPLETE)
 
 
+def _is_a_change(step: RowStep, plan: Plan) -> bool:
+    """To be read from a spare column, or from text, is none."""
+    if isinstance(step, Rename):
+        return step.origin in plan.schema.types or step.column in plan.declared
+    return step not in plan.readers.get(step.column, ())
+
+
 def find_repairs(
     source: Domain,
     arriving: Domain,
@@ -170,7 +186,7 @@ def find_repairs(
     """A found repair that it does not `trust` is only suggested."""
     check_sizes(source.profile, arriving.profile)
     progress("Fitting the maps")
-    problem = _with_declared_steps(source, arriving, settings, declared)
+    problem = with_declared_steps(source, arriving, settings, declared)
     repairs = _as_declared(problem, declared)
     if not settings.has_source:
         repairs.record(without_a_source(problem))
@@ -195,23 +211,23 @@ def find_repairs(
             repairs.record(respellings(repairs.problem))
             findings = [finding for finding in findings if not finding.is_an_applied_exchange]
         repairs.record(findings)
-        repairs.chances = chances
+        repairs.chances = chances | {n: float(n in problem.plan.adapted) for n in problem.settled}
         repairs.notes += [reasons.NO_ROWS] * (source.sample is None or arriving.sample is None)
+    troubles = ((name, found.trouble) for name, found in declared.found.items())
+    repairs.record(Finding(name, "left", text, is_troubled=True) for name, text in troubles if text)
+    repairs.notes += declared.notes
     repairs.complete(declared)
     return repairs
 
 
 def _as_declared(problem: Problem, declared: Declared) -> Repairs:
     repairs = Repairs(problem, {step.column: step for step in declared.steps(problem, Stage.MAP)})
-    for name in declared.found:
-        origin = problem.plan.origins[name]
-        repairs._applied[name] = [
-            f"absent, but the target's {origin!r} holds what the source has here"
-        ]
+    for name, found in declared.found.items():
+        repairs._applied[name] = [found.reason]
     return repairs
 
 
-def _with_declared_steps(
+def with_declared_steps(
     source: Domain, arriving: Domain, settings: Settings, declared: Declared
 ) -> Problem:
     bare = Plan(source.profile.schema, RowHash(settings.seed))
@@ -223,6 +239,7 @@ def _with_declared_steps(
         bare.row_hash,
         tuple(steps),
         arriving_schema=None if is_own else schema,
-        declared=tuple(name for name in declared.chains if name not in declared.found),
+        declared=tuple(declared.closed),
     )
-    return Problem(source, arriving, settings, plan, declared.transported)
+    settled = {name for name, found in declared.found.items() if found.is_settled}
+    return Problem(source, arriving, settings, plan, declared.transported, settled=settled)

@@ -9,6 +9,7 @@ from sourceward._data.table import Table
 from sourceward._errors import MendedFeedError, listed
 from sourceward._fit.problem import Problem
 from sourceward._fit.repair.declared import Declared
+from sourceward._fit.repair.findings import stated_units
 from sourceward._fit.repair.search import Repairs, find_repairs
 from sourceward._runtime.fitted import Suggestion
 from sourceward._runtime.forms import ALIKE, APART, IMPOSSIBLE_SHARE, in_range_of
@@ -16,6 +17,7 @@ from sourceward._runtime.mended import repaired_column
 from sourceward._runtime.steps import Repair, Stage, within
 from sourceward._runtime.steps.convert import Apply, Convert
 from sourceward._runtime.steps.fill import Fill
+from sourceward._runtime.steps.piecewise import Cut, Interpolate
 from sourceward._runtime.steps.rename import From, Keep
 from sourceward._runtime.steps.transport import Transport
 
@@ -37,7 +39,7 @@ def faults_left(repairs: Repairs, declared: Declared) -> dict[Name, Suggestion]:
     if not names or settings.strategy != "auto" or settings.score_column is not None:
         return {}
     # The sound columns stay open, since they show how far a sound one moves.
-    settled = {*plan.declared, *repairs.maps, *repairs.suggested}
+    settled = {*plan.declared, *problem.settled, *repairs.maps, *repairs.suggested}
     settled |= {step.column for step in repairs.last_steps}
     kept = Declared(plan.schema, {name: [Keep()] for name in settled.difference(names)})
     with warnings.catch_warnings(action="ignore"):  # The first look gave them.
@@ -48,7 +50,9 @@ def faults_left(repairs: Repairs, declared: Declared) -> dict[Name, Suggestion]:
         more = [r for r in _chain(again, name) if not (r == Fill() and r in own)]
         # This look knows columns by the model's names, so it cannot say where one is from. And a
         # conversion moves cells off the source's grid, which would pass for a sign of another.
-        is_converted = any(isinstance(repair, Convert | Apply) for repair in own)
+        is_converted = any(
+            isinstance(repair, Convert | Apply | Cut | Interpolate) for repair in own
+        )
         unfounded = (From, Convert, Apply, Transport) if is_converted else From
         if more and not any(isinstance(repair, unfounded) for repair in more):
             found[name] = Suggestion.of(f"after the declared repairs: {again.reasons[name]}", more)
@@ -65,7 +69,7 @@ def refuse_stale_repairs(problem: Problem) -> None:
     """A declared repair outlives its fault when it is passed on from one fit to the next."""
     if problem.settings.force:
         return
-    if stale := [name for name in problem.plan.declared if _is_stale(problem, name)]:
+    if stale := [name for name in problem.plan.told if _is_stale(problem, name)]:
         raise MendedFeedError(
             f"Column {listed(stale)} is in the source's form as it arrives, and its declared "
             "repair would spoil it. If the feed has been mended, drop that repair from "
@@ -74,9 +78,12 @@ def refuse_stale_repairs(problem: Problem) -> None:
 
 
 def _is_stale(problem: Problem, name: Name) -> bool:
-    plan, arriving = problem.plan, problem.arriving.profile.by_name
-    own = name if name in arriving else plan.origins.get(name)
+    plan, arriving = problem.plan, problem.as_read.profile.by_name
+    own = name if name in arriving and name not in plan.readers else plan.origins.get(name)
     if own is None or name not in plan.adapted or name in problem.must_map:
+        return False
+    # A feed that was mended would not go on stating other units.
+    if (units := stated_units(plan, name)).target and units.conversions:
         return False
     source, as_is = problem.source.profile[name], arriving[own]
     if type(as_is) is not type(source) or not (source and source.total and as_is and as_is.total):
@@ -89,7 +96,7 @@ def _is_stale(problem: Problem, name: Name) -> bool:
 
 def _spares_only_some(problem: Problem, name: Name, arriving: NumberProfile) -> bool:
     """Many cells are sound by the repair's own word, and it would change others that could be."""
-    steps: list[Any] = [s for s in problem.plan.by_column[name] if s.stage == Stage.PREPARE]
+    steps: list[Any] = problem.plan.steps_once_read(name, Stage.PREPARE)
     if len(steps) != 1 or not getattr(steps[0], "spare", None):
         return False
     values, weights = arriving.values, arriving.weights + arriving.gaps
@@ -102,7 +109,7 @@ def _spares_only_some(problem: Problem, name: Name, arriving: NumberProfile) -> 
 def in_the_sources_form(repairs: Repairs, labelled: Table) -> list[Name]:
     """The repaired columns that these rows hold as they were before the feed broke."""
     problem = repairs.problem
-    plan, arriving = repairs.plan, problem.arriving.profile
+    plan, arriving = repairs.plan, problem.as_read.profile
     columns = (
         repaired_column(
             plan, name, problem.source.profile[name], problem.target.profile[name], arriving.by_name

@@ -8,6 +8,7 @@ import numpy as np
 from sourceward._fit.evidence import Validation
 from sourceward._fit.repair.findings import Finding
 from sourceward._fit.repair.greedy import RESAMPLES, SURE_WINS
+from sourceward._fit.repair.relabelling import relabellings
 from sourceward._fit.repair.search import Repairs
 from sourceward._fit.scorer import Scorer
 from sourceward._fit.splitters import RandomFolds
@@ -22,7 +23,14 @@ MOST_TESTED = 30
 def try_suggestions(repairs: Repairs, scorer: Scorer, validation: Validation) -> None:
     """A repair must also win without each fold of the labels. The rows that the gain is later
     measured on then made no difference to its choice."""
-    if not (repairs.suggested or repairs.doubtful) or scorer.output.score_column is not None:
+    if scorer.output.score_column is not None:
+        return
+    findings = [
+        *relabellings(repairs, scorer, validation),
+        *repairs.suggested.values(),
+        *repairs.doubtful,
+    ]
+    if not findings:
         return
     progress("Testing the suggested repairs")
     labelled, metric, seed = validation.labelled, validation.metric, validation.seed
@@ -37,7 +45,7 @@ def try_suggestions(repairs: Repairs, scorer: Scorer, validation: Validation) ->
         after, before = (metric.weighted(scores[rows], some.y, weights) for scores in (new, old))
         return float(np.mean(after > before + 1e-12))
 
-    for group in _groups([*repairs.suggested.values(), *repairs.doubtful])[:MOST_TESTED]:
+    for group in _groups(findings)[:MOST_TESTED]:
         if won.intersection(finding.column for finding in group):
             continue
         if not scorer.affords(2 * labelled.rows.n_rows, "the tests of suggested repairs"):
@@ -64,7 +72,9 @@ def _tested(finding: Finding, share: float, has_won: bool) -> Finding:
         )
     said = "speak against it" if share < 1 - SURE_WINS else "did not settle it"
     doubts = filter(None, [finding.doubt, f"the labels {said} ({won})"])
-    return replace(finding, doubt=", and ".join(doubts))
+    finding = replace(finding, doubt=", and ".join(doubts))
+    # The column still looks broken, but what would make the model worse is not suggested.
+    return replace(finding, state="refuted", is_troubled=True) if share < 1 - SURE_WINS else finding
 
 
 def _groups(findings: Sequence[Finding]) -> list[list[Finding]]:

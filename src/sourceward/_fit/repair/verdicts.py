@@ -332,7 +332,8 @@ def _chains(chosen: Mapping[str | None, int], pairings: Sequence[Pairing]) -> li
 def _exchanged_levels(examination: Examination, suspects: Sequence[Verdict]) -> dict[Name, Verdict]:
     """An exchange is as likely as that each column is broken, and sound once read from the next."""
     types = examination.source.profile.schema.types
-    tried = [v for v in suspects if v.is_named and v.name not in examination.numbers]
+    barred = {*examination.numbers, *examination.fixed}
+    tried = [v for v in suspects if v.is_named and v.name not in barred]
     columns = [examination.levels[verdict.name] for verdict in tried[:MOST_EXCHANGED]]
     if len(columns) < 2:
         return {}

@@ -19,6 +19,7 @@ from sourceward._fit.finishing import finish
 from sourceward._fit.pipeline import corrects, repair
 from sourceward._fit.repair.breaks import has_jumps
 from sourceward._fit.repair.declared import Declared
+from sourceward._fit.repair.search import with_declared_steps
 from sourceward._fit.scorer import Scorer
 from sourceward._fit.settings import Settings
 from sourceward._fit.sites.families import families, joined
@@ -28,7 +29,7 @@ from sourceward._fit.transports import asked_for
 from sourceward._running import progress
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.plan import Plan, Sites
-from sourceward._runtime.steps import Repair, RowStep
+from sourceward._runtime.steps import Repair, RowStep, Stage
 from sourceward._runtime.steps.transport import Transport
 
 # So few rows show nothing of a site, which is served as a new one would be.
@@ -63,7 +64,10 @@ def fit_sites(
         bare = dataclasses.replace(settings, strategy="greedy", time=None, force=True)
         current = _since_breaks(arriving, sites, column)
         pooled = repair(source, current, bare, declared.at(None), scorer, None)[0]
-    pooled.problem, pooled.notes = dataclasses.replace(pooled.problem, settings=settings), notes
+    pooled.problem, pooled.notes = (
+        dataclasses.replace(pooled.problem, settings=settings),
+        [*notes, *declared.notes],
+    )
     fallback = pooled.plan.with_steps(_common_steps(sites, pooled.plan))
     routes = {name: site.plan.as_route for name, site in sites.items()}
     draws = max(site.plan.draws for site in sites.values())
@@ -143,11 +147,16 @@ def _common_steps(sites: Mapping[str, Site], fallback: Plan) -> list[RowStep]:
     common = [
         name
         for name in (plans[0].adapted if len(plans) > 1 else ())
-        if name not in fallback.by_column
+        if name not in fallback.declared
+        and not fallback.steps_once_read(name, Stage.PREPARE, Stage.MAP, Stage.COMPLETE)
         and Transport() not in plans[0].repairs_of(name)
         and all(plan.repairs_of(name) == plans[0].repairs_of(name) for plan in plans)
     ]
-    return [step for name in common for step in plans[0].by_column[name]]
+    return [
+        step
+        for name in common
+        for step in plans[0].by_column[name][len(fallback.by_column.get(name, ())) :]
+    ]
 
 
 def _repair_each(
@@ -208,6 +217,11 @@ def _groups(
     has_own_maps: bool,
 ) -> list[list[str]]:
     """A site stays alone if it has declared repairs, or its feed may have broken on some date."""
+    if declared.parsers:
+        problems = (
+            with_declared_steps(source, d, settings, declared.at(n)) for n, d in domains.items()
+        )
+        domains = {name: own.as_read for name, own in zip(domains, problems, strict=True)}
     open_to_others = {
         name: domain
         for name, domain in domains.items()

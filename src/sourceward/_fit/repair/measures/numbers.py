@@ -23,7 +23,8 @@ from sourceward._fit.repair.measures.writing import (
     landing,
     sampled_values,
 )
-from sourceward._fit.repair.units import suited
+from sourceward._fit.repair.stated_units import UNSTATED, Stated
+from sourceward._fit.repair.units import Conversion, suited
 from sourceward._value import Floats
 
 QUANTILES, ATOMS = 200, 10
@@ -54,6 +55,7 @@ class NumberColumn:
     rows: tuple[float, float]
     codes: tuple[float, ...] = ()
     keeps_zero: bool = False
+    stated: Stated = UNSTATED
 
     @staticmethod
     def of(name: Name, old: NumberProfile, new: NumberProfile, rows: Any) -> "NumberColumn":
@@ -149,13 +151,13 @@ def probes(columns: Sequence[NumberColumn]) -> Floats:
 def column_measures(columns: Sequence[NumberColumn]) -> Measures:
     """What the columns are like in each domain, whatever is done with them."""
     old, new = (np.array([getattr(c, side) for c in columns]) for side in ("old", "new"))
-    found = stacked([_counts(column) | _of_name(column) for column in columns])
+    found = stacked([_counts(column) | _of_units(column) for column in columns])
     written = np.array([column.written for column in columns])
     for side, cells, values in (("source", old, written[:, 0]), ("target", new, written[:, 1])):
         writing, deviation = Writing.of(values), deviations(cells)
         width = cells[:, -1] - cells[:, 0]
         found |= {
-            f"{side}_skew": row_means(_standardised(cells)),
+            f"{side}_skew": row_means(standardised(cells)),
             f"{side}_variation": np.log(deviation / np.abs(cells[:, _MIDDLE])),
             f"{side}_negative": (cells < 0).mean(axis=1),
             f"{side}_evenness": (cells[:, 3 * QUANTILES // 4] - cells[:, QUANTILES // 4]) / width,
@@ -170,7 +172,7 @@ def column_measures(columns: Sequence[NumberColumn]) -> Measures:
             f"{side}_middle": np.arcsinh(cells[:, _MIDDLE]),
             f"{side}_top": np.log10(np.abs(cells[:, [0, -1]]).max(axis=1)),
         }
-    found["mirror"] = row_means(np.abs(_standardised(old) + _standardised(new)[:, ::-1]))
+    found["mirror"] = row_means(np.abs(standardised(old) + standardised(new)[:, ::-1]))
     found["missing_growth"] = found["target_missing"] - found["source_missing"]
     found["zero_growth"] = found["target_zero"] - found["source_zero"]
     found["variety_growth"] = found["target_variety"] - found["source_variety"]
@@ -200,18 +202,34 @@ def _counts(column: NumberColumn) -> dict[str, float]:
     return found
 
 
-def _of_name(column: NumberColumn) -> dict[str, float]:
-    """How much nearer to the source the best of the units that suit its name would bring it."""
-    if not (units := suited(column.name)):
-        return {"is_temperature": 0.0, "units_gain": np.nan, "units_gap": np.nan}
-    scales, offsets = np.array([(1, 0), *((own.scale, own.offset) for own in units)]).T[..., None]
-    scores = column.scores(np.vstack([column.old[::8], (column.new[::8] - offsets) / scales]))
-    as_is, *converted = np.abs(scores[1:] - scores[0]).mean(axis=1)
-    return {
-        "is_temperature": float(offsets.any()),
-        "units_gain": np.log((as_is + 0.1) / (min(converted) + 0.1)),
-        "units_gap": min(converted),
+def _of_units(column: NumberColumn) -> dict[str, float]:
+    """Of the units that suit its name, and of those that are stated for it."""
+    units, stated = suited(column.name), column.stated
+    found = {
+        "is_temperature": float(any(own.offset for own in units)),
+        "source_states_units": float(bool(stated.source)),
+        "target_states_units": float(bool(stated.target)),
+        "stated_units_differ": np.nan,
     }
+    if all(stated):
+        found["stated_units_differ"] = float(
+            bool(stated.conversions) and set(stated.source).isdisjoint(stated.target)
+        )
+    for word, own in (("units", units), ("stated", stated.conversions)):
+        found[f"{word}_gain"], found[f"{word}_gap"] = _nearest(column, own)
+    return found
+
+
+def _nearest(column: NumberColumn, conversions: Sequence[Conversion]) -> tuple[float, float]:
+    """How much nearer to the source the best of them would bring it, and how near."""
+    if not conversions:
+        return np.nan, np.nan
+    new = column.new[4::8]
+    images = np.sort([new, *(own.inverse()(new) for own in conversions)], axis=1)
+    scores = column.scores(np.vstack([column.old[4::8], images]))
+    as_is, *converted = np.abs(scores[1:] - scores[0]).mean(axis=1)
+    nearest = np.fmin.reduce(converted)
+    return np.log((as_is + 0.1) / (nearest + 0.1)), nearest
 
 
 def reading_measures(columns: Sequence[NumberColumn], images: Floats) -> Measures:
@@ -285,7 +303,7 @@ def _of_places(columns: Sequence[NumberColumn], old: Floats, new: Floats, atoms:
         "log_scatter": np.log(scatter[1] / scatter[0]),
         "valley_growth": _valley(new) - _valley(old),
         "jump_growth": _largest_jump(new) - _largest_jump(old),
-        "shape": row_means(np.abs(_standardised(old) - _standardised(new))),
+        "shape": row_means(np.abs(standardised(old) - standardised(new))),
         "sign_change": np.abs(row_means((new < 0) + 0 * new) - (old < 0).mean(axis=1)),
         # Shares and percentages have a top that no population passes.
         "past_top": np.where(np.isnan(top), np.nan, (new > 1.1 * top[:, None]).mean(axis=1)),
@@ -360,7 +378,7 @@ def _of_spikes(
     }
 
 
-def _standardised(quantiles: Floats) -> Floats:
+def standardised(quantiles: Floats) -> Floats:
     centred = quantiles - quantiles[:, _MIDDLE, None]
     return np.arcsinh(centred / np.abs(centred[:, 2:-2]).mean(axis=1, keepdims=True))
 

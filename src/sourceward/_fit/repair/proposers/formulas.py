@@ -7,7 +7,7 @@ these fits, the paper's map does, in either direction. Each is tried with and wi
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -17,11 +17,11 @@ from sourceward._fit.repair.measures.writing import decimal_step, grid_step
 from sourceward._fit.repair.proposers import FEW, Candidate, Proposer, misfits
 from sourceward._fit.repair.proposers.losses import possible_codes
 from sourceward._fit.repair.units import (
-    OTHER_UNITS,
     POWERS_OF_TEN,
-    RECIPROCALS,
-    TEMPERATURES,
     Conversion,
+    other_units,
+    reciprocals,
+    temperatures,
 )
 from sourceward._runtime.steps import RowStep
 from sourceward._runtime.steps.convert import Function, FunctionName, Linear
@@ -49,22 +49,27 @@ class Formula(NamedTuple):
 
 
 SHORTLIST = {
-    "power of ten": 2, "temperature": 1, "unit": 2, "suited": 2, "mirror": 2, "round": 2, "grid": 1,
-    "factor": 2, "offset": 1, "line": 2, "bent": 2, "bent and scaled": 2, "bent and round": 1,
+    "stated": 3, "power of ten": 2, "temperature": 1, "unit": 2, "suited": 2, "mirror": 2,
+    "round": 2, "grid": 1, "factor": 2, "offset": 1, "line": 2, "bent": 2, "bent and scaled": 2,
+    "bent and round": 1,
 }  # fmt: skip
 
 
 def known(units: Conversion, kind: str, rarity: float) -> Formula:
+    if units.is_reciprocal:
+        return Formula(kind, units.scale, 0.0, "reciprocal", rarity=rarity, units=units)
     back = 1 / units.scale
     # The source's zero must come out exactly, since trees split there.
     return Formula(kind, back, 0.0 - units.offset * back, rarity=rarity, units=units)
 
 
-KNOWN = [
-    *(known(units, "power of ten", 1.0) for units in POWERS_OF_TEN),
-    *(known(units, "temperature", 2.0) for units in TEMPERATURES),
-    *(known(units, "unit", 4.0) for units in OTHER_UNITS),
-]
+@cache
+def known_formulas() -> list[Formula]:
+    return [
+        *(known(units, "power of ten", 1.0) for units in POWERS_OF_TEN),
+        *(known(units, "temperature", 2.0) for units in temperatures()),
+        *(known(units, "unit", 4.0) for units in other_units()),
+    ]
 
 
 class Formulas(Proposer):
@@ -144,7 +149,10 @@ def near_round(scale: float) -> list[float]:
 
 def _lines(column: NumberColumn, new: Floats, step: float) -> Iterator[Formula]:
     old, (low, high) = column.old, column.source.values[[0, -1]].tolist()
-    for formula in KNOWN:
+    for units in column.stated.conversions:
+        if not (units.is_reciprocal and (new[0] <= 0 or column.keeps_zero)):
+            yield known(units, "stated", 0.0 if all(column.stated) else 2.0)
+    for formula in known_formulas():
         suits = formula.units is not None and formula.units.suits(column.name)
         yield formula._replace(kind="suited") if suits else formula
     yield Formula("mirror", -1.0)
@@ -200,9 +208,8 @@ def _bends(column: NumberColumn, new: Floats) -> Iterator[Formula]:
             yield Formula("bent and scaled", rounded(scale, 4), 0.0, name, 1, ESTIMATED)
             power = 10.0 ** round(math.log10(scale)) if 0 < scale < 1e200 else 1.0
             yield Formula("bent and round", power, 0.0, name, rarity=ROUND)
-    for units in RECIPROCALS if new[0] > 0 and not column.keeps_zero else ():
-        kind = "suited" if units.suits(column.name) else "bent and round"
-        yield Formula(kind, units.scale, 0.0, "reciprocal", rarity=4.0, units=units)
+    for units in reciprocals() if new[0] > 0 and not column.keeps_zero else ():
+        yield known(units, "suited" if units.suits(column.name) else "bent and round", 4.0)
 
 
 def _bent(name: FunctionName | None, cells: Floats) -> Floats:

@@ -77,7 +77,7 @@ def propose_pairings(column: LevelColumn, relations: Relations) -> tuple[list[Pa
     }
     for base, matrix in bases.items():
         found[f"{base}_support"] = matrix[at]
-        found[f"{base}_lead"], found[f"{base}_claim"] = _lead(matrix)[at], _lead(matrix.T).T[at]
+        found[f"{base}_lead"], found[f"{base}_claim"] = lead(matrix)[at], lead(matrix.T).T[at]
         found[f"{base}_gain"] = np.where(
             own[rows] >= 0, matrix[at] - matrix[rows, own[rows]], np.nan
         )
@@ -146,7 +146,7 @@ def _place(level: str) -> tuple[float, str]:
     return float(level) if names.is_numeral(level) else math.inf, level.casefold()
 
 
-def _lead(matrix: Floats) -> Floats:
+def lead(matrix: Floats) -> Floats:
     """How far each entry is above the best other in its row."""
     second, first = np.sort(np.nan_to_num(matrix, nan=-np.inf), axis=1)[:, -2:].T[:, :, None]
     return matrix - np.where(matrix == first, second, first)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sourceward._fit.repair.measures.numbers import NumberColumn
 from sourceward._fit.repair.proposers import FEW, Candidate, Proposer, misfits
-from sourceward._fit.repair.proposers.formulas import ESTIMATED, KNOWN, Formula, rounded
+from sourceward._fit.repair.proposers.formulas import ESTIMATED, Formula, known_formulas, rounded
 from sourceward._runtime.steps.convert import Linear
 from sourceward._value import Floats
 
@@ -28,7 +28,7 @@ class TwoUnits(Proposer):
         fitted = [Formula("", rounded(end, 3), n_fitted=1, rarity=ESTIMATED) for end in ends]
         formulas = [
             f
-            for f in (*KNOWN, *fitted)
+            for f in (*known_formulas(), *fitted)
             if 0 < f.scale < 1e200
             and (f.offset or not 1 / 1.5 < f.scale < 1.5)
             and not (f.offset and column.keeps_zero)

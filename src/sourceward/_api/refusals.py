@@ -1,0 +1,73 @@
+"""Refuse a target whose columns are not all sure, once and with the whole proposal."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from sourceward._data.domain import Domain
+from sourceward._data.schema import Name
+from sourceward._errors import AbsentColumnError, InputError, SourcewardError, listed
+from sourceward._fit.pipeline import fit
+from sourceward._fit.repair.declared import Declared
+from sourceward._fit.sealing import sealed
+from sourceward._fit.settings import Settings
+from sourceward._runtime.steps import Repair
+
+SHOWN_COLUMNS, LONGEST_CHAIN = 60, 300
+TO_ACCEPT = "To accept it, as it is or edited, pass `error.suggestions` as `repairs=`."
+
+
+def refusal(
+    cause: InputError | None,
+    proposed: Declared,
+    settings: Settings,
+    read: Callable[[Declared], tuple[Domain, Domain, Declared]],
+) -> InputError:
+    """`cause` is why the target could not be read as it was declared."""
+    chains: dict[Name, Any] = {name: list(chain) for name, chain in proposed.chains.items()}
+    reasons = {name: found.reason for name, found in proposed.found.items()}
+    # What the search then finds, such as other units, is part of the proposal.
+    with suppress(SourcewardError), warnings.catch_warnings(action="ignore"):
+        if settings.by is None:
+            source, target, declared = read(proposed)
+            fitted = sealed(fit(source, target, settings, declared), source, target, None, ())[0]
+            chains = fitted.repairs
+            told = {column.name: column.reason for column in fitted.findings.columns}
+            reasons |= {name: told[name] for name in chains if name not in declared.closed}
+    for site, own in proposed.at_sites.items():
+        for name, chain in own.items():
+            usual = chains.get(name)
+            chains[name] = usual if isinstance(usual, dict) else {None: usual} if usual else {}
+            chains[name][site] = list(chain)
+    unsure = [name for name, found in proposed.found.items() if not found.is_sure]
+    reasons = {name: f"unsure: {reasons[name]}" for name in unsure} | {
+        name: reason for name, reason in reasons.items() if name not in unsure and name in chains
+    }
+    lines = [f"How to read {listed(unsure)} from the target is not sure, so nothing was fitted."]
+    lines += [str(cause)] * (cause is not None)
+    lines += ["This is the whole proposal:", *_lines(chains, reasons), TO_ACCEPT]
+    error = type(cause or AbsentColumnError())("\n".join(lines))
+    error.suggestions, error.reasons = chains, reasons
+    return error
+
+
+def _lines(chains: Mapping[Name, Any], reasons: Mapping[Name, str]) -> list[str]:
+    lines = []
+    for name, reason in list(reasons.items())[:SHOWN_COLUMNS]:
+        chain = ", ".join(map(_briefly, chains.get(name, ())))
+        chain = chain if len(chain) <= LONGEST_CHAIN else f"{chain[:LONGEST_CHAIN]} ..."
+        lines += [f"  {name!r}: [{chain}]", f"      {reason}"]
+    others = len(reasons) - SHOWN_COLUMNS
+    return lines + [f"  and {others:,} more columns"] * (others > 0)
+
+
+def _briefly(repair: Repair) -> str:
+    """Without the ranges that it spares."""
+    spared: Any = {n: () for n in ("spare", "spare_fractions") if getattr(repair, n, ())}
+    return repr(
+        dataclasses.replace(repair, **spared)
+        if spared and not hasattr(repair, "others")
+        else repair
+    )
