@@ -1,7 +1,7 @@
-"""What `auto` wins back between two published editions of one table, without labels.
+"""What `auto` wins back between two published editions of one table.
 
-A model is frozen on the first edition. The second is given the model's column names and nothing
-else. Half of it is offered, and the other half is scored by ROC AUC, accuracy or R2.
+A model is frozen on the first edition. Half of the second is offered, in each of several ways, and
+the other half is scored by ROC AUC, accuracy or R2.
 """
 
 import json
@@ -14,6 +14,8 @@ from sklearn import metrics
 
 import sourceward as sw
 from benchmarks.common import arguments, print_table
+
+LABELS, PAIRS = 200, 40
 
 
 def readable(rows, source):
@@ -36,7 +38,7 @@ def run(folder, entry):
     )
     y_source, y = source.pop(entry["label"]), target.pop(entry["label"])
     source = source.astype({c: "category" if c in entry["categorical"] else float for c in source})
-    target, task = target.rename(columns=entry["renames"]), entry["task"]
+    published, target, task = target, target.rename(columns=entry["renames"]), entry["task"]
     kind = lightgbm.LGBMRegressor if task == "regression" else lightgbm.LGBMClassifier
     model = kind(n_estimators=80, num_leaves=15, learning_rate=0.08, verbose=-1, n_jobs=1)
     model.fit(source, y_source)
@@ -50,12 +52,32 @@ def run(folder, entry):
         return max(measure(outcomes, scorer.predict(rows)), -1.0)
 
     frozen, undone = (score(model, readable(rows, source)) for rows in (target, truth))
-    try:
-        adapted = score(sw.adapt(model, source, target.iloc[offered]), target)
-    except sw.SourcewardError:
-        adapted = np.nan
-    recovered = np.nan_to_num(np.clip((adapted - frozen) / (undone - frozen), -1, 1))
-    return {"frozen": frozen, "adapted": adapted, "undone": undone, "recovered": recovered}
+
+    def recovered(rows, accepts=False, **given):
+        def fit(**more):
+            return sw.adapt(model, source, rows.iloc[offered], **given, **more)
+
+        try:
+            adapted = fit()
+            repairs = adapted.repairs | adapted.suggestions
+        except sw.SourcewardError as error:
+            if not (accepts and (repairs := error.suggestions)):
+                return np.nan
+        adapted = fit(repairs=repairs) if accepts else adapted
+        return np.clip((score(adapted, rows) - frozen) / (undone - frozen), -1, 1)
+
+    old = np.r_[offered[-PAIRS // 10 :], offered[PAIRS // 10 : PAIRS]]
+    return {
+        "frozen": frozen,
+        "undone": undone,
+        "names matched": recovered(target),
+        "as published": recovered(published),
+        "all accepted": recovered(published, accepts=True),
+        "labels": recovered(
+            target, labeled=(target.iloc[offered[:LABELS]], y.iloc[offered[:LABELS]])
+        ),
+        "pairs": recovered(published, paired=(truth.iloc[old], published.iloc[offered[:PAIRS]])),
+    }
 
 
 def main():
@@ -63,7 +85,7 @@ def main():
     with warnings.catch_warnings(action="ignore"):
         entries = json.loads((folder / "manifest.json").read_text())
         table = pd.DataFrame({entry["name"]: run(folder, entry) for entry in entries}).T
-    table.loc["mean", "recovered"] = table.recovered.mean()
+    table.loc["mean, with 0 for a refusal"] = table.iloc[:, 2:].fillna(0).mean()
     print_table(table, 3)
 
 

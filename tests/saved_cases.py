@@ -23,7 +23,20 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import sourceward as sw
-from sourceward.repairs import Apply, Convert, Fill, From, Keep, Missing, Recode, Relabel, Transport
+from sourceward.repairs import (
+    Apply,
+    Convert,
+    Cut,
+    Fill,
+    From,
+    Interpolate,
+    Keep,
+    Missing,
+    Parse,
+    Recode,
+    Relabel,
+    Transport,
+)
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PLANS = ["basic", "plus", "pro"]
@@ -298,6 +311,32 @@ def with_powers_and_given_fills(model):
     return sw.adapt(model, SOURCE, table(150, 5), repairs=repairs, force=True)
 
 
+def as_published(rows):
+    texts = rows.temp.map("{:.1f} °F".format).str.replace(".", ",").mask(rows.index == 31, "faulty")
+    is_late = rows.index % 2 == 0
+    return pd.DataFrame(
+        {"T": texts.mask(is_late), "T2": texts.where(is_late), "load": 100 - rows.load * 10}
+    )
+
+
+def with_texts_and_curves(model):
+    repairs = {
+        "temp": [From("T", "T2"), Parse(), Convert(1 / 1.8, -32 / 1.8), Fill(20)],
+        "load": Interpolate([(0, 10), (100, 0)], whole=True),
+        "plan": [From("load"), Cut([45, 55], PLANS)],
+    }
+    return sw.adapt(model, SOURCE, as_published(TARGET), repairs=repairs, force=True)
+
+
+def in_text(rows):
+    return rows.assign(load=rows.load.map("${:.2f}".format))
+
+
+def from_pairs(model):
+    new = in_text(SOURCE.eval("temp = temp * 1.8 + 32"))
+    return sw.adapt(model, SOURCE, new, paired=(SOURCE[:40], new.iloc[[70, 80, *range(2, 40)]]))
+
+
 def with_a_capped_column(model):
     return sw.adapt(model, SOURCE, table(150, 5).eval("temp = temp.clip(0, 18)"))
 
@@ -371,6 +410,8 @@ CASES = {
     "spared_declared": Case(with_declared_spares, chance, SOURCE[:12]),
     "quantile": Case(for_a_strict_quantile, strict_amount, SOURCE[:12].eval("load = load + 3")),
     "powers": Case(with_powers_and_given_fills, chance, WITH_NEW_LEVEL),
+    "published": Case(with_texts_and_curves, chance, as_published(ROWS)),
+    "paired": Case(from_pairs, chance, in_text(ROWS)),
     "troubled": Case(with_a_capped_column, chance),
     "batched": Case(mapping_all(batch_size=5), chance),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),

@@ -8,7 +8,20 @@ import numpy as np
 import pandas as pd
 
 import sourceward as sw
-from sourceward.repairs import Apply, Convert, Fill, From, Keep, Missing, Recode, Relabel, Transport
+from sourceward.repairs import (
+    Apply,
+    Convert,
+    Cut,
+    Fill,
+    From,
+    Interpolate,
+    Keep,
+    Missing,
+    Parse,
+    Recode,
+    Relabel,
+    Transport,
+)
 
 
 def patients(n, seed):
@@ -99,6 +112,46 @@ CASES = {
             sex=rows.sex.where(rows.sex > 0), ward=rows.ward.where(rows.ward != "north")
         ),
         {"sex": Fill(0), "ward": Fill("north")},
+    ),
+    "numbers in text": Case(
+        lambda rows: rows.assign(
+            weight=[f"{w} kg" if at % 3 else f"{w * 1000:,.0f}g" for at, w in rows.weight.items()],
+            height=rows.height.map("{},0 cm".format),
+        ),
+        {"weight": Parse(), "height": Parse()},
+    ),
+    "text that is found to hold numbers": Case(
+        lambda rows: rows.assign(weight=rows.weight.map("{:.2f} kg".format)), None
+    ),
+    "the first of two columns": Case(
+        lambda rows: rows.assign(
+            height=rows.height.mask(SOME),
+            stated=rows.height.where(SOME, 1),
+            ward=rows.ward.mask(SOME),
+            unit=rows.ward.where(SOME),
+        ),
+        {"height": From("height", "stated"), "ward": From("ward", "unit")},
+    ),
+    "cut into bands": Case(
+        lambda rows: rows.assign(
+            sex=rows.sex * 40 + 25 + rows.index % 40,
+            ward=rows.ward.map({name: code for code, name in WARDS.items()}) + SOME / 2,
+        ),
+        {"sex": Cut([65], [0, 1]), "ward": Cut([2, 3], list(WARDS.values()))},
+    ),
+    "one column for two": Case(
+        lambda rows: rows.drop(columns="sex"),
+        {"sex": [From("weight"), Cut([75], [0, 1])]},
+        CLEAN.assign(sex=(CLEAN.weight >= 75) * 1),
+    ),
+    "curves": Case(
+        lambda rows: rows.assign(
+            weight=np.interp(rows.weight, [0, 75, 150], [0, 300, 375]), height=500 - 2 * rows.height
+        ),
+        {
+            "weight": Interpolate([(0, 0), (300, 75), (375, 150)]),
+            "height": Interpolate([(0, 250), (500, 0)], whole=True),
+        },
     ),
     "numbers recoded": Case(
         lambda rows: rows.assign(sex=rows.sex + 1), {"sex": Recode({1: 0, 2: 1})}

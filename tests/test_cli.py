@@ -103,7 +103,6 @@ def test_profile_fit_and_apply_without_a_model(cli, files):
             "fit --source source.csv --target target.csv --labeled source.csv -o a.json",
             "go together",
         ),
-        ("fit --source target.csv --target source.csv -o a.json", "--ignore"),
         ("fit --source source.csv --target target.csv --model source.csv -o a.json", "not a model"),
         ("fit --source source.csv --target target.csv -o a.json --report r.pdf", ".html or .json"),
         ("apply source.csv target.csv -o out.csv", "damaged"),
@@ -116,6 +115,7 @@ def test_mistakes_get_one_clear_line(cli, files, command, message):
 
 
 def test_an_ignored_column_is_no_feature(cli, files):
+    assert "--ignore" in cli("fit --source target.csv --target source.csv -o a.json", expect=2)
     assert "1 of 4 columns" in cli(
         "fit --source target.csv --target source.csv --ignore id -o a.json"
     )

@@ -1,14 +1,12 @@
 """Each ordinary way in which a feed breaks is found, undone and named truly."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from sourceward.repairs import Convert, Fill, From, Missing, Recode
+from sourceward.repairs import Convert, Fill, Missing, Recode
 from tests.feeds import CLEAN, MONEY, SOME, SOURCE, accepted, loans, named, repaired
 
 EXACT = {
@@ -179,19 +177,6 @@ def test_a_column_that_is_squeezed_into_the_sources_range_is_no_sub_population()
     adapted, rows = repaired(clean.assign(score=clean.score / 41), source)
     assert named(adapted) == {"score"}
     assert (rows.score - clean.score).abs().median() < 3
-
-
-def test_a_column_under_another_name_is_found_by_its_values():
-    target = CLEAN.rename(columns={"score": "BUREAU", "job": "occupation"})
-    adapted, rows = repaired(target)
-    assert adapted.repairs == {"score": [From("BUREAU")], "job": [From("occupation")]}
-    pd.testing.assert_frame_equal(rows[list(CLEAN)], CLEAN, check_dtype=False)
-    assert "the target's 'BUREAU' holds" in adapted.reasons["score"]
-
-
-def test_a_flag_under_another_name_is_only_pointed_out():
-    with pytest.raises(sw.SourcewardError, match=r"suggest \{'owner': From\(.*'has_house'"):
-        repaired(CLEAN.rename(columns={"owner": "has_house"}))
 
 
 def test_a_measurement_at_ten_times_its_size_is_found_though_both_sides_keep_tenths():
@@ -424,14 +409,3 @@ def test_a_word_for_a_missing_level_is_read_as_one():
     source = SOURCE.assign(job=SOURCE.job.mask(SOURCE.index % 4 == 0))
     adapted, _ = repaired(CLEAN.assign(job=CLEAN.job.mask(SOME, "Not recorded")), source)
     assert adapted.repairs == {"job": [Missing("Not recorded")]}
-
-
-def test_the_shell_advises_renamings_in_the_form_that_it_reads(cli):
-    SOURCE.to_csv("source.csv", index=False)
-    other = CLEAN.assign(income=CLEAN.income * 100).rename(columns={"income": "income_cents"})
-    other.to_csv("target.csv", index=False)
-    fit = "fit --source source.csv --target target.csv -o a.json"
-    line = '"income" = { from = "income_cents" }'
-    assert line in cli(fit, expect=2)
-    Path("repairs.toml").write_text(line)
-    assert "Convert(scale=0.01" in cli(f"{fit} --repairs repairs.toml")

@@ -152,7 +152,6 @@ def test_repairs_are_joined_in_front_of_an_onnx_model():
         ({"weight": [Convert(2), From("height")]}, "From comes first"),
         ({"weight": [Transport(), Transport()]}, "each once"),
         ({"weight": From("height")}, "'height' would feed both 'weight' and 'height'"),
-        ({"weight": From("id"), "height": From("id")}, "'id' would feed both"),
         ({"sex": Recode({1: "male"})}, "'sex' is of type int64.*'male'"),
         ({"smoker": [Missing(True), Transport()]}, "cannot be transported: constant in the target"),
     ],

@@ -1,4 +1,4 @@
-"""A declared repair is never added to, and never hides a fault that it leaves."""
+"""A declared repair of cells is never added to, and never hides a fault that it leaves."""
 
 import numpy as np
 import pytest
@@ -18,10 +18,14 @@ def sent_as(name, cells):
 @pytest.mark.parametrize(
     ("name", "cells", "declared", "more"),
     [
-        ("used", CLEAN.used * 100, [], [Convert(0.01)]),
         ("used", CLEAN.used * 100, [Missing(-1)], [Convert(0.01)]),
-        ("score", CLEAN.score.mask(SOME, -999), [], [Missing(-999), Fill()]),
-        ("job", CLEAN.job.str.upper(), [], [Recode({j.upper(): j for j in set(CLEAN.job)})]),
+        ("score", CLEAN.score.mask(SOME, -999), [Missing(-1)], [Missing(-999), Fill()]),
+        (
+            "job",
+            CLEAN.job.str.upper(),
+            [Missing("?")],
+            [Recode({j.upper(): j for j in set(CLEAN.job)})],
+        ),
     ],
 )
 def test_a_fault_that_is_left_is_suggested(name, cells, declared, more):
@@ -38,7 +42,7 @@ def test_a_fault_that_is_left_is_suggested(name, cells, declared, more):
 
 def test_labels_do_not_apply_it():
     target = sent_as("score", CLEAN.score / 100)
-    repairs = {"score": [From("sent")]}
+    repairs = {"score": [From("sent"), Missing(-1)]}
     adapted = sw.adapt(risk, SOURCE, target, repairs=repairs, labeled=(target, OUTCOMES))
     assert "score" in adapted.suggestions
     assert_allclose(adapted.transform(target).score, target.sent)

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import sourceward as sw
 from sourceward._runtime.steps import step_kinds
+from sourceward.repairs import Parse
 from tests.step_cases import CASES, SOURCE, assert_same_rows, fitted, risk
 from tests.test_export_onnx import run
 
@@ -94,6 +95,10 @@ def test_every_path_gives_the_frames_rows(name, path, tmp_path):
     if (name, path) == ("words for flags, and one that is neither", "onnx"):
         with pytest.raises(Exception, match="'smoker' is repaired to a missing cell"):
             in_onnx(adapted, target, tmp_path)
+        return
+    if path == "onnx" and any(Parse() in chain for chain in adapted.repairs.values()):
+        with pytest.raises(sw.SourcewardError, match=r"ONNX.*'weight'|'weight'.*ONNX"):
+            adapted.to_onnx()
         return
     assert_same_rows(PATHS[path](adapted, target, tmp_path), adapted.transform(target))
 

@@ -63,15 +63,32 @@ def test_the_shell_writes_it_as_a_comment_that_can_be_switched_on(cli):
 
 
 @pytest.mark.parametrize("is_a_fault", [True, False])
-def test_labels_apply_a_suggestion_only_if_it_wins(is_a_fault):
+def test_labels_apply_a_suggestion_that_wins_and_drop_one_that_loses(is_a_fault):
     y = np.random.default_rng(0).random(len(CLEAN)) < risk(CLEAN if is_a_fault else TARGET)
     adapted = sw.adapt(risk, SOURCE, TARGET, labeled=(TARGET, y), metric="neg_log_loss")
-    assert ("income" in adapted.repairs, "income" in adapted.suggestions) == (
+    assert ("income" in adapted.repairs, "income" in adapted.troubled) == (
         is_a_fault,
         not is_a_fault,
     )
+    assert "income" not in adapted.suggestions
     assert ("the labels speak against it" in adapted.reasons["income"]) != is_a_fault
     assert "of resamples of the labelled rows" in adapted.reasons["income"]
+
+
+def test_labels_tell_what_unknown_levels_are():
+    """The two are as common as each other, and no other column tells them apart."""
+    source, clean = (
+        rows.assign(pays=np.where(rows.age % 2, "card", "cash")) for rows in (SOURCE, CLEAN)
+    )
+
+    def tip(rows):
+        return (rows.score / 100 + 5 * (rows.pays == "card")).to_numpy()
+
+    target = clean.assign(pays=clean.pays.map({"card": "Q", "cash": "P"}))
+    y = tip(clean) + np.random.default_rng(0).normal(size=len(clean))
+    adapted = sw.adapt(tip, source, target, labeled=(target[:200], y[:200]))
+    assert adapted.transform(target).pays.tolist() == clean.pays.tolist()
+    assert "the labels tell" in adapted.reasons["pays"]
 
 
 @pytest.mark.parametrize(

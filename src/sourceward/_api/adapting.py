@@ -16,6 +16,7 @@ from sourceward._api.labels import (
     source_label_argument,
     with_encoded_labels,
 )
+from sourceward._api.pairs import PairArguments
 from sourceward._data.domain import rows_of
 from sourceward._data.request import Carried, check_times, read_times
 from sourceward._data.schema import Name
@@ -24,6 +25,7 @@ from sourceward._fit.aims import settle_aim
 from sourceward._fit.evidence import Validation
 from sourceward._fit.metrics import check_metric, resolve_metric
 from sourceward._fit.pipeline import fit
+from sourceward._fit.repair.pairs.agreement import with_agreement
 from sourceward._fit.scorer import FEWEST_DESCRIBED, Scorer, open_scorer
 from sourceward._fit.sealing import sealed
 from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, idle_notes, seed_of
@@ -39,6 +41,7 @@ from sourceward._runtime.binding import request_for
 from sourceward._runtime.fitted import Stamp
 from sourceward._runtime.maps import Tails, Unseen
 from sourceward._runtime.saving import is_saved
+from sourceward._runtime.serving import warn_of_unreadable
 
 
 def adapt(
@@ -47,6 +50,7 @@ def adapt(
     target: Any,
     *,
     repairs: Any = None,
+    paired: tuple[Any, Any] | None = None,
     labeled: tuple[Any, Any] | None = None,
     groups: Any = None,
     sample_weight: Any = None,
@@ -89,8 +93,12 @@ def adapt(
         `ScoreColumn`, the source may be None.
     repairs : dict or path, optional
         For some of the model's columns, one of `sourceward.repairs` or a list of them, to apply
-        in that order; or a TOML file of them. The strategy decides only the other columns.
+        in that order; or a TOML file of them. The strategy decides only the other columns, and
+        those that have only a `From`.
         With `by`, a column may have a dict from sites to repairs, in which None is all others.
+    paired : (old, new), optional
+        The same entities as the old system gave them and as the new one does, row by row. From
+        about 20 of them, each column's origin and exact repair are learned. They are never saved.
     labeled : (rows, y), optional
         Target rows and their outcomes. `y` may be the name of a column of `rows`.
     groups, sample_weight : array or column name, optional
@@ -157,6 +165,12 @@ def adapt(
     -------
     Adapter
 
+    Raises
+    ------
+    SourcewardError
+        If a column that the model needs is absent and no other is surely it, the error's
+        `suggestions` hold the whole proposal, as `repairs` takes it.
+
     Notes
     -----
     `p`, `tails`, `costs` and `block_output` shape transport maps, so they matter only where one
@@ -195,7 +209,10 @@ def adapt(
         raise InputError("`strategy='greedy'` needs labels. Give them with `labeled=(rows, y)`.")
     if (labels or old_labels) and model is None:
         raise InputError("Labels can only be used with a model. Give one, or leave the labels out.")
-    inputs = paths_among(source, target, repairs, labels and labels.rows)
+    pairs = PairArguments.of(paired)
+    inputs = paths_among(
+        source, target, repairs, labels and labels.rows, *(pairs.tables if pairs else ())
+    )
     repairs = read_repairs(repairs) if isinstance(repairs, str | os.PathLike) else repairs
     if scored is not None:
         score_columns.check_options(settings, repairs, names_in("ignore", ignore))
@@ -208,6 +225,7 @@ def adapt(
 
     outcome = [labels.y] if labels and isinstance(labels.y, str) else []
     outcome += old_labels.columns if old_labels else []
+    outcome += pairs.keys if pairs else ()
     request = request_for(caller, "source").but(
         categorical=names_in("categorical", categorical),
         ignored=[*names_in("ignore", ignore), *outcome],
@@ -216,11 +234,12 @@ def adapt(
         sample_seed=seed,
         carried=old_labels,
     )
+    besides = [*(labels.column_names if labels else ()), *filter(None, [time])]
     if source is None:
-        besides = [*(labels.column_names if labels else ()), *filter(None, [time])]
         request = request.but(ignored=[*request.ignored, *besides], carried=times)
-    old, new, declared = read_domains(source, target, request, caller, settings, repairs)
-    schema, like = old.profile.schema, labelled_request(old, new, declared, settings)
+    domains = read_domains(source, target, request, caller, settings, repairs, pairs, besides)
+    old, new, declared = domains.source, domains.target, domains.declared
+    schema, like = old.profile.schema, labelled_request(domains, settings)
     given = labels.read(like, new.profile.schema) if labels else None
     if given and time is not None:
         check_times(time, given.carried, new.carried)
@@ -244,6 +263,13 @@ def adapt(
         validation = Validation(labelled, *judged_by) if labelled else None
     settings.check_fits(scorer.output if scorer else None)
     fitted = fitting(old, new, settings, declared, scorer, validation)
+    if given:
+        warn_of_unreadable(fitted.plan, given.rows)
+    if pairs and domains.run:
+        arriving = pairs.new_rows(
+            labelled_request(domains, settings, "new rows of the pairs"), fitted.plan.arriving
+        )
+        fitted = with_agreement(fitted, domains.run, arriving, scorer)
     fitted = replace(fitted, stamp=Stamp(datetime.now(UTC).date().isoformat(), __version__))
     fitted, obstacle = sealed(fitted, old, new, scorer, idle_notes(changed, fitted))
     return Adapter(fitted, model, scorer.model if scorer else None, inputs, obstacle)

@@ -26,7 +26,8 @@ def main() -> None:
         try:
             app(prog_name="sourceward")
         except (SourcewardError, OSError) as error:
-            print("Error:", *map(printable, in_flags(str(error)).split("\n")), file=sys.stderr)
+            lines = map(printable, f"Error: {in_flags(str(error))}".split("\n"))
+            print(*lines, sep="\n" if getattr(error, "suggestions", None) else " ", file=sys.stderr)
             sys.exit(EXIT_ERROR)
         except Exception:  # Python's own exit code, 1, would read as an alert from check.
             traceback.print_exc()

@@ -1,6 +1,8 @@
 """The commands."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 import typer
@@ -53,6 +55,19 @@ def _adapter_from(path: str, model: Any = None, other_model: bool = False) -> "s
     if not isinstance(adapter, sw.Adapter):
         raise InputError(f"{path} is not an adapter. Make one with sourceward fit.")
     return adapter
+
+
+@contextmanager
+def _writing_any_proposal(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if path and error.suggestions:
+            from sourceward._io.repairs_file import write_proposal
+
+            write_proposal(path, error.suggestions, error.reasons)
+            print(f"Wrote the proposal to {without_secrets(path)}")
+        raise
 
 
 def _show_version(asked: bool) -> None:
@@ -129,8 +144,20 @@ def fit(
         Option(metavar="PATH", help="Rows like the model's training data, or their profile."),
     ] = None,
     target: Annotated[
-        str, Option(metavar="PATH", help="Rows of the new domain, or their profile.")
-    ],
+        str | None, Option(metavar="PATH", help="Rows of the new domain, or their profile.")
+    ] = None,
+    paired: Annotated[
+        tuple[str, str] | None,
+        Option(
+            metavar="OLD NEW",
+            help="The same entities through both systems. They also stand in for a --source or a "
+            "--target that is not given.",
+        ),
+    ] = None,
+    key: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="What joins the --paired files; or OLD_COLUMN=NEW_COLUMN."),
+    ] = None,
     output: Output,
     report: Annotated[
         str | None, Option(metavar="PATH", help="Also write the report: .html or .json.")
@@ -241,19 +268,34 @@ def fit(
         )
     if model and score_column:
         raise InputError("--score-column stands for a model that cannot be called. Drop --model.")
+    if bool(paired) != bool(key):
+        raise InputError("--paired OLD NEW and --key COLUMN go together. Name the column of ids.")
+    old, new = paired or (None, None)
+    source, target = source or old, target or new
+    if target is None:
+        raise InputError("--target is needed, unless there are --paired files.")
     if not (source or score_column):
         raise InputError("--source is needed, unless the model is a --score-column.")
     if report:
         report_suffix(report)
     chosen = options.names(columns)
     by_kind = chosen in (["all"], ["numeric"], ["categorical"])
-    with working(output, report, suggest, inputs=(source, target, labeled, model, repairs)):
+    pairs: Any = None
+    ignored = [*(options.names(ignore) or ()), *([label] if label and not labeled else [])]
+    if old and new and key:
+        from sourceward._api.pairs import PairArguments
+
+        first, _, second = key.partition("=")
+        pairs = PairArguments(table(old), table(new), (first, second or first))
+    inputs = source, target, labeled, model, repairs, old, new
+    with working(output, report, suggest, inputs=inputs), _writing_any_proposal(suggest):
         frozen = None if model is None else options.model_from(model, trust_model)
         adapter = sw.adapt(
             frozen if score_column is None else sw.ScoreColumn(score_column),
             None if source is None else table(source),
             table(target),
             repairs=repairs,
+            paired=pairs,
             labeled=None if labeled is None else (table(labeled), label),
             groups=groups,
             sample_weight=sample_weight,
@@ -264,7 +306,7 @@ def fit(
             columns=chosen[0] if chosen and by_kind else chosen,
             categorical=options.names(categorical),
             blocks=options.blocks_of(block),
-            ignore=[*(options.names(ignore) or ()), *([label] if label and not labeled else [])],
+            ignore=ignored,
             metric=metric,
             task=task,
             classes=options.classes_of(classes),

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import json
 import re
 import sys
 import time
@@ -58,9 +57,13 @@ Examples:
   Also correct the scores, from labels of several months:
     sourceward fit --model model.txt --source old.csv --target new.csv \\
         --labeled known.csv --label fraud --time month -o adapter.json
+  Learn a migration from accounts that went through both systems:
+    sourceward fit --model model.txt --paired old.csv new.csv --key id \\
+        -o adapter.json --report report.html
 """
 GROUPS = {
     "The data": "source target by ignore categorical block",
+    "A parallel run": "paired key",
     "The model": "model score_column trust_model task classes pos_label threshold output_name "
     "batch_size max_model_rows",
     "What is written": "output report suggest",
@@ -71,8 +74,8 @@ GROUPS = {
 }
 
 _ARGUMENT = re.compile(r"`(?:TableFile\(path, )?([A-Za-z_]+)=(?:'([\w.-]+)'|[^`]*?)\)?`")
-_RENAMING = re.compile(r"'([^']*)': From\('([^']*)'\)")
-_RENAMINGS = re.compile(rf"\{{(?:{_RENAMING.pattern}(?:, )?)+\}}")
+_TO_ACCEPT = re.compile(r"pass `error.suggestions` as `repairs=`")
+_PARSE = re.compile(r"Parse\(decimal='(\w+)'\)")
 _OTHER_FLAGS = {"blocks": "block", "X_target": "target"}
 
 
@@ -189,10 +192,5 @@ def in_flags(message: str) -> str:
         name = _OTHER_FLAGS.get(found[1], found[1]).replace("_", "-")
         return f"--{name} {found[2]}" if found[2] else f"--{name}"
 
-    return _RENAMINGS.sub(_as_toml, _ARGUMENT.sub(flag, message))
-
-
-def _as_toml(found: re.Match[str]) -> str:
-    pairs = (map(json.dumps, pair) for pair in _RENAMING.findall(found[0]))
-    lines = (f"{name} = {{ from = {origin} }}" for name, origin in pairs)
-    return f"these lines for its TOML file: {'; '.join(lines)}"
+    message = _TO_ACCEPT.sub("give the file that --suggest writes to --repairs", message)
+    return _ARGUMENT.sub(flag, _PARSE.sub(r'{ parse = { decimal = "\1" } }', message))

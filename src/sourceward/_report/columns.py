@@ -76,7 +76,7 @@ def troubled_columns(fitted: Fitted) -> list[Name]:
     return [
         column.name
         for column in fitted.findings.columns
-        if (column.name in unfamiliar if column.broken is None else column.troubled)
+        if column.troubled or (column.broken is None and column.name in unfamiliar)
     ]
 
 
@@ -136,7 +136,7 @@ def column_entry(fitted: Fitted, column: ColumnFinding, detailed: bool) -> dict[
         "filled": any(
             s.stage == Stage.COMPLETE for s in fitted.plan.by_column.get(column.name, ())
         ),
-        "declared": column.name in fitted.plan.declared,
+        "declared": column.name in fitted.plan.told,
         "broken": column.broken,
         "reason": column.reason,
         "effect": column.effect,
@@ -256,7 +256,7 @@ def _examples(plan: Plan, name: Name, arriving: NumberProfile) -> list[dict[str,
 
     Where the cells may not be saved, the summary holds round numbers near them.
     """
-    steps = [s for s in plan.by_column.get(name, ()) if s.stage in (Stage.PREPARE, Stage.MAP)]
+    steps = plan.steps_once_read(name, Stage.PREPARE, Stage.MAP)
     if not steps or plan.schema.features[name] != "number":
         return []
     at = np.minimum(

@@ -20,7 +20,9 @@ from sourceward._report.columns import (
     troubled_columns,
     unfamiliar_columns,
 )
+from sourceward._report.pairs import advice, pairs_entry
 from sourceward._runtime.fitted import Fitted, Thresholds
+from sourceward._runtime.plan import Plan
 from sourceward._runtime.serving import fallback_of
 from sourceward._runtime.steps import Stage
 from sourceward._runtime.steps.correction import Correction, SiteCorrection
@@ -31,6 +33,7 @@ DETAILED_COLUMNS = 40
 ABSENT_RATIO = 0.2
 
 GRID_COLUMNS, CHARTED = 30, 12
+_TO_MEASURE = "To measure the gain, label a few hundred random rows and evaluate on them."
 
 
 def summarise(fitted: Fitted) -> dict[str, Any]:
@@ -51,6 +54,7 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
         "model_rows": fitted.findings.model_rows,
         "changes_output": bool(fitted.plan.score_steps),
         "evidence": evidence_entry(findings.evidence),
+        "pairs": pairs_entry(fitted),
         "sites": sites_entry(fitted),
         "suggestions": suggestions(fitted),
         "troubled": [
@@ -301,7 +305,7 @@ def _next_steps(fitted: Fitted) -> list[str]:
     columns = [(part, column) for part in parts for column in part.findings.columns]
     suggested = _names(column.name for _, column in columns if column.suggestion)
     troubled = _names(name for part in parts for name in troubled_columns(part))
-    found = _names(c.name for part, c in columns if c.adapted and c.name not in part.plan.declared)
+    found = _names(c.name for part, c in columns if c.adapted and _is_found(part.plan, c.name))
     evidence, steps = fitted.findings.evidence, []
     if shows_a_loss(fitted):
         return ["Do not ship this adapter: the labels show a loss. Review what it changes."]
@@ -320,11 +324,15 @@ def _next_steps(fitted: Fitted) -> list[str]:
         )
     if unfamiliar := _names(name for part in parts for name in unfamiliar_columns(part)):
         steps.append(f"Check the model on rows whose {unfamiliar} it has not met before.")
-    if found and fitted.findings.strategy == "auto":
+    if agreement := fitted.findings.agreement:
+        steps += filter(None, [advice(agreement)])
+        if agreement.n_mispaired:
+            steps.append(f"Check the join, since {agreement.n_mispaired:,} pairs look mispaired.")
+    elif found and fitted.findings.strategy == "auto":
         steps.append(f"Confirm the repair of {found}, since a real change can look like a fault.")
     is_changed = bool(fitted.plan.score_steps) or any(part.plan.adapted for part in parts)
     if is_changed and evidence.gain is None:
-        steps.append("To measure the gain, label a few hundred random rows and evaluate on them.")
+        steps += [] if agreement else [_TO_MEASURE]
     elif is_changed and not (evidence.interval and evidence.interval[0] > 0):
         steps.append("The labels show no clear gain, so evaluate on more before you rely on it.")
     if fitted.plan.score_steps:
@@ -332,6 +340,13 @@ def _next_steps(fitted: Fitted) -> list[str]:
     if not steps and not is_changed:
         return ["Keep the model as it is, and check new batches against this adapter."]
     return steps or ["Ship the adapter, and check new batches against it."]
+
+
+def _is_found(plan: Plan, name: Name) -> bool:
+    steps = plan.by_column.get(name, ())
+    return name not in plan.declared and not all(
+        getattr(s, "is_given", False) and s.stage == Stage.NAME for s in steps
+    )
 
 
 def _names(names: Iterable[Name]) -> str:

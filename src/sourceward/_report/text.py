@@ -3,6 +3,7 @@
 import textwrap
 
 from sourceward._errors import listed, printable
+from sourceward._report.pairs import pairs_entry
 from sourceward._report.summary import gathered, notes, sites_entry, suggestions, verdict
 from sourceward._runtime.fitted import UNSHIFTED, Fitted
 
@@ -20,7 +21,9 @@ def as_text(fitted: Fitted) -> str:
     shown = adapted + others[: max(SHOWN_UNTOUCHED, SHOWN_COLUMNS - len(adapted))]
     names = [printable(str(c.name))[:30] for c in shown]
     width = max(map(len, names), default=0)
-    lines = [verdict(fitted), *_wrapped(fitted.findings.evidence.statement), ""]
+    pairs = pairs_entry(fitted)
+    lines = [verdict(fitted), *(_wrapped(pairs["statement"]) if pairs else ())]
+    lines += [*_wrapped(fitted.findings.evidence.statement), ""]
     lines += _site_lines(fitted)
     suggested = gathered(suggestions(fitted))
     for entry in suggested[:SHOWN_COLUMNS]:
@@ -31,8 +34,9 @@ def as_text(fitted: Fitted) -> str:
             "",
         ]
     for name, column in zip(names, shown, strict=True):
-        ending = "" if column.adapted or column.name in fitted.plan.declared else ": left alone"
-        mark = "*" if column.adapted else "!" if column.troubled else " "
+        is_explained = column.adapted or column.name in fitted.plan.declared or pairs
+        ending = "" if is_explained else ": left alone"
+        mark = "!" if column.troubled else "*" if column.adapted else " "
         lines.append(f"  {mark} {name:{width}}  {printable(column.reason)}{ending}")
     told = {*(c.name for c in shown), *(entry["column"] for entry in suggested[:SHOWN_COLUMNS])}
     if len(columns) > len(told):
