@@ -158,6 +158,14 @@ def test_a_parsed_column_is_searched_like_any_other():
     assert_allclose(rows.used, CLEAN.used)
 
 
+def test_numbers_that_are_foreign_once_read_are_never_passed_on_as_they_are():
+    codes = np.random.default_rng(0).choice([1, 2, 3, 5, 8], len(CLEAN))
+    target = CLEAN.assign(score=[f"Grade {code}" for code in codes])
+    with pytest.raises(sw.SourcewardError, match="How to read 'score'") as refusal:
+        repaired(target)
+    assert refusal.value.suggestions["score"][0] == Parse()
+
+
 def test_sql_cuts_cells_as_python_does():
     random = np.random.default_rng(0)
     parts = ["1", "23", "456", ",", ".", " ", "-", "$", "kg", "e3", "(", ")", "'", "N/A"]

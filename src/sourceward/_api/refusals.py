@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,9 +13,13 @@ from sourceward._fit.pipeline import fit
 from sourceward._fit.repair.declared import Declared
 from sourceward._fit.sealing import sealed
 from sourceward._fit.settings import Settings
+from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.steps import Repair
+from sourceward._runtime.steps.parse import Parse
 
 SHOWN_COLUMNS, LONGEST_CHAIN = 60, 300
+# A column is foreign to the source from this distance, on the scale from 0 to 1.
+FOREIGN = 0.5
 TO_ACCEPT = "To accept it, as it is or edited, pass `error.suggestions` as `repairs=`."
 
 
@@ -42,9 +46,29 @@ def refusal(
             chains[name] = usual if isinstance(usual, dict) else {None: usual} if usual else {}
             chains[name][site] = list(chain)
     unsure = [name for name, found in proposed.found.items() if not found.is_sure]
-    reasons = {name: f"unsure: {reasons[name]}" for name in unsure} | {
-        name: reason for name, reason in reasons.items() if name not in unsure and name in chains
-    }
+    return _error(cause, chains, reasons, unsure)
+
+
+def refuse_foreign_numbers(fitted: Fitted, declared: Declared) -> None:
+    """Numbers that were found in text, and that are unlike the source's, may be in other units."""
+    unsure = [
+        column.name
+        for column in fitted.findings.columns
+        if Parse() in declared.added.get(column.name, ())
+        and not declared.found[column.name].is_settled
+        and (column.troubled or column.suggestion)
+        and column.shift > FOREIGN
+    ]
+    if unsure:
+        told = {column.name: column.reason for column in fitted.findings.columns}
+        raise _error(None, fitted.repairs | fitted.suggestions, told, unsure)
+
+
+def _error(
+    cause: InputError | None, chains: Any, reasons: Mapping[Name, str], unsure: Sequence[Name]
+) -> InputError:
+    others = {name: told for name, told in reasons.items() if name not in unsure and name in chains}
+    reasons = {name: f"unsure: {reasons[name]}" for name in unsure} | others
     lines = [f"How to read {listed(unsure)} from the target is not sure, so nothing was fitted."]
     lines += [str(cause)] * (cause is not None)
     lines += ["This is the whole proposal:", *_lines(chains, reasons), TO_ACCEPT]

@@ -142,6 +142,7 @@ def _stated(plan: Plan) -> dict[Name, Stated]:
 
 def _of_column(verdict: Verdict, chains: Chains, is_repairable: bool) -> Iterator[Finding]:
     name, problem, examination = verdict.name, chains.problem, chains.examination
+    verdict = _by_its_likeliest(verdict) if problem.plan.readers.get(name) else verdict
     found = list(_repairs(verdict, chains)) if is_repairable else []
     yield from found
     if any(finding.state in ("applied", "suggested") for finding in found):
@@ -150,6 +151,15 @@ def _of_column(verdict: Verdict, chains: Chains, is_repairable: bool) -> Iterato
         yield Finding(name, "left", reasons.trouble(verdict, examination), is_troubled=True)
     elif name in problem.transports:
         yield Finding(name, "left", reasons.sound(verdict, examination, problem.is_shifted(name)))
+
+
+def _by_its_likeliest(verdict: Verdict) -> Verdict:
+    """The model could never read a column of text, so to leave its numbers as they are is one more
+    guess. A formula is applied if it is likelier than all else together."""
+    best = next(iter(verdict.doubtful), None)
+    if verdict.sure or not (best and best.keeps_order and best.chance > 0.5):
+        return verdict
+    return replace(verdict, sure=best, doubtful=())
 
 
 def _repairs(verdict: Verdict, chains: Chains) -> Iterator[Finding]:
