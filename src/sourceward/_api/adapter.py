@@ -1,6 +1,5 @@
 """A frozen model together with its adaptation."""
 
-import json
 from collections.abc import Callable, Sequence
 from functools import wraps
 from types import MethodType
@@ -15,7 +14,7 @@ from sourceward._errors import InputError, import_extra, names_in
 from sourceward._io import batches
 from sourceward._io.inputs import as_file, is_spark, is_stream, read_domain, transform_rows
 from sourceward._io.table_file import TableFile, format_suffix
-from sourceward._locations import FilePath, locate, refuse_overwriting, report_suffix, write_text
+from sourceward._locations import FilePath, locate, refuse_overwriting
 from sourceward._models.black_box import BlackBox
 from sourceward._models.outputs import Form
 from sourceward._report.columns import troubled_columns
@@ -225,6 +224,41 @@ class Adapter:
         """
         return self._answer(X, Predictor.shaped_scores, force)
 
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, force: bool = False) -> Any:
+        """Give a regression's conformal intervals. They need a fit with labels.
+
+        The coverage holds on average over rows like the labelled ones, and not for each row.
+
+        Parameters
+        ----------
+        X : table, dict or iterator of tables
+            Rows as they arrive in the target. A dict is one row.
+        coverage : float
+            The share of outcomes that should lie inside their intervals.
+        force : bool
+            Repair the rows even if they show that the feed has been mended.
+
+        Returns
+        -------
+        numpy.ndarray
+            It has a row for each of `X`, with the lower end and the upper.
+            For an iterator, it is an iterator of such results.
+        """
+        errors, output = self._fitted.errors, self._predictor().model.output
+        if output.link.classifies or output.width > 1:
+            raise InputError("predict_interval is for a regression of one output.")
+        if errors is None:
+            raise InputError(
+                "predict_interval needs the model's errors on at least 10 labelled rows of the "
+                "target. Fit with `labeled=(rows, y)`, or give a deployment labels."
+            )
+        if is_spark(X):
+            raise InputError("predict_interval takes no Spark DataFrame. Call it in mapInArrow.")
+        bound = errors.bound(coverage)
+        return self._answer(
+            X, lambda own, rows: errors.around(own.scores(rows)[:, 0], bound), force
+        )
+
     def transform_file(
         self, rows: FilePath | TableFile, output: FilePath, *, force: bool = False
     ) -> int:
@@ -305,28 +339,32 @@ class Adapter:
         """
         return summarise(self._fitted)
 
-    def report(self, path: FilePath | None = None) -> str:
+    def report(
+        self, path: FilePath | None = None, *, evaluation: "Evaluation | None" = None
+    ) -> str:
         """Make the report, which is one HTML page that needs no network.
 
         Parameters
         ----------
         path : path or URL, optional
             Where to write it. A name that ends in .json gets `summary` in place of the page.
+        evaluation : Evaluation, optional
+            What `evaluate` gave. The report then shows it, with each of its groups.
 
         Returns
         -------
         str
             The text. A notebook shows it as a page.
         """
-        from sourceward._report.page import as_page
+        from sourceward._report.page import as_page, write_report
 
-        as_json = path is not None and report_suffix(path) == ".json"
-        text = json.dumps(self.summary(), indent=1) if as_json else as_page(self.summary())
+        if evaluation is not None and not hasattr(evaluation, "harmed"):
+            raise InputError("`evaluation=` takes what this adapter's evaluate gave.")
         if path is not None:
             refuse_overwriting(path, *self._inputs)
-            saving.refuse_replacing(path, "report")
-            write_text(path, text)
-        return text
+        return write_report(
+            summarise(self._fitted, evaluation and evaluation.to_dict()), as_page, path
+        )
 
     def check(self, rows: Any) -> "CheckResult":
         """Whether new rows still look like the fitted target. They may be a file or a `Profile`.

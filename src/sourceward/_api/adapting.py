@@ -39,10 +39,12 @@ from sourceward._models.inference import Hints
 from sourceward._models.libraries import caller_of
 from sourceward._models.outputs import Task
 from sourceward._runtime.binding import request_for
-from sourceward._runtime.fitted import Stamp
+from sourceward._runtime.fitted import Fitted, Stamp
 from sourceward._runtime.maps import Tails, Unseen
 from sourceward._runtime.saving import is_saved
 from sourceward._runtime.serving import warn_of_unreadable
+
+_LISTS_OF_NAMES = "columns", "categorical", "ignore", "blocks", "classes"
 
 
 def adapt(
@@ -271,10 +273,24 @@ def adapt(
             labelled_request(domains, settings, "new rows of the pairs"), fitted.plan.arriving
         )
         fitted = with_agreement(fitted, domains.run, arriving, scorer)
-    fitted = replace(fitted, stamp=Stamp(datetime.now(UTC).date().isoformat(), __version__))
+    fitted = stamped(fitted, changed, labels.y if labels and isinstance(labels.y, str) else None)
     fitted, obstacle = sealed(fitted, old, new, scorer, idle_notes(changed, fitted))
     refuse_foreign_numbers(fitted, declared)
     return Adapter(fitted, model, scorer.model if scorer else None, inputs, obstacle)
+
+
+def stamped(fitted: Fitted, settings: Mapping[str, Any], label: str | None) -> Fitted:
+    """With the day, the release and the `settings`. Those that hold data are only named."""
+
+    def in_words(name: str, value: Any) -> str:
+        is_names = name in _LISTS_OF_NAMES and isinstance(value, list | tuple | dict)
+        is_plain = is_names or isinstance(value, str | int | float)
+        return repr(value) if is_plain and name != "repairs" else "given"
+
+    told = {name: in_words(name, value) for name, value in settings.items() if name != "labeled"}
+    findings = replace(fitted.findings, label=label, settings=told)
+    today = datetime.now(UTC).date().isoformat()
+    return replace(fitted, findings=findings, stamp=Stamp(today, __version__))
 
 
 def _changed_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -423,6 +423,9 @@ def evaluate(
     ] = None,
     sample_weight: RowWeights = None,
     metric: Annotated[str | None, Option(help="A scikit-learn scorer name.")] = None,
+    report: Annotated[
+        str | None, Option(metavar="PATH", help="Also write the adapter's report, with this in it.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     trust_model: TrustModel = False,
     other_model: OtherModel = False,
@@ -433,7 +436,7 @@ def evaluate(
     Exits with 3 if the adapted model is worse, 1 if it is worse only for some group, 4 if the
     labels are too few or their rows in another form, and otherwise 0.
     """
-    with working(inputs=()):
+    with working(report, inputs=(adapter, rows, model)):
         frozen = None if model is None else options.model_from(model, trust_model)
         adapted = _adapter_from(adapter, frozen, other_model)
         if adapted.model is None:
@@ -447,6 +450,8 @@ def evaluate(
             metric=metric,
             force=force,
         )
+        if report:
+            adapted.report(report, evaluation=result)
     print(json.dumps(result.to_dict(), indent=1) if as_json else in_flags(str(result)))
     raise typer.Exit(_EVALUATE_EXIT_CODES.get(result.status, int(bool(result.harmed))))
 

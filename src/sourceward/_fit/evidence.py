@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 from msgspec import structs
 
+from sourceward._fit.conformal import errors_of, gives_intervals
 from sourceward._fit.labelled import Index, Labelled, Outcomes
 from sourceward._fit.metrics import Metric
 from sourceward._fit.splitters import ForwardInTime, Splitter, fading, splitter_for
 from sourceward._models.outputs import Output
 from sourceward._runtime.fitted import Evidence, PeriodGain
+from sourceward._runtime.intervals import Errors
 from sourceward._value import Floats
 
 CONFIDENCE = 0.9
@@ -63,11 +65,15 @@ class Validation:
 
 @dataclass(frozen=True)
 class Scored:
-    """The labelled rows' scores, shaped (rows, scores). `adapted` are those of held-out rows."""
+    """The labelled rows' scores, shaped (rows, scores). `adapted` are those of held-out rows.
+
+    `repaired` are those with no correction, if there is one.
+    """
 
     validation: Validation
     frozen: Floats
     adapted: Floats
+    repaired: Floats | None = None
 
     @property
     def tested(self) -> Index:
@@ -85,6 +91,9 @@ class Scored:
             found = _for_the_next_period(self, splitter)
         else:
             found = _for_like_rows(self)
+        output, y = validation.output, validation.labelled.outcomes.y
+        n_positives = int(np.sum(y == output.positive)) if output.link.has_positive else None
+        found = structs.replace(found, repaired=self._of_repairs(found), n_positives=n_positives)
         if validation.is_typical or found.before is None or found.after is None:
             return found
         change = in_words(validation.metric, found.before, found.after, found.interval)
@@ -93,6 +102,27 @@ class Scored:
             f"On those rows alone, {change}."
         )
         return structs.replace(found, statement=statement)
+
+    def _of_repairs(self, found: Evidence) -> float | None:
+        """On the same rows as its other figures, and with the same weights."""
+        if self.repaired is None or found.gain is None:
+            return None
+        own, blocks = self.validation, [self.tested]
+        if isinstance(forward := own.splitter, ForwardInTime):
+            named = {forward.periods.names[forward.periods.index[b[0]]]: b for b in forward.blocks}
+            blocks = [named[period.period] for period in found.periods]
+        each = [own.metric(self.repaired[b], own.labelled.outcomes.take(b)) for b in blocks]
+        mean = float(np.average(each, weights=fading(len(each))))
+        return mean if np.isfinite(mean) else None
+
+    @property
+    def errors(self) -> Errors | None:
+        """Those of each period count half as much as the next one's."""
+        if not gives_intervals(self.validation.output):
+            return None
+        rows, outcomes = self.tested, self.validation.labelled.outcomes
+        weights = outcomes.weights[rows] * 0.5 ** self.validation.splitter.ages(rows)
+        return errors_of(self.adapted[rows, 0], outcomes.y[rows, 0], weights)
 
     @property
     def is_worse(self) -> bool:

@@ -68,7 +68,7 @@ def finish(plan: Plan, repairs: Repairs, scorer: Scorer | None, scored: Scored |
         charts=charts,
         n_scored=None if adapted is None else len(adapted),
     )
-    return Fitted(plan, findings, output)
+    return Fitted(plan, findings, output, errors=scored.errors if scored else None)
 
 
 @contextmanager

@@ -81,12 +81,12 @@ def correct(
             held_out = plan.scores(scorer.scores, scorer.output, rows)
     scorer.reserved.pop("labels", None)
     on_order = class_order_notes(validation, scorer.model.caller, held_out, settings.force)
-    notes = _aim_notes(settings, scorer)
+    notes, repaired = _aim_notes(settings, scorer), held_out
     if corrects(settings, scorer):
         step, held_out, notes = learn_correction(plan, repairs, scorer, validation, is_shifted)
         plan = replace(plan, score_steps=(step,) if step else ())
     repairs.notes += [*baseline_notes(plan, is_bare), *notes, *on_order]
-    return plan, Scored(validation, frozen, held_out)
+    return plan, Scored(validation, frozen, held_out, repaired if plan.score_steps else None)
 
 
 def corrects(settings: Settings, scorer: Scorer) -> bool:

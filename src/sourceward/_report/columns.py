@@ -49,6 +49,8 @@ def evidence_entry(evidence: Evidence) -> dict[str, Any]:
         "after": evidence.after,
         "gain": evidence.gain,
         "interval": evidence.interval and list(evidence.interval),
+        "repaired": evidence.repaired,
+        "n_positives": evidence.n_positives,
         "periods": [
             {
                 "period": p.period,

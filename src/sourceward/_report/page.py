@@ -4,6 +4,7 @@ Its charts are inline SVG. They hold numbers and fixed words only, never a user'
 """
 
 import io
+import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -16,7 +17,9 @@ from markupsafe import Markup
 
 from sourceward._data.domain import MAX_SITES
 from sourceward._errors import printable
+from sourceward._locations import FilePath, report_suffix, write_text
 from sourceward._report.summary import gathered
+from sourceward._runtime import saving
 
 LISTED_COLUMNS, SITES_ON_A_CARD = 50, 20
 
@@ -59,6 +62,18 @@ def as_page(summary: dict[str, Any]) -> Page:
     )
 
 
+def write_report(
+    summary: dict[str, Any], draw: Callable[[dict[str, Any]], Page], path: FilePath | None
+) -> str:
+    """The page, or the summary itself if the path ends in .json."""
+    as_json = path is not None and report_suffix(path) == ".json"
+    text = json.dumps(summary, indent=1) if as_json else draw(summary)
+    if path is not None:
+        saving.refuse_replacing(path, "report")
+        write_text(path, text)
+    return text
+
+
 def as_card(summary: dict[str, Any]) -> str:
     """The first screen alone, for notebooks."""
     return _templates().get_template("overview.html").render(summary, most_sites=SITES_ON_A_CARD)
@@ -80,9 +95,6 @@ def _templates() -> jinja2.Environment:
     environment.filters["count_of"] = lambda value: f"{value:,}"
     environment.globals["gathered"] = gathered
     environment.globals["by_name"] = lambda entries: {entry["name"]: entry for entry in entries}
-    environment.globals["largest"] = lambda names, values: sorted(
-        zip(names, values, strict=False), key=lambda pair: -abs(pair[1])
-    )
     return environment
 
 

@@ -4,6 +4,7 @@ With many sites, it also says which columns are broken where, and which sites ga
 """
 
 from collections.abc import Iterable
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from sourceward._report.columns import (
 from sourceward._report.pairs import advice, pairs_entry
 from sourceward._runtime.fitted import Fitted, Thresholds
 from sourceward._runtime.plan import Plan
+from sourceward._runtime.saving import checksum
 from sourceward._runtime.serving import fallback_of
 from sourceward._runtime.steps import Stage
 from sourceward._runtime.steps.correction import Correction, SiteCorrection
@@ -36,16 +38,21 @@ GRID_COLUMNS, CHARTED = 30, 12
 _TO_MEASURE = "To measure the gain, label a few hundred random rows and evaluate on them."
 
 
-def summarise(fitted: Fitted) -> dict[str, Any]:
+def summarise(fitted: Fitted, evaluation: dict[str, Any] | None = None) -> dict[str, Any]:
+    """`evaluation` is one on fresh labels, as data."""
     findings = fitted.findings
     detailed, troubled = _worth_detail(fitted), set(troubled_columns(fitted))
     return {
         "format": "sourceward report",
         "version": REPORT_VERSION,
         "verdict": verdict(fitted),
-        "next_steps": _next_steps(fitted),
+        "next_steps": _next_steps(fitted, evaluation),
         "fitted_on": fitted.stamp and fitted.stamp.date,
         "fitted_by": fitted.stamp and fitted.stamp.version,
+        **identity(fitted),
+        "label": findings.label,
+        "settings": findings.settings,
+        "evaluation": evaluation,
         "strategy": findings.strategy,
         "task": fitted.output and fitted.output.task,
         "source_rows": round(findings.source_rows),
@@ -77,6 +84,19 @@ def summarise(fitted: Fitted) -> dict[str, Any]:
             }
             for chart in dict.fromkeys(curve.chart for curve in findings.charts)
         },
+    }
+
+
+def identity(fitted: Fitted) -> dict[str, Any]:
+    """What ties a report to one saved adapter and one model."""
+    output, fingerprint = fitted.output, None
+    if fitted.fingerprint is not None:
+        fingerprint = sha256(fitted.fingerprint.astype("<f4").tobytes()).hexdigest()[:16]
+    has_positive = output and output.link.has_positive and output.classes
+    return {
+        "checksum": checksum(fitted),
+        "model_fingerprint": fingerprint,
+        "positive": output.classes[output.positive] if output and has_positive else None,
     }
 
 
@@ -299,7 +319,7 @@ def _is(count: int) -> str:
     return "is" if count == 1 else "are"
 
 
-def _next_steps(fitted: Fitted) -> list[str]:
+def _next_steps(fitted: Fitted, evaluation: dict[str, Any] | None) -> list[str]:
     """What the reader of a report must do, most pressing first."""
     parts = list(fitted.by_site.values()) or [fitted]
     columns = [(part, column) for part in parts for column in part.findings.columns]
@@ -307,8 +327,14 @@ def _next_steps(fitted: Fitted) -> list[str]:
     troubled = _names(name for part in parts for name in troubled_columns(part))
     found = _names(c.name for part, c in columns if c.adapted and _is_found(part.plan, c.name))
     evidence, steps = fitted.findings.evidence, []
-    if shows_a_loss(fitted):
+    # Fresh labels outrank those of the fit.
+    fresh = evaluation["overall"] if evaluation and evaluation["overall"]["interval"] else None
+    interval = fresh["interval"] if fresh else evidence.interval
+    if interval and interval[1] < 0:
         return ["Do not ship this adapter: the labels show a loss. Review what it changes."]
+    groups = evaluation["groups"] if evaluation else ()
+    if harmed := [group["name"] for group in groups if group["status"] == "worse"]:
+        steps.append(f"Look into {listed(harmed, 3)}, for which fresh labels show a loss.")
     if worse := [n for n, site in fitted.by_site.items() if shows_a_loss(site)]:
         steps.append(f"Keep the frozen model at {listed(worse, 3)}, where the labels show a loss.")
     if suggested and fitted.output and fitted.output.score_column:
@@ -331,12 +357,15 @@ def _next_steps(fitted: Fitted) -> list[str]:
     elif found and fitted.findings.strategy == "auto":
         steps.append(f"Confirm the repair of {found}, since a real change can look like a fault.")
     is_changed = bool(fitted.plan.score_steps) or any(part.plan.adapted for part in parts)
-    if is_changed and evidence.gain is None:
+    is_measured, gains = bool(fresh) or evidence.gain is not None, interval and interval[0] > 0
+    if is_changed and not is_measured:
         steps += [] if agreement else [_TO_MEASURE]
-    elif is_changed and not (evidence.interval and evidence.interval[0] > 0):
+    elif is_changed and not gains:
         steps.append("The labels show no clear gain, so evaluate on more before you rely on it.")
-    if fitted.plan.score_steps:
+    if fitted.plan.score_steps and gains:
         steps.append("Serve the adapter's predictions, and check any threshold on the new scores.")
+    elif fitted.plan.score_steps:
+        steps.append("If you do ship it, its scores are on a new scale, so check any threshold.")
     if not steps and not is_changed:
         return ["Keep the model as it is, and check new batches against this adapter."]
     return steps or ["Ship the adapter, and check new batches against it."]

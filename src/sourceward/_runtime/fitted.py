@@ -18,6 +18,7 @@ from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Table
 from sourceward._data.table_profile import SUMMARY_TYPES
 from sourceward._models.outputs import Output
+from sourceward._runtime.intervals import Errors
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps import Repair, repair_kinds
 from sourceward._runtime.steps.rename import Keep
@@ -72,6 +73,10 @@ class Evidence(Value, frozen=True):
         where the labels cannot tell.
     periods : tuple
         With ``time=``, each period that was tested. `before` and `after` are their means.
+    repaired : float or None
+        The score with the repairs alone, if the scores are corrected too.
+    n_positives : int or None
+        For a binary model, how many labels are of the class of interest.
     """
 
     statement: str
@@ -81,6 +86,8 @@ class Evidence(Value, frozen=True):
     after: float | None = None
     interval: tuple[float, float] | None = None
     periods: tuple[PeriodGain, ...] = ()
+    repaired: float | None = None
+    n_positives: int | None = None
 
     @property
     def gain(self) -> float | None:
@@ -187,7 +194,10 @@ class Agreement(Value, frozen=True):
 
 
 class Findings(Value, frozen=True):
-    """`n_scored` rows are behind the chart of the target's scores. The fit sent `model_rows`."""
+    """`n_scored` rows are behind the chart of the target's scores. The fit sent `model_rows`.
+
+    `label` names the outcome's column. `settings` are those not left at their defaults, as text.
+    """
 
     strategy: str
     source_rows: float
@@ -200,6 +210,8 @@ class Findings(Value, frozen=True):
     n_scored: int | None = None
     model_rows: int | None = None
     agreement: Agreement | None = None
+    label: str | None = None
+    settings: dict[str, str] | None = None
 
 
 class Stamp(Value, frozen=True):
@@ -214,7 +226,8 @@ class Fitted(Value, frozen=True):
     """`fingerprint` is the model's scores for `probe_rows`, by which it is recognised. If the
     model refused some of those, `probed` lists the others. A call holds up to `batch_size` rows.
 
-    The findings of the `sites` leave out the source, which the pooled ones hold.
+    The findings of the `sites` leave out the source, which the pooled ones hold. A regression
+    that was fitted with labels has its `errors`.
     """
 
     plan: Plan
@@ -225,6 +238,7 @@ class Fitted(Value, frozen=True):
     stamp: Stamp | None = None
     probed: tuple[int, ...] | None = None
     batch_size: int | None = None
+    errors: Errors | None = None
 
     def __post_init__(self) -> None:
         kinds = {n: {SUMMARY_TYPES[kind]} for n, kind in self.schema.features.items()}

@@ -39,6 +39,11 @@ def save(path: FilePath, kind: str, value: Value) -> None:
     )
 
 
+def checksum(value: Value) -> str:
+    """The one in its file."""
+    return _digest(_canonical(msgspec.to_builtins(value, enc_hook=plain)))
+
+
 def is_saved(path: FilePath) -> bool:
     return _saved_kind(path) is not None
 
