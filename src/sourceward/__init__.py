@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sourceward._api.transport_map import TransportMap
     from sourceward._classifiers.absence import FeatureAbsenceClassifier
     from sourceward._classifiers.importance import ImportanceWeightedClassifier
+    from sourceward._deployment.deployment import Deployment
     from sourceward._io.inputs import Profile, profile
     from sourceward._io.table_file import TableFile
     from sourceward._models.caller import ScoreColumn
@@ -23,6 +24,7 @@ __version__ = "1.1.0"
 
 __all__ = [
     "Adapter",
+    "Deployment",
     "FeatureAbsenceClassifier",
     "ImportanceWeightedClassifier",
     "Profile",
@@ -38,6 +40,7 @@ __all__ = [
 
 _HOMES = {
     "Adapter": "_api.adapter",
+    "Deployment": "_deployment.deployment",
     "FeatureAbsenceClassifier": "_classifiers.absence",
     "ImportanceWeightedClassifier": "_classifiers.importance",
     "Profile": "_io.inputs",

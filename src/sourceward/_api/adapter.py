@@ -363,7 +363,7 @@ class Adapter:
         if path is not None:
             refuse_overwriting(path, *self._inputs)
         return write_report(
-            summarise(self._fitted, evaluation and evaluation.to_dict()), as_page, path
+            summarise(self._fitted, evaluation.to_dict() if evaluation else None), as_page, path
         )
 
     def check(self, rows: Any) -> "CheckResult":

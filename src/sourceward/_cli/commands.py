@@ -1,15 +1,13 @@
 """The commands."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
 
 import sourceward as sw
-from sourceward._cli import options
+from sourceward._cli import deploy, options
 from sourceward._cli.options import (
     EXAMPLES,
     AdapterFile,
@@ -35,6 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(deploy.app, name="deploy")
 
 _CHECK_EXIT_CODES = {"ok": 0, "changed": 1, "harmful": 3, "too_few_rows": 4}
 _EVALUATE_EXIT_CODES = {"worse": 3, "too_few_labels": 4, "mismatched": 4}
@@ -55,19 +54,6 @@ def _adapter_from(path: str, model: Any = None, other_model: bool = False) -> "s
     if not isinstance(adapter, sw.Adapter):
         raise InputError(f"{path} is not an adapter. Make one with sourceward fit.")
     return adapter
-
-
-@contextmanager
-def _writing_any_proposal(path: str | None) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if path and error.suggestions:
-            from sourceward._io.repairs_file import write_proposal
-
-            write_proposal(path, error.suggestions, error.reasons)
-            print(f"Wrote the proposal to {without_secrets(path)}")
-        raise
 
 
 def _show_version(asked: bool) -> None:
@@ -278,8 +264,6 @@ def fit(
         raise InputError("--source is needed, unless the model is a --score-column.")
     if report:
         report_suffix(report)
-    chosen = options.names(columns)
-    by_kind = chosen in (["all"], ["numeric"], ["categorical"])
     pairs: Any = None
     ignored = [*(options.names(ignore) or ()), *([label] if label and not labeled else [])]
     if old and new and key:
@@ -288,7 +272,7 @@ def fit(
         first, _, second = key.partition("=")
         pairs = PairArguments(table(old), table(new), (first, second or first))
     inputs = source, target, labeled, model, repairs, old, new
-    with working(output, report, suggest, inputs=inputs), _writing_any_proposal(suggest):
+    with working(output, report, suggest, inputs=inputs), options.writing_any_proposal(suggest):
         frozen = None if model is None else options.model_from(model, trust_model)
         adapter = sw.adapt(
             frozen if score_column is None else sw.ScoreColumn(score_column),
@@ -303,7 +287,7 @@ def fit(
             by=by,
             source_labels=source_labels,
             strategy=strategy,
-            columns=chosen[0] if chosen and by_kind else chosen,
+            columns=options.columns_of(columns),
             categorical=options.names(categorical),
             blocks=options.blocks_of(block),
             ignore=ignored,

@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 import sourceward as sw
-from sourceward._errors import InputError, printable
+from sourceward._errors import InputError, printable, without_secrets
 from sourceward._locations import check_destination, refuse_overwriting
 from sourceward._running import progress_to
 
@@ -111,6 +111,11 @@ def names(values: list[str] | None) -> list[str] | None:
     return [part.strip().replace("\0", ",") for part in parts if part.strip()]
 
 
+def columns_of(values: list[str] | None) -> list[str] | str | None:
+    chosen = names(values)
+    return chosen[0] if chosen in (["all"], ["numeric"], ["categorical"]) else chosen
+
+
 def classes_of(values: list[str] | None) -> list[str] | list[int] | None:
     texts = names(values)
     are_integers = texts and all(re.fullmatch(r"0|-?[1-9]\d*", text) for text in texts)
@@ -160,6 +165,19 @@ def working(*outputs: str | None, inputs: tuple[str | None, ...]) -> Iterator[No
     else:
         with progress_to(_occasional_lines()):
             yield
+
+
+@contextmanager
+def writing_any_proposal(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if path and error.suggestions:
+            from sourceward._io.repairs_file import write_proposal
+
+            write_proposal(path, error.suggestions, error.reasons)
+            print(f"Wrote the proposal to {without_secrets(path)}")
+        raise
 
 
 def _occasional_lines(seconds: float = 5.0) -> Callable[[str], None]:

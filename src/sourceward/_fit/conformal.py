@@ -7,8 +7,6 @@ References
 ----------
 Lei, G'Sell, Rinaldo, Tibshirani and Wasserman, "Distribution-free predictive inference for
 regression", JASA 113, 2018.
-Barber, Candes, Ramdas and Tibshirani, "Conformal prediction beyond exchangeability", Annals of
-Statistics 51(2), 2023.
 """
 
 import numpy as np

@@ -225,6 +225,14 @@ def text_columns(data: Any, names: Collection[Name]) -> list[Name]:
     return [name for name in names if header_key(name) in set(map(header_key, texts))]
 
 
+def headers_of(data: Any) -> list[Name]:
+    """Of data that can be read again."""
+    if is_spark(data):
+        return list(data.columns)
+    first = next(iter(Batches(data, Request("rows", "survey"))), None)
+    return first.names if first else []
+
+
 def can_be_read_again(data: Any) -> bool:
     return isinstance(data, list | tuple) or not is_stream(data)
 

@@ -111,6 +111,14 @@ def on_the_sessions_clock(frame: Any, schema: Schema | None) -> Any:
     return frame.select(local) if instants else frame
 
 
+def selected(frame: Any, request: Request) -> Any:
+    """Those of the request's columns that it holds, under their known names."""
+    _refuse_streaming(frame)
+    frame = _with_headers(frame, request.headers_for(frame.columns))
+    names = [name for name in frame.columns if name in request.known_names]
+    return on_the_sessions_clock(frame.select([_column_of(frame, n) for n in names]), request.like)
+
+
 def collected(frame: Any) -> Any:
     """All the frame's rows, on the driver."""
 
@@ -121,7 +129,7 @@ def collected(frame: Any) -> Any:
             yield pa.record_batch({"rows": [sink.getvalue().to_pybytes()]})
 
     _refuse_streaming(frame)
-    parts = _over_partitions(frame, packed, "rows binary").collect()
+    parts = over_partitions(frame, packed, "rows binary").collect()
     tables = [pa.ipc.open_stream(bytes(part[0])).read_all() for part in parts]
     return pa.concat_tables(tables) if tables else _no_rows(frame)
 
@@ -150,7 +158,7 @@ def _profiled(frame: Any, schema: Schema, request: Request) -> Domain:
         if (first := next(parts, None)) is not None:
             yield _packed(merged(chain([first], parts)))
 
-    packed = _over_partitions(frame, of_partition, "profile binary").repartition(PROFILES_TO_DRIVER)
+    packed = over_partitions(frame, of_partition, "profile binary").repartition(PROFILES_TO_DRIVER)
     rows = packed.mapInArrow(merge_partition, "profile binary").collect()
     found = [pickle.loads(row[0]) for row in rows]
     return merged(found or [summarise([as_table(nothing)], schema, request)])
@@ -170,7 +178,7 @@ def _with_samples(frame: Any, found: Domain, schema: Schema, request: Request) -
             yield from table.filter(table.columns[-1].to_numpy() < limits).to_batches()
 
     marked = frame.withColumn("sourceward_draw", rand(request.sample_seed))
-    rows = as_table(collected(_over_partitions(marked, drawn, marked.schema)))
+    rows = as_table(collected(over_partitions(marked, drawn, marked.schema)))
     sampled = summarise([rows], schema, request).sites
     return {
         name: Domain(site.profile, sampled[name].sample, carried=sampled[name].carried)
@@ -200,7 +208,7 @@ def _by_batch(
     local = on_the_sessions_clock(with_copies if copies else frame, schema)
     types = from_arrow_schema(change(_no_rows(local)).schema, prefer_timestamp_ntz=True)
     _check_names(frame, types.names)
-    result = _over_partitions(local, change_partition, types)
+    result = over_partitions(local, change_partition, types)
 
     def restored(name: str) -> Any:
         column = _column_of(result, name if name in changed else copies.get(name, name))
@@ -254,9 +262,7 @@ def _instants_for_clocks(frame: Any, schema: Schema | None) -> list[str]:
     return [n for n in instants if n in schema.types and schema.types[n].time_zone is None]
 
 
-def _over_partitions(
-    frame: Any, work: Callable[[Iterable[Any]], Iterable[Any]], result: Any
-) -> Any:
+def over_partitions(frame: Any, work: Callable[[Iterable[Any]], Iterable[Any]], result: Any) -> Any:
     """Run `work` on each partition's Arrow tables. It gives record batches of schema `result`."""
     names = frame.columns
 

@@ -21,7 +21,7 @@ from sourceward._locations import FilePath, report_suffix, write_text
 from sourceward._report.summary import gathered
 from sourceward._runtime import saving
 
-LISTED_COLUMNS, SITES_ON_A_CARD = 50, 20
+LISTED_COLUMNS, SITES_ON_A_CARD, NUMBERED_VERSIONS = 50, 20, 25
 
 STYLES: dict[str, dict[str, Any]] = {
     "source": {"color": "#8a94a3", "linewidth": 3.5},
@@ -60,6 +60,11 @@ def as_page(summary: dict[str, Any]) -> Page:
         .get_template("report.html")
         .render(summary, plots=plots, listed=LISTED_COLUMNS, most_sites=MAX_SITES)
     )
+
+
+def as_deployment_page(summary: dict[str, Any]) -> Page:
+    template = _templates().get_template("deployment.html")
+    return Page(template.render(summary, timeline=timeline, listed=LISTED_COLUMNS))
 
 
 def write_report(
@@ -136,7 +141,7 @@ def histogram(chart: Mapping[str, Sequence[float]]) -> Markup:
                 )
         axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 0.97), ncols=2, borderpad=0)
 
-    return _chart(draw, "value", "% of filled cells", height=0.68)
+    return _chart(draw, "value", "% of filled cells", box=(0.19, 0.19, 0.78, 0.68))
 
 
 def curve(
@@ -145,16 +150,67 @@ def curve(
     return line_chart({style: {"x": x, "y": y}}, x_label, y_label)
 
 
-def _chart(draw: Callable[[Any], None], x_label: str, y_label: str, height: float = 0.73) -> Markup:
+def timeline(batches: Sequence[Mapping[str, Any]]) -> Markup:
+    """Batches are known by their places, since their periods' names are the user's text."""
+    places = np.arange(1, len(batches) + 1)
+    frozen, served, forecast, low, high = (
+        np.array([batch[name] for batch in batches], float)
+        for name in ("frozen", "served", "forecast", "low", "high")
+    )
+
+    def draw(axes: Any) -> None:
+        blue, size = STYLES["adapted"]["color"], 4 if len(batches) < 60 else 1.5
+        axes.fill_between(places, low, high, color=blue, alpha=0.12, linewidth=0)
+        axes.plot(places, forecast, ":", color=blue, label="forecast, with its 90% interval")
+        for name, scores, side in (("frozen", frozen, "target"), ("served", served, "adapted")):
+            is_known = ~np.isnan(scores)
+            look = {"color": STYLES[side]["color"], "markersize": size, "label": name}
+            axes.plot(places[is_known], scores[is_known], "o-", **look)
+        on_the_axis = axes.get_xaxis_transform()
+        for name, colour in (("break", "#b3261e"), ("mend", "#2e7d32")):
+            if at := [n - 0.5 for n, batch in enumerate(batches, 1) if batch[f"{name}s"]]:
+                axes.vlines(at, 0, 1, colour, "--", name, linewidth=1, transform=on_the_axis)
+        versions = np.array([0, *(batch["version"] for batch in batches)])
+        new = places[np.diff(versions) != 0]
+        look = {"color": "#566171", "transform": on_the_axis, "clip_on": False}
+        axes.plot(new, np.zeros(len(new)), "^", markersize=size + 1, label="new version", **look)
+        for at in new if len(new) <= NUMBERED_VERSIONS else ():
+            axes.text(at, 0.04, str(versions[at]), ha="center", fontsize=8, **look)
+        # One ruinous batch must not flatten all the rest.
+        if len(known := np.r_[served, forecast][np.isfinite(np.r_[served, forecast])]) > 1:
+            bottom, top = axes.get_ylim()
+            bottom = max(bottom, known.min() - 2 * max(np.ptp(known), abs(known).max() / 2))
+            axes.set_ylim(bottom - 0.08 * (top - bottom), top)
+        axes.locator_params(axis="x", integer=True)
+        axes.legend(
+            frameon=False,
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=6,
+            borderpad=0,
+            columnspacing=1,
+        )
+
+    return _chart(draw, "batch", "score", (9.0, 3.2), (0.07, 0.14, 0.92, 0.75), ticks=10)
+
+
+def _chart(
+    draw: Callable[[Any], None],
+    x_label: str,
+    y_label: str,
+    inches: tuple[float, float] = (3.7, 2.4),
+    box: tuple[float, float, float, float] = (0.19, 0.19, 0.78, 0.73),
+    ticks: int = 4,
+) -> Markup:
     import matplotlib
     from matplotlib.figure import Figure
 
     with _LOCK, matplotlib.rc_context(_SETTINGS):
-        figure = Figure((3.7, 2.4))
-        axes = figure.add_axes((0.19, 0.19, 0.78, height))
+        figure = Figure(inches)
+        axes = figure.add_axes(box)
         draw(axes)
         axes.set(xlabel=x_label, ylabel=y_label)
-        axes.locator_params(nbins=4)
+        axes.locator_params(nbins=ticks)
         axes.ticklabel_format(scilimits=(-3, 5), useOffset=False)
         axes.spines[["top", "right"]].set_visible(False)
         text = io.StringIO()
@@ -162,5 +218,5 @@ def _chart(draw: Callable[[Any], None], x_label: str, y_label: str, height: floa
             text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
         )
     body = text.getvalue().partition("<svg")[2].partition(">")[2]
-    opening = Markup('<svg viewBox="0 0 266.4 172.8" role="img" aria-label="{} against {}">')
-    return opening.format(y_label, x_label) + Markup(body)
+    opening = Markup('<svg viewBox="0 0 {:g} {:g}" role="img" aria-label="{} against {}">')
+    return opening.format(72 * inches[0], 72 * inches[1], y_label, x_label) + Markup(body)

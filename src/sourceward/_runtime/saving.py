@@ -60,12 +60,21 @@ def refuse_replacing(path: FilePath, kind: str) -> None:
         )
 
 
+def saved_checksum(path: FilePath) -> str | None:
+    found = re.search(rb'"sha256":"(\w+)"', _opening(path))
+    return found[1].decode() if found else None
+
+
+def _opening(path: FilePath) -> bytes:
+    if not (location := locate(path)).is_file():
+        return b""
+    with location.open("rb") as file:
+        return b"".join(file.read(200).split())
+
+
 def _saved_kind(path: FilePath) -> str | None:
     """If the file is one of ours, judged by its opening alone."""
-    if not (location := locate(path)).is_file():
-        return None
-    with location.open("rb") as file:
-        opening = b"".join(file.read(200).split())
+    opening = _opening(path)
     kind = re.search(rb'"kind":"(\w+)"', opening)
     return (kind[1].decode() if kind else "file") if b'"format":"sourceward"' in opening else None
 

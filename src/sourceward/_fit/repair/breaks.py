@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sourceward._data.domain import Domain
-from sourceward._data.schema import ColumnType, Name
+from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
 from sourceward._data.table_profile import FEWEST_ROWS
 from sourceward._errors import SourcewardError
@@ -54,7 +54,7 @@ def find_breaks(source: Domain, arriving: Domain, settings: Settings, declared: 
     if times is None or arriving.sample is None:
         return breaks
     read = with_declared_steps(source, arriving, settings, declared).as_read
-    for date, columns in _dates_of_jumps(read.sample, times, read, settings.time):  # type: ignore[arg-type]
+    for date, columns in dates_of_jumps(read.sample, times, read.profile.schema, settings.time):  # type: ignore[arg-type]
         try:
             with warnings.catch_warnings(action="ignore"):
                 before, after = (
@@ -84,7 +84,7 @@ def has_jumps(arriving: Domain, settings: Settings) -> bool:
     sample, times = arriving.sample, arriving.carried
     if sample is None or times is None:
         return False
-    return bool(_dates_of_jumps(sample, times, arriving, settings.time))
+    return bool(dates_of_jumps(sample, times, arriving.profile.schema, settings.time))
 
 
 def _needs_repair(repairs: Repairs, name: Name) -> bool:
@@ -94,15 +94,15 @@ def _needs_repair(repairs: Repairs, name: Name) -> bool:
     return repairs.changes(name)
 
 
-def _dates_of_jumps(
-    sample: Table, times: np.ndarray, arriving: Domain, time: Name | None
+def dates_of_jumps(
+    sample: Table, times: np.ndarray, schema: Schema, time: Name | None
 ) -> list[tuple[Any, set[Name]]]:
     order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
     ordered, sample = times[order], sample.by_column()
     cuts = 1 + np.flatnonzero(ordered[1:] != ordered[:-1])
     cuts = cuts[(cuts >= FEWEST_ROWS) & (cuts <= len(order) - FEWEST_ROWS)]
     jumps: dict[int, dict[Name, float]] = {}
-    for column in arriving.profile.schema.columns[: MOST_COLUMNS if len(cuts) else 0]:
+    for column in schema.columns[: MOST_COLUMNS if len(cuts) else 0]:
         if column.kind in ("number", "category") and column.name != time:
             bins = np.eye(LEVELS + 2)[_binned(sample, column)[order]]
             cut = _likeliest_cut(bins, cuts)

@@ -103,15 +103,12 @@ class Declared:
     def at(self, site: str | None) -> "Declared":
         own = {} if site is None else self.at_sites.get(site, {})
         parsers: Any = {n: {None: by.get(site, by.get(None))} for n, by in self.parsers.items()}
-        found, added = (
-            {n: v for n, v in d.items() if n not in own} for d in (self.found, self.added)
-        )
         return dataclasses.replace(
             self,
             given={**self.given, **own},
             at_sites={},
-            found=found,
-            added=added,
+            found={name: how for name, how in self.found.items() if name not in own},
+            added={name: chain for name, chain in self.added.items() if name not in own},
             parsers=parsers,
             notes=self.notes * (site is None),
         )

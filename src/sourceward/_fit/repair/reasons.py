@@ -19,6 +19,7 @@ from sourceward._fit.repair.verdicts import Measured, Option, Verdict
 from sourceward._runtime.fitted import UNSHIFTED
 from sourceward._runtime.steps.recode import Replace
 
+ESTIMATE = "(an estimate)"
 NO_ROWS = (
     "A domain was given as a profile, so columns were judged one at a time, by their values, "
     "ranges, shapes and spellings. With rows, they are also checked against each other."
@@ -195,7 +196,7 @@ def _of_numbers(candidate: Candidate, option: Option) -> str:
         return f"constant in the target, at {values(candidate.replaced)}" if is_whole else code
     if candidate.code == "curve":
         how = "reversed and " * facts["reverses"]
-        claim = f"arrives {how}on another scale, which is mapped by its ranks (an estimate)"
+        claim = f"arrives {how}on another scale, which is mapped by its ranks {ESTIMATE}"
     elif candidate.code == "two_units":
         side = "over" if facts["is_larger"] else "under"
         claim = (
@@ -218,7 +219,7 @@ def _formula(formula: Formula, option: Option) -> str:
 
 def formula_in_words(formula: Formula, is_exact: bool, suits: bool) -> str:
     """A formula that is not known to be true is called an estimate."""
-    about, ending = ("", "") if is_exact else ("about ", " (an estimate)")
+    about, ending = ("", "") if is_exact else ("about ", f" {ESTIMATE}")
     names = formula.units and formula.units.units
 
     def number(value: float) -> str:

@@ -117,6 +117,10 @@ class Repairs:
         repaired = {*self.problem.plan.adapted} - self.maps.keys()
         self._of_strategy |= {name: why for name, why in reasons.items() if name not in repaired}
 
+    def restate(self, reasons: Mapping[Name, str]) -> None:
+        """In place of all that would be said of these columns."""
+        self._of_strategy |= reasons
+
     def repairs_of(self, finding: Finding) -> list[Repair]:
         schema = self.problem.plan.schema
         return [r if isinstance(r, Repair) else r.as_repair(schema) for r in finding.chain]

@@ -69,12 +69,16 @@ def refuse_stale_repairs(problem: Problem) -> None:
     """A declared repair outlives its fault when it is passed on from one fit to the next."""
     if problem.settings.force:
         return
-    if stale := [name for name in problem.plan.told if _is_stale(problem, name)]:
+    if stale := stale_repairs(problem):
         raise MendedFeedError(
             f"Column {listed(stale)} is in the source's form as it arrives, and its declared "
             "repair would spoil it. If the feed has been mended, drop that repair from "
             "`repairs=`. To apply it all the same, pass `force=True`."
         )
+
+
+def stale_repairs(problem: Problem) -> list[Name]:
+    return [name for name in problem.plan.told if _is_stale(problem, name)]
 
 
 def _is_stale(problem: Problem, name: Name) -> bool:

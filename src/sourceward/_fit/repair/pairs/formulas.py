@@ -291,7 +291,9 @@ class NumberRules:
             strict = np.fmin(rounding, coarsest) * (2 if more == 1 else 1) + hair
             chances = old.chances_within(everyone, tolerance)
             found = Trial(images, gaps <= tolerance, gaps <= strict, chances, np.ones(len(x), bool))
-            text = ", and ".join(told) + " (an estimate)" * (is_loose and shape.kind == "formula")
+            text = ", and ".join(told) + f" {reasons.ESTIMATE}" * (
+                is_loose and shape.kind == "formula"
+            )
             yield Rule(shape.kind, text, cost + more, _of_rows(found), chain, is_loose=is_loose)
 
     def _codes(self, shape: Shape, is_hit: Any) -> tuple[dict[float, Any], float | None]:
