@@ -16,6 +16,7 @@ from sourceward._locations import atomic_path, write_text
 
 FOLDER = "sourceward-demo"
 LABELS = 1_000
+BROKEN = range(5, 9)
 
 
 def flights(airport: str) -> tuple[Any, Any]:
@@ -64,7 +65,49 @@ def run_demo() -> None:
         "labeled": known[:LABELS],
         "rows": known[half:],
     }
-    _say_what_is_next(_leave_files(adapted, tables))
+    year = _a_year_at_jfk(unchanged.assign(flight=unchanged.index), is_late)
+    tables |= {"month_1": year[0][0], "outcomes": year[1][1]}
+    folder = _leave_files(adapted, tables)
+    _run_a_year(model, newark, year, folder)
+    _say_what_is_next(folder)
+
+
+def _a_year_at_jfk(rows: Any, is_late: Any) -> list[tuple[Any, Any]]:
+    """Each month's rows, and some outcomes of the month before."""
+    outcomes = rows[["flight"]].assign(late=is_late)
+    months = ((month, rows[rows["month"] == month]) for month in range(1, 13))
+    return [
+        (
+            with_changed_feed(own) if month in BROKEN else own,
+            outcomes[rows["month"] == month - 1][::4],
+        )
+        for month, own in months
+    ]
+
+
+def _run_a_year(model: Any, source: Any, year: list[tuple[Any, Any]], folder: Path) -> None:
+    print(
+        "\nNow a year in service. The same change is staged from May to August, and a quarter\n"
+        "of the outcomes come a month late. Each month's score is forecast before its labels.\n"
+    )
+    with tempfile.TemporaryDirectory() as home:
+        live = sw.Deployment.create(Path(home, "delays"), model, source, key="flight", time="month")
+        for rows, labels in year:
+            live.update(rows, labels)
+        live.report(folder / "deployment.html")
+        history = live.history()
+    print("  month  version  forecast  served  frozen")
+    for own in history.itertuples():
+        scores = [
+            f"{score:.3f}".replace("nan", "") for score in (own.forecast, own.served, own.frozen)
+        ]
+        found = {"broke": own.breaks, "mended": own.mends}
+        told = "; ".join(f"{word}: {', '.join(names)}" for word, names in found.items() if names)
+        print(
+            "  {:>5}{:9}{:>10}{:>8}{:>8}  {}".format(
+                own.period, own.version, *scores, told
+            ).rstrip()
+        )
 
 
 def _leave_files(adapted: "sw.Adapter", tables: dict[str, Any]) -> Path:
@@ -83,8 +126,9 @@ def _leave_files(adapted: "sw.Adapter", tables: dict[str, Any]) -> Path:
 
 def _say_what_is_next(folder: Path) -> None:
     print(
-        f"\nOpen {folder / 'report.html'} to see each column before and after its repair.\n"
-        f"The model and the tables are beside it. Next, fit with {LABELS:,} labels and check "
+        f"\nOpen {folder / 'report.html'} to see each column before and after its repair,\n"
+        f"and {folder / 'deployment.html'} to see the year.\n"
+        f"The model and the tables are beside them. Next, fit with {LABELS:,} labels and check "
         "the result:\n\n"
         f"  cd {shlex.quote(str(folder))}\n"
         "  sourceward fit --model model.joblib --trust-model --source source.csv \\\n"

@@ -17,6 +17,7 @@ from scipy.stats import chi2
 from sourceward._data import concatenate
 from sourceward._data.domain import Domain
 from sourceward._deployment.context import Context, domain_of
+from sourceward._deployment.keys import places_in
 from sourceward._deployment.labels import joined, labelled_rows, latest_labels, served_scores
 from sourceward._deployment.records import Labels
 from sourceward._deployment.state import Action, Batch
@@ -231,13 +232,13 @@ class Trial:
     @cached_property
     def _labelled(self) -> Labelled:
         context = self.context
-        rows = context.repaired([(b, labelled_rows(context, b, own)) for b, own in self._all])
-        times = [
-            context.rows(b).times[np.isin(context.rows(b).hashes, own.hashes)]
-            if context.state.options.time
-            else np.full(len(own), float(b.number))
-            for b, own in self._all
-        ]
+        tables, times = [], []
+        for batch, labels in self._all:
+            stored = context.rows(batch)
+            own = stored.take(places_in(stored.hashes, labels.hashes))
+            tables.append(context.repaired([(batch, own.table)]))
+            times.append(own.times if context.state.options.time else own.times + batch.number)
+        rows = concatenate(tables, context.state.schema)
         return Labelled(rows, context.outcomes(joined(self._all, "y")), np.concatenate(times))
 
     @cached_property

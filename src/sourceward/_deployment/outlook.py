@@ -6,8 +6,8 @@ from the late labels. With I for what is implied, and G for the gap to what the 
 
     forecast = I(labelled periods) + TRUST * (I(today) - I(labelled periods)) + G
 
-where the labelled periods fade. The interval holds the noise of today's outcomes, that of G, and a
-drift whose size comes from how far such forecasts have missed.
+where the labelled periods fade, and G is shrunk by its noise. The interval holds that noise, the
+noise of today's outcomes, and a drift whose size comes from how far such forecasts have missed.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.stats import t
+from scipy.stats import ks_2samp, t
 
 from sourceward._deployment.context import Context
 from sourceward._deployment.labels import joined, latest_labels
@@ -29,12 +29,15 @@ from sourceward._value import Floats
 DRAWS, SLOW_DRAWS, PERIODS, MOST_LABELS = 60, 12, 12, 6_000
 # Batches with fewer labels are pooled.
 LABELS_A_PERIOD = 100
-FADING, TRUST = 0.7, 0.7
+FADING, TRUST = 0.85, 0.75
+# Labelled rows whose scores lie this far from today's, as alerts do, no longer stand in for them.
+UNLIKE = 0.2, 0.4
+# A gap of so many standard errors is half believed, since corrections keep closing it.
+HALF_BELIEVED = 3.0
 # Before any miss is seen, the drift is taken to be this many times the noise of so many labels.
 PRIOR_DRIFT, PRIOR_LABELS, PRIOR_PERIODS = 1.5, 200, 2.0
 
 Period = list[tuple[Batch, Labels]]
-DEBUG: list = []
 
 
 @dataclass
@@ -89,11 +92,12 @@ class Forecaster:
         if not np.isfinite(today).any():
             return _too_few(name)
         value, own_noise = float(np.nanmean(today)), np.nanvar(today) * len(scores)
-        DEBUG.append((value, own_noise, n_rows, rows))
-        unit = own_noise / PRIOR_LABELS
+        unit, headline = own_noise / PRIOR_LABELS, context.output.headline
+        apart = ks_2samp(headline(scores), headline(joined(self._all, "served")), method="asymp")
+        trust = float(np.interp(apart.statistic, UNLIKE, (TRUST, 1)))
         if is_known.any():
             sizes, shown, implied, noise = (own[is_known] for own in (sizes, shown, implied, noise))
-            value, variance = _forecast(value, shown, implied, noise, sizes, unit)
+            value, variance = _forecast(value, trust, shown, implied, noise, sizes, unit)
         else:
             variance = (2 * PRIOR_DRIFT) ** 2 * unit
         freedom = is_known.sum() + PRIOR_PERIODS + 1
@@ -152,22 +156,30 @@ class Forecaster:
 
 
 def _forecast(
-    today: float, shown: Floats, implied: Floats, noise: Floats, sizes: Floats, unit: float
+    today: float,
+    trust: float,
+    shown: Floats,
+    implied: Floats,
+    noise: Floats,
+    sizes: Floats,
+    unit: float,
 ) -> tuple[float, float]:
     """With its variance. `unit` is the noise of `PRIOR_LABELS` labels."""
 
-    def at(count: int, now: float) -> tuple[float, float]:
+    def at(count: int, now: float, trust: float = TRUST) -> tuple[float, float]:
         weights = FADING ** np.arange(count)[::-1] * np.sqrt(sizes[:count])
         weights /= weights.sum()
-        value = weights @ shown[:count] + TRUST * (now - weights @ implied[:count])
-        return float(value), float(weights**2 @ noise[:count])
+        usual, variance = weights @ implied[:count], float(weights**2 @ noise[:count])
+        gap = weights @ shown[:count] - usual
+        gap *= gap**2 / (gap**2 + HALF_BELIEVED**2 * variance or 1)
+        return float(usual + trust * (now - usual) + gap), variance
 
     earlier = np.array([at(count, implied[count]) for count in range(1, len(shown))]).reshape(-1, 2)
     excess = ((shown[1:] - earlier[:, 0]) ** 2 - noise[1:] - earlier[:, 1]).sum()
     drift = (max(excess, 0) + PRIOR_PERIODS * PRIOR_DRIFT**2 * unit) / (
         len(earlier) + PRIOR_PERIODS
     )
-    value, variance = at(len(shown), today)
+    value, variance = at(len(shown), today, trust)
     return value, variance + drift
 
 

@@ -35,7 +35,7 @@ class Batch(Value, frozen=True, eq=True):
 
     `digest` sums the hashes of all the keys that it came with, on the day that it `arrived`. It is
     read by the repairs of its `stretch`, and was served by that `version`. The score of its labels
-    is `frozen` for the bare model, and `served` for that version.
+    is `frozen` for the bare model, and `served` for that version. `forecast` came before them.
     """
 
     number: int
@@ -53,6 +53,7 @@ class Batch(Value, frozen=True, eq=True):
     n_labels: int = 0
     frozen: float | None = None
     served: float | None = None
+    forecast: float | None = None
 
 
 class Options(Value, frozen=True):

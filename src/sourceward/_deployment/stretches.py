@@ -10,21 +10,24 @@ import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 from msgspec.structs import replace
 
-from sourceward._data.column_profile import chance_distance
+from sourceward._data.column_profile import LevelProfile, chance_distance
 from sourceward._data.domain import Domain
+from sourceward._data.privacy import FEW_ROWS
 from sourceward._data.schema import Name
 from sourceward._data.table_profile import TableProfile, effective_rows, profile_table
 from sourceward._deployment.context import Context
-from sourceward._deployment.jumps import Jumps, apart
+from sourceward._deployment.jumps import ABRUPT, Jumps, apart
 from sourceward._errors import SourcewardError
 from sourceward._fit.finishing import finish
 from sourceward._fit.repair.declared import Declared, Found
 from sourceward._fit.repair.examination import Examination
 from sourceward._fit.repair.findings import Finding
+from sourceward._fit.repair.measures.names import spelling_key
 from sourceward._fit.repair.parsing import with_parsers
 from sourceward._fit.repair.reasons import ESTIMATE
 from sourceward._fit.repair.search import Repairs, find_repairs
@@ -185,6 +188,11 @@ class Comparison:
         dead = {own.column for own in Watch(stretch).mended(self.rows.sample, harmless_too=True)}
         suspects = dead | {n for n in moved if self._may_be_dead(plan, n, repaired)}
         suspects.update(name for name in unusual if columns[name].is_unrepaired)
+        suspects.update(
+            n
+            for n, own in columns.items()
+            if not own.is_declared and self._is_respelled(n, repaired.profile[n])
+        )
         if others := unusual - suspects:
             found = verdicts(Examination(self.recent, repaired), others, ())
             suspects.update(name for name, own in found.items() if own.is_named)
@@ -194,6 +202,24 @@ class Comparison:
         bare = columns | {name: Column(reading_of(plan, name)) for name in suspects}
         revised = self.decided(bare, suspects, {name: columns[name] for name in suspects - dead})
         return None if all(revised[name].is_like(columns[name]) for name in suspects) else revised
+
+    def _is_respelled(self, name: Name, cells: Any) -> bool:
+        """No season does that, so even a few such cells call for a search."""
+        source = self.context.source.profile[name]
+        if not (isinstance(cells, LevelProfile) and isinstance(source, LevelProfile)):
+            return False
+        is_new = [
+            n not in source.position and n not in self.recent.profile[name].position
+            for n in cells.names
+        ]
+        new = [
+            n
+            for n, count in compress(zip(cells.names, cells.weights, strict=True), is_new)
+            if count > FEW_ROWS
+        ]
+        return bool(new) and not set(map(spelling_key, new)).isdisjoint(
+            map(spelling_key, source.names)
+        )
 
     def _may_be_dead(self, plan: Plan, name: Name, repaired: Domain) -> bool:
         chain, reading = plan.repairs_of(name), reading_of(plan, name)
@@ -211,10 +237,13 @@ class Comparison:
             found_by(searched(self.context, reference, self.rows, bare, suspects))
             for reference in (self.context.source, self.recent)
         )
-        unrepaired = self._under(bare)
+        by_recent = {
+            n: dataclasses.replace(c, reason=_as_recent(c.reason)) for n, c in by_recent.items()
+        }
+        unrepaired = self.through(searched(self.context, self.context.source, self.rows, bare).plan)
         found = dict(bare)
         for name in suspects:
-            cells = unrepaired and unrepaired[name]
+            cells = unrepaired.profile[name]
             views = (View(own, name, bare[name].chain) for own in (by_source, by_recent))
             found[name] = self._decision(name, bare, cells, so_far.get(name, Column()), *views)
         return _with_whole_exchanges(found, bare)
@@ -222,47 +251,44 @@ class Comparison:
     def _decision(
         self, name: Name, bare: Columns, cells: Any, so_far: Column, source: "View", recent: "View"
     ) -> Column:
-        gap, base = self._gap(name, cells), list(bare[name].chain)
-        is_abrupt = cells is not None and self.jumps.is_abrupt(name, cells)
+        base, is_abrupt = list(bare[name].chain), self.jumps.is_abrupt(name, cells)
 
-        def left_by(columns: Columns) -> float:
+        def after(columns: Columns) -> Any:
             profile = self._under(bare | columns)
-            return 1.0 if profile is None else self._gap(name, profile[name])
+            return cells if profile is None else profile[name]
 
+        gap = self._gap(name, cells)
         if list(so_far.chain) not in ([], base) and Fill() not in so_far.chain:
-            left = left_by({name: so_far})
+            left = self._gap(name, after({name: so_far}))
             if left < gap - NEARER or (is_abrupt and left < FAR):
                 return so_far
-        # Rows that were broken too are no witness, so then the source alone decides.
-        if so_far.is_unrepaired and not is_abrupt:
-            return source.column if source.is_sure and source.is_exact else source.unapplied
+        # Earlier rows that were broken are no witness, whether or not that was seen.
+        usual = self.context.source.profile[name]
+        is_nearer = apart(usual, cells) <= apart(usual, self.recent.profile[name])
+        if so_far.is_unrepaired or (is_nearer and not source.is_named):
+            is_applied = source.is_sure and (source.is_exact or is_abrupt)
+            return source.column if is_applied else source.unapplied
         options: list[Any] = []
+        are_agreed = source.is_named and recent.is_named
         for view in (own for own in (source, recent) if own.chain != base):
-            left, are_agreed = left_by(view.columns), source.is_named and recent.is_named
-            is_back = left < gap / 2 or Fill() in view.chain
+            repaired, is_filled = after(view.columns), Fill() in view.chain
+            left = self._gap(name, repaired)
+            is_back = left < gap / 2 or is_filled or self._is_respelled(name, cells)
+            is_back |= self.jumps.size(name, repaired) < self.jumps.size(name, cells) / ABRUPT
             if view.is_sure and view.is_exact:
-                is_applied = (is_back and are_agreed) or (is_abrupt and (is_back or view is source))
+                is_applied = (is_back or view is source) and (are_agreed or is_abrupt)
             elif view.is_sure:
-                is_applied = is_abrupt and is_back
+                is_applied = is_back and (is_abrupt or (source.is_sure and recent.is_sure))
             else:
-                is_applied = is_abrupt and are_agreed and gap > FAR and left < NEAR
-                is_applied &= Fill() not in view.chain
+                is_applied = is_abrupt and are_agreed and not is_filled and left < NEAR < FAR < gap
             if is_applied:
-                reason = view.column.reason if view is source else _as_recent(view.column.reason)
-                reason += f"; {_IN_LINE}" * (not view.is_sure)
-                own = Column(
-                    view.chain, reason, is_troubled=view.is_sure and view.column.is_troubled
-                )
                 # Constants that are fitted to the earlier feed keep its real drift, but pile up.
-                options.append(
-                    (not view.is_sure, not view.is_exact, left > NEAR, len(options), own)
-                )
+                rank = not view.is_sure, not view.is_exact, left > NEAR, len(options)
+                options.append((rank, view.applied))
         if options:
-            return min(options)[-1]
-        if source.is_named and recent.is_named:
-            return source.unapplied
-        if recent.is_named and is_abrupt and not so_far.is_unrepaired:
-            return dataclasses.replace(recent.unapplied, reason=_as_recent(recent.column.reason))
+            return min(options)[1]
+        if are_agreed or (recent.is_named and is_abrupt):
+            return (source if are_agreed else recent).unapplied
         return bare[name]
 
     def _under(self, columns: Columns) -> TableProfile | None:
@@ -311,6 +337,12 @@ class View:
         """With its chain, and those of any columns that it changed places with."""
         partners = {n: own for n, own in self.found.items() if _is_exchanged(own.chain, self.found)}
         return partners | {self.name: Column(self.chain)}
+
+    @property
+    def applied(self) -> Column:
+        return (
+            self.column if self.is_sure else Column(self.chain, f"{self.column.reason}; {_IN_LINE}")
+        )
 
     @property
     def unapplied(self) -> Column:

@@ -24,7 +24,7 @@ from sourceward._errors import listed
 from sourceward._runtime.fitted import Fitted
 
 FORECAST_ROWS = 3_000
-# A forecast is alarming if it lies below the lowest of the usual scores, of so many batches.
+# A forecast is alarming if its interval lies below the lowest quarter of so many earlier ones.
 USUAL_BATCHES, FEWEST_USUAL = 12, 4
 
 
@@ -58,6 +58,8 @@ class Update:
         forecaster = Forecaster(context)
         outlook = self._outlook(forecaster)
         context.change(errors=forecaster.errors or context.state.errors)
+        if outlook.interval and receiver.n_rows:
+            context.change_batch(context.state.batches[-1], forecast=outlook.value)
         alerts += [*filter(None, [decision.alert]), *self._alerts(first, receiver, outlook)]
         if context.state.declared is not None and context.state.batches:
             notes.append("The declared repairs do not fit the stored rows, and wait for the next.")
@@ -152,7 +154,7 @@ class Update:
                 f"Version {state.in_service} is held, but the feed or the settings have changed "
                 "since. Lift the hold to follow them."
             )
-        usual = [b.served for b in state.batches if b.served is not None][-USUAL_BATCHES:]
+        usual = [b.forecast for b in state.batches[:-1] if b.forecast is not None][-USUAL_BATCHES:]
         if (
             outlook.interval
             and len(usual) >= FEWEST_USUAL
