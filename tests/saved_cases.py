@@ -337,6 +337,11 @@ def from_pairs(model):
     return sw.adapt(model, SOURCE, new, paired=(SOURCE[:40], new.iloc[[70, 80, *range(2, 40)]]))
 
 
+def with_a_named_label(model):
+    rows = table(400, 2).eval("hot = temp + 4 * load > 46").eval("temp = temp * 1.8 + 32")
+    return sw.adapt(model, SOURCE, rows, labeled=(rows, "hot"), metric="roc_auc")
+
+
 def with_a_capped_column(model):
     return sw.adapt(model, SOURCE, table(150, 5).eval("temp = temp.clip(0, 18)"))
 
@@ -412,6 +417,8 @@ CASES = {
     "powers": Case(with_powers_and_given_fills, chance, WITH_NEW_LEVEL),
     "published": Case(with_texts_and_curves, chance, as_published(ROWS)),
     "paired": Case(from_pairs, chance, in_text(ROWS)),
+    "intervals": Case(corrected_amounts, amount),
+    "reviewed": Case(with_a_named_label, chance),
     "troubled": Case(with_a_capped_column, chance),
     "batched": Case(mapping_all(batch_size=5), chance),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),

@@ -129,6 +129,8 @@ def test_the_demo_gains_and_says_that_it_is_staged(cli):
     assert "staged" in output
     assert after > before + 0.03
     assert "Celsius" in Path("sourceward-demo/report.html").read_text()
+    assert re.search(r"(?m)^ +5 .* broke: .*temp", output)
+    assert re.search(r"(?m)^ +9 .* mended: .*temp", output)
     move, *commands = re.findall(r"(?m)^  (?:cd|sourceward) (.*)", output.replace("\\\n", ""))
     os.chdir(move)
     assert "The adapted model is better" in [cli(command) for command in commands][-1]

@@ -11,7 +11,7 @@ import pytest
 import typer
 
 import sourceward as sw
-from sourceward._cli import commands
+from sourceward._cli import commands, deploy
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -56,16 +56,19 @@ def choices(hint):
     return [hint] if isinstance(hint, str) else [word for part in inner for word in choices(part)]
 
 
-def command_lines():
-    for name, command in typer.main.get_command(commands.app).commands.items():
-        yield f"sourceward {name}"
-        hints = typing.get_type_hints(getattr(commands, name))
+def command_lines(group=None, module=commands, start="sourceward"):
+    for word, command in (group or typer.main.get_command(commands.app)).commands.items():
+        yield (name := f"{start} {word}")
+        if word == "deploy":
+            yield from command_lines(command, deploy, name)
+            continue
+        hints = typing.get_type_hints(getattr(module, word))
         for option in command.params:
             flags = [*option.opts, *option.secondary_opts]
             default = "" if option.default is None else f" (default {option.default})"
-            yield from (f"sourceward {name} {flag}{default}" for flag in flags)
+            yield from (f"{name} {flag}{default}" for flag in flags)
             words = choices(hints[option.name])
-            yield from (f"sourceward {name} {flags[0]} {word}" for word in words)
+            yield from (f"{name} {flags[0]} {word}" for word in words)
 
 
 def key_lines(path, node):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score, r2_score
+from sklearn.metrics import average_precision_score, log_loss, r2_score
 
 import sourceward as sw
 from sourceward.repairs import Convert, Fill, From, Keep
@@ -69,6 +69,9 @@ BREAKS = {
     "renamed": lambda rows: rows.rename(columns={"income": "Monthly Income"}),
     "in text": lambda rows: rows.assign(income=rows.income.map("${:,.0f}".format)),
     "respelled": lambda rows: rows.assign(job=rows.job.str.upper()),
+    "a few respelled": lambda rows: rows.assign(
+        job=rows.job.mask(rows.age > 66, rows.job.str.title())
+    ),
     "swapped": lambda rows: rows.assign(income=rows.score, score=rows.income),
     "reversed": lambda rows: rows.assign(score=-rows.score),
 }
@@ -85,7 +88,8 @@ def test_other_breaks_come_and_go(tmp_path, kind):
             .astype(SOURCE.dtypes)
             .equals(batch(day)[list(SOURCE)])
         )
-    assert live.adapter.repairs == {}
+    # A spelling that has gone does no harm, and may come back.
+    assert bool(live.adapter.repairs) == (kind == "a few respelled")
     assert live.history().labels.tolist() == [SIZE] * 5 + [0]
 
 
@@ -113,6 +117,14 @@ def test_a_column_past_repair_alerts_until_it_is_kept_or_mended(tmp_path):
         assert "'score' looks broken, and has no repair" in step.alerts[0]
     assert live.adapter.troubled == ["score"]
     assert not live.configure(repairs={"score": Keep()}).alerts
+
+
+def test_a_mended_column_is_not_put_back_into_the_form_that_was_never_repaired(tmp_path):
+    live = created(tmp_path, repairs={"income": Keep()})
+    live.update(in_cents(batch(1)))
+    live.configure(repairs={})
+    live.update(batch(2))
+    assert live.adapter.repairs == {}
 
 
 def test_a_break_within_a_batch_of_many_days_is_dated(tmp_path):
@@ -266,6 +278,14 @@ def test_the_outlook_sees_a_fall_in_todays_scores_before_any_label_does(tmp_path
     step = live.update(safe)
     assert step.outlook.value < usual - 0.2
     assert "well below the usual" in step.alerts[-1]
+
+
+def test_labels_of_alerts_alone_do_not_flatter_the_outlook(tmp_path):
+    live = created(tmp_path, metric="neg_log_loss")
+    for day in range(1, 7):
+        step = live.update(batch(day), outcomes(day)[risk(batch(day)) > 0.85])
+    truth = -log_loss(outcomes(6).bad, live.adapter.predict(batch(6)))
+    assert step.outlook.value == pytest.approx(truth, abs=0.04) and not step.alerts
 
 
 def spending(rows):

@@ -14,12 +14,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import sourceward as sw
 from sourceward._deployment import updating
+from sourceward._deployment.folder import Folder
 from sourceward._deployment.keys import hashes_of_values
+from sourceward._runtime import saving
 from tests.feeds import risk
 from tests.saved_cases import FIXTURES
 from tests.service import SIZE, batch, contents, created, in_cents, outcomes
@@ -139,13 +142,13 @@ def test_a_key_can_be_forgotten(tmp_path):
 def test_a_full_disk_at_any_write_loses_nothing(tmp_path, monkeypatch):
     live = created(tmp_path)
     live.update(batch(1))
-    before, replace, failures = contents(live), Path.replace, 0
+    before, rename, failures = contents(live), Path.replace, 0
 
     def failing(path, destination):
         if len(written := failing.written) == failures:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         written.append(destination.name)
-        return replace(path, destination)
+        return rename(path, destination)
 
     monkeypatch.setattr(Path, "replace", failing)
     while True:
@@ -262,17 +265,25 @@ def write_fixture():
         batch_rows=150,
         keep_batches=9,
     )
-    for day in (1, 2, 3, 5):
+    for day in (1, 2, 3, 4, 5):
         rows = batch(day, 150)
         noise = np.random.default_rng(day).normal(50, 20, 150)
         live.update(labels=named(rows.assign(spent=spending(rows) + noise)))
         if day < 5:
-            live.update(named(in_cents(rows) if day > 1 else rows))
+            live.update(named(in_cents(rows) if day in (1, 3, 4) else rows))
     live.rollback(live.version)
     (live.path / ".lock").unlink(missing_ok=True)
     history = json.loads(live.history().to_json(orient="records"))
     intervals = live.adapter.predict_interval(in_cents(batch(9, 5))).tolist()
     (SAVED / "answers.json").write_text(json.dumps({"history": history, "intervals": intervals}))
+    # No one folder is in every state at once.
+    folder = Folder(live.path)
+    declared = (("score", (("keep", True),)),)
+    state = replace(
+        folder.state(), is_bypassed=True, is_outdated=True, broken=("age",), declared=declared
+    )
+    saving.save(SAVED / "other_state.json", "deployment", state)
+    saving.save(SAVED / "other_step.json", "step", replace(folder.step(1), action="bypassed"))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
 from sourceward._api.loading import KINDS
+from sourceward._deployment.folder import Folder
+from sourceward._deployment.history import steps
+from sourceward._deployment.state import State, Step
 from sourceward._runtime import saving, version1
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.steps import RowStep, ScoreStep
@@ -79,6 +82,10 @@ def test_every_field_and_choice_of_version_1_is_in_one_of_its_fixtures():
 
 def test_every_field_and_choice_of_the_latest_version_is_in_some_fixture():
     contents = tuple(saving.load(path, KINDS) for path in SAVED)
+    folder = Folder(FIXTURES / "format_3" / "deployment" / "live")
+    contents += (state := folder.state(), *steps(folder, state))
+    kinds = {"deployment": State, "step": Step}
+    contents += tuple(saving.load(path, kinds) for path in folder.path.parent.glob("other_*"))
     assert [*uncovered(Value, [*structs_in(contents)])] == []
 
 

@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
+from sklearn.metrics import average_precision_score
 
 import sourceward as sw
 from sourceward._report.columns import EXAMPLE_RANKS
 from sourceward.repairs import Convert, Keep, Missing
 from tests.feeds import CLEAN, SOME, risk
 from tests.feeds import SOURCE as LOANS
+from tests.service import batch, outcomes
 from tests.support import need
 from tests.test_auto_with_labels import MODEL, SOURCE, TARGET, Y
 
@@ -205,3 +207,52 @@ def test_fit_writes_the_report(cli, domains, tmp_path):
     domains.target.to_csv("t.csv")
     cli("fit --source s.csv --target t.csv -o a.json --report r.html")
     assert "arrives in Fahrenheit" in (tmp_path / "r.html").read_text()
+
+
+def test_a_reviewer_can_tie_the_page_to_the_file_and_see_each_group(opened, corrected, tmp_path):
+    target = TARGET.assign(temp=TARGET.temp * 1.8 + 32, plan=TARGET.plan.str.upper())[400:]
+    groups = np.array(HOSTILE[:2])[np.arange(len(target)) % 2]
+    evaluation = corrected.evaluate(target, Y[400:], by=groups)
+    text = opened(corrected.report(evaluation=evaluation), 375).text_content("body")
+    corrected.save(tmp_path / "a.json")
+    evidence = corrected.evidence
+    for words in (
+        json.loads((tmp_path / "a.json").read_text())["sha256"],
+        f"of which {sum(Y[:400])} are the class of interest",
+        f"{evidence.repaired - evidence.before:+.3f} is from the repairs",
+        *HOSTILE[:2],
+        *(f"Added for {term['column']}" for term in corrected.summary()["correction"]["terms"]),
+    ):
+        assert words in text
+
+
+def test_the_score_of_the_repairs_alone_is_that_of_the_transformed_rows(corrected):
+    target = TARGET.assign(temp=TARGET.temp * 1.8 + 32, plan=TARGET.plan.str.upper())[:400]
+    scores = MODEL.predict_proba(corrected.transform(target))[:, 1]
+    assert corrected.evidence.repaired == pytest.approx(average_precision_score(Y[:400], scores))
+
+
+def test_serving_is_advised_only_if_the_labels_show_a_gain(corrected):
+    y = np.random.default_rng(0).random(len(CLEAN)) < risk(CLEAN) / 3
+    unclear = sw.adapt(risk, LOANS, CLEAN, labeled=(CLEAN, y))
+    assert unclear.changes_output and unclear.evidence.interval[0] <= 0
+    advice = [" ".join(own.summary()["next_steps"]) for own in (unclear, corrected)]
+    assert ["Serve the adapter" in own for own in advice] == [False, True]
+    assert ["no clear gain" in own for own in advice] == [True, False]
+
+
+@pytest.mark.parametrize("width", [375, 1100])
+def test_a_deployments_page_shows_time_and_keeps_text_as_text(opened, tmp_path, width):
+    def renamed(rows):
+        return rows.rename(columns={"used": HOSTILE[0]})
+
+    live = sw.Deployment.create(tmp_path, risk, renamed(LOANS), key="id", time="day")
+    assert "no rows have come" in opened(live.report(), width).inner_text(".verdict")
+    for day in range(1, 5):
+        rows = batch(day).eval("used = used * 100") if day == 3 else batch(day)
+        live.update(renamed(rows), outcomes(day - 1))
+    page = opened(live.report(), width)
+    assert "nobody need look" in page.inner_text(".verdict")
+    assert f"break {HOSTILE[0]}" in page.inner_text("body")
+    for words in ("frozen", "served", "forecast", "break", "mend", "new version"):
+        assert words in page.text_content("svg")

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnxruntime import InferenceSession
 
 import sourceward as sw
-from tests import engine_cases, score_cases, site_cases, step_cases
+from tests import engine_cases, score_cases, service, site_cases, step_cases
 from tests.export_cases import (
     OTHER_TYPES,
     SETTINGS,
@@ -234,3 +234,14 @@ def test_a_mended_feed_fails_the_job_unless_it_is_forced(spark):
     with pytest.raises(Exception, match="holds values in the source's form"):
         adapted.transform(mended).collect()
     assert adapted.transform(mended, force=True).count() == len(later)
+
+
+def test_a_deployment_keeps_the_same_rows_of_a_spark_frame(spark, tmp_path_factory):
+    rows, labels, kept = service.in_cents(service.batch(1, 3000)), service.outcomes(1, 3000), []
+    for convert in (lambda frame: frame, lambda frame: spark.createDataFrame(frame).repartition(3)):
+        live = service.created(tmp_path_factory.mktemp("own"), batch_rows=400)
+        step = live.update(convert(rows), convert(labels))
+        assert (step.n_rows, step.n_labels, live.adapter.adapted_columns) == (3000, 400, ["income"])
+        assert live.update(rows).n_rows == 0
+        kept.append(pd.read_parquet(live.path / "rows"))
+    pd.testing.assert_frame_equal(*kept)
