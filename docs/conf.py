@@ -4,7 +4,10 @@ from sphinx_gallery.sorting import ExplicitOrder
 
 import sourceward
 
-EXAMPLES = "review_repairs monthly_refits many_sites vendor_score_in_sql absent_features embeddings"
+EXAMPLES = (
+    "review_repairs migration in_service monthly_refits many_sites vendor_score_in_sql "
+    "absent_features embeddings"
+)
 
 project = "sourceward"
 version = release = sourceward.__version__
