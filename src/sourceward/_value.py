@@ -1,5 +1,6 @@
 """The immutable base of everything that can be saved."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,6 +16,14 @@ class Value(
     msgspec.Struct, frozen=True, dict=True, eq=False, omit_defaults=True, forbid_unknown_fields=True
 ):
     """Its fields are those of the latest saved format. `__post_init__` checks what types cannot."""
+
+    def __reduce__(self) -> Any:
+        """msgspec knows a default by its identity, which a copy must keep to be saved alike."""
+        names = self.__struct_fields__
+        defaults = dict(zip(names[::-1], self.__struct_defaults__[::-1], strict=False))
+        fields = ((name, getattr(self, name)) for name in names)
+        given = {n: own for n, own in fields if own is not defaults.get(n, msgspec.NODEFAULT)}
+        return partial(type(self), **given), ()
 
 
 def plain(field: Any) -> Any:
