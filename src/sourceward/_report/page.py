@@ -169,7 +169,7 @@ def timeline(batches: Sequence[Mapping[str, Any]]) -> Markup:
         on_the_axis = axes.get_xaxis_transform()
         for name, colour in (("break", "#b3261e"), ("mend", "#2e7d32")):
             if at := [n - 0.5 for n, batch in enumerate(batches, 1) if batch[f"{name}s"]]:
-                axes.vlines(at, 0, 1, colour, "--", name, linewidth=1, transform=on_the_axis)
+                axes.vlines(at, 0, 1, colour, "--", label=name, linewidth=1, transform=on_the_axis)
         versions = np.array([0, *(batch["version"] for batch in batches)])
         new = places[np.diff(versions) != 0]
         look = {"color": "#566171", "transform": on_the_axis, "clip_on": False}
