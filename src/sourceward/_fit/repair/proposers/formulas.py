@@ -7,11 +7,12 @@ these fits, the paper's map does, in either direction. Each is tried with and wi
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from sourceward._fit.repair.codes import is_spike
 from sourceward._fit.repair.measures.numbers import RANKS, NumberColumn
 from sourceward._fit.repair.measures.writing import decimal_step, grid_step
 from sourceward._fit.repair.proposers import FEW, Candidate, Proposer, misfits
@@ -85,7 +86,9 @@ class Formulas(Proposer):
             formulas = [*_lines(column, new, grid_step(rest))]
             formulas += _bends(column, new) if may_bend else ()
             for formula in shortlisted(column, new, formulas):
-                yield candidate(column, formula, lost)
+                found = candidate(column, formula, lost)
+                if not (codes and _are_readings(column, codes, found.steps)):
+                    yield found
             if may_bend and not (column.codes or column.keeps_zero):
                 yield from _curves(column, new, lost)
 
@@ -222,6 +225,15 @@ def _stands_out(column: NumberColumn, codes: Sequence[float]) -> bool:
     is_code = np.isin(values, codes)
     is_end = bool(is_code[values == np.nanmin(values)].any() or is_code[np.nanargmax(values)])
     return is_end or shares[is_code].sum() > 2 * shares[~is_code].max()
+
+
+def _are_readings(column: NumberColumn, codes: Sequence[float], steps: Sequence[Any]) -> bool:
+    """They are rare, and the steps explain them, as they do a few frosts in Celsius."""
+    if any(is_spike(column.target, code) for code in codes):
+        return False
+    low, high = column.source.values[[0, -1]]
+    images = reduce(lambda cells, step: step(cells), steps, np.array(codes))
+    return bool((np.abs(images - (low + high) / 2) < 0.75 * (high - low)).all())
 
 
 def _curves(column: NumberColumn, new: Floats, lost: Mapping[float, Any]) -> Iterator[Candidate]:
