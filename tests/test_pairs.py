@@ -227,5 +227,9 @@ def test_bad_keys_get_a_clear_error(cli, ids, message):
     assert message in cli(files(range(200), ids), expect=2)
 
 
+def test_a_key_may_be_in_another_case(cli):
+    assert "reproduced" in cli(files(range(200), range(200)).replace("id=ref", "ID=REF"))
+
+
 def test_an_absent_key_is_named(cli):
     assert "'id'" in cli(files(range(200), range(200)).replace("id=ref", "id"), expect=2)

@@ -9,7 +9,7 @@ import numpy as np
 from sourceward._data import concatenate
 from sourceward._data.levels import level_key, positions
 from sourceward._data.request import Request, request_like
-from sourceward._data.schema import ColumnType, Name, Schema
+from sourceward._data.schema import ColumnType, Name, Schema, respelled_headers
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, listed, require_columns, warn
 from sourceward._fit.repair.pairs.search import ParallelRun, parallel_run
@@ -85,6 +85,7 @@ class PairArguments:
 
 def _read(data: Any, request: Request, schema: Schema, key: str | None) -> tuple[Table, list[Any]]:
     if key is not None:
+        key = str(respelled_headers(schema.names, [key]).get(key, key))
         as_text: Any = {} if key in schema.types else {key: ColumnType(key, "category", "text")}
         request = request.but(also=[key], types={**request.types, **as_text})
     tables, ids, count = [], [], 0
