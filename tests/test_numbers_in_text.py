@@ -180,3 +180,17 @@ def test_sql_cuts_cells_as_python_does():
     connection.register("target", later)
     assert expected.notna().sum() > 200
     assert_allclose(connection.sql(query).df().savings, expected)
+
+
+def test_a_mark_that_the_fit_never_met_is_not_taken_for_a_decimal_one():
+    target = written("{:,.0f} €".format)
+    adapted = sw.adapt(None, SOURCE, target)
+    later = target[:3].assign(savings=["14,514 €", "14.5 €", "14.514 €"])
+    with pytest.warns(UserWarning, match="1 cell cannot be read"):
+        assert_allclose(adapted.transform(later).savings, [14514, 14.5, np.nan])
+    connection = duckdb.connect()
+    connection.register("target", later[:2])
+    assert_allclose(connection.sql(adapted.to_sql()).df().savings, [14514, 14.5])
+    connection.register("target", later)
+    with pytest.raises(duckdb.Error, match="cannot be read"):
+        connection.sql(adapted.to_sql()).df()

@@ -31,6 +31,16 @@ def number_pattern(decimal: Decimal, group: str = "(?:") -> str:
     return f"{grouped}|[0-9]+{fraction}{group}e[+-]?[0-9][0-9]?)?"
 
 
+def doubtful_pattern(decimal: Decimal) -> str:
+    """Digits that would be a thousand times larger if the mark separated thousands."""
+    return f"[1-9][0-9]?[0-9]?[{MARKS[decimal]}][0-9][0-9][0-9]"
+
+
+def is_doubtful(text: str, decimal: Decimal) -> bool:
+    found = _compiled(decimal)[0].match(plainer(text))
+    return bool(found and re.fullmatch(doubtful_pattern(decimal), found[2]))
+
+
 def with_leading_zeros(decimal: Decimal) -> list[tuple[str, str]]:
     """Replacements that make .5 a number, but leave Rs.5 alone."""
     return [(f"{lead}{MARKS[decimal]}", f"{lead}0{MARKS[decimal]}") for lead in " -$"]

@@ -24,6 +24,10 @@ def from_text(node: Parsed, dialect: Dialect) -> Expression:
     digits = extracted(f"^{start}({numerals.number_pattern(node.decimal, dialect.plain_group)})")
     around = "({1} || '#' || SUBSTR({0}, LENGTH({1}) + LENGTH({2}) + 1))"
     form = _replaced(native("text", around, text, before, digits), " ", "")
+    if node.doubts:
+        pattern = f"^({numerals.doubtful_pattern(node.decimal)})$"
+        doubtful = native("text", f"COALESCE({dialect.extract}, '')", digits, pattern)
+        digits = native("text", "CASE WHEN {0} = '' THEN {1} ELSE '' END", doubtful, digits)
     for separator in numerals.separators(node.decimal):
         digits = _replaced(digits, separator, "")
     digits = digits if mark == "." else _replaced(digits, mark, ".")

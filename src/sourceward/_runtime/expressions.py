@@ -180,12 +180,13 @@ class Entry(Expression):
 @dataclass(frozen=True, eq=False)
 class Parsed(Expression):
     """The number in a text, times the scale of its form and plus the offset. A cell of another
-    form is missing if it `empties`, and else stops the work."""
+    form is missing if it `empties`, and else stops the work. So does one that it `doubts`."""
 
     operand: Expression
     decimal: Decimal
     forms: Mapping[str, tuple[float, float]]
     empties: bool
+    doubts: bool
 
     @property
     def parts(self) -> Sequence[Expression]:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from sourceward._data.column_profile import LevelProfile, NumberProfile, profile_numbers
 from sourceward._data.levels import Levels
-from sourceward._data.numerals import MARKS, Decimal, cut, forms_of, unit_in, unit_key
+from sourceward._data.numerals import MARKS, Decimal, cut, forms_of, is_doubtful, unit_in, unit_key
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, listed
 from sourceward._fit.repair.stated_units import Units, header_units, stated, units_of_cells
@@ -72,7 +72,10 @@ class Written:
                 f"Column {self.origin!r} holds {listed(unread, 3)}, and no number that Parse could "
                 "read. Give their values with Recode in `repairs=`."
             )
-        return ParseNumbers(self.name, decimal, step.units, empties=bool(unread))
+        cuts = filter(None, self._cuts[decimal].values())
+        doubts = parse.decimal is None and all(number.is_integer() for number, _ in cuts)
+        doubts = doubts and not any(is_doubtful(text, decimal) for text in self._commonest)
+        return ParseNumbers(self.name, decimal, step.units, bool(unread), doubts)
 
     def unreadable(self, step: ParseNumbers) -> dict[str, float]:
         """The weight of each text that the step cannot read, with the commonest first."""

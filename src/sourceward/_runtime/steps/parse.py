@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sourceward._data.levels import MISSING_WORDS, Levels
-from sourceward._data.numerals import MARKS, Decimal, cut, forms_of, plainer, unit_key
+from sourceward._data.numerals import MARKS, Decimal, cut, forms_of, is_doubtful, plainer, unit_key
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, check_choice, listed
@@ -27,11 +27,13 @@ class ParseNumbers(RowStep, frozen=True, tag="parse"):
 
     Any other cell becomes a missing one. Where nothing could say so, as in SQL, it stops the work
     instead, unless the fit met and reported such cells, which is what `empties` records.
+    If the fit met no decimal mark, it `doubts` a cell such as 14.514, and does not read it.
     """
 
     decimal: Decimal = "point"
     units: tuple[tuple[str, float, float], ...] = (("", 1.0, 0.0),)
     empties: bool = False
+    doubts: bool = False
 
     kinds: ClassVar[tuple[str, ...]] = ("number",)
 
@@ -47,6 +49,8 @@ class ParseNumbers(RowStep, frozen=True, tag="parse"):
 
     def number(self, text: str) -> float | None:
         """NaN for a word that marks a missing cell, and None if it cannot be read."""
+        if self.doubts and is_doubtful(text, self.decimal):
+            return None
         if (found := cut(text, self.decimal)) and (known := self.forms.get(found[1])):
             return found[0] * known[0] + known[1]
         return math.nan if plainer(text).strip(" ") in MISSING_WORDS else None
@@ -89,7 +93,7 @@ class ParseNumbers(RowStep, frozen=True, tag="parse"):
 
     def lower(self, scope: Scope) -> Expression:
         cell = scope[self.column].converted("text")
-        return Parsed("number", cell, self.decimal, self.forms, self.empties)
+        return Parsed("number", cell, self.decimal, self.forms, self.empties, self.doubts)
 
     def describe(self) -> str:
         told = "numbers are read from its text" + ", with a decimal comma" * (
