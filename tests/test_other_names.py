@@ -44,6 +44,19 @@ def test_a_close_name_with_the_wrong_content_loses():
     assert origins(repaired(target)[0].repairs) == {"job": "occupation"}
 
 
+@pytest.mark.parametrize(
+    ("name", "arriving"),
+    [("age", {"birth_year": 2024 - CLEAN.age}), ("owner", {"not_owner": 1 - CLEAN.owner})],
+)
+def test_a_relative_of_a_column_is_never_served_as_it_stands(name, arriving):
+    try:
+        rows = repaired(CLEAN.drop(columns=name).assign(**arriving))[1]
+    except sw.SourcewardError as refusal:
+        assert refusal.reasons[name].startswith("unsure")
+    else:
+        assert_allclose(rows[name], CLEAN[name], atol=2 * (name == "age"))
+
+
 def test_a_column_may_be_renamed_and_converted_at_once():
     target = CLEAN.assign(used=CLEAN.used * 100).rename(columns={"used": "share_used"})
     assert_allclose(repaired(target)[1].used, CLEAN.used)

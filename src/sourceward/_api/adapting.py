@@ -17,7 +17,7 @@ from sourceward._api.labels import (
     with_encoded_labels,
 )
 from sourceward._api.pairs import PairArguments
-from sourceward._api.refusals import refuse_foreign_numbers
+from sourceward._api.refusals import refuse_foreign_columns
 from sourceward._data.domain import rows_of
 from sourceward._data.request import Carried, check_times, read_times
 from sourceward._data.schema import Name
@@ -275,7 +275,7 @@ def adapt(
         fitted = with_agreement(fitted, domains.run, arriving, scorer)
     fitted = stamped(fitted, changed, labels.y if labels and isinstance(labels.y, str) else None)
     fitted, obstacle = sealed(fitted, old, new, scorer, idle_notes(changed, fitted))
-    refuse_foreign_numbers(fitted, declared)
+    refuse_foreign_columns(fitted, declared)
     return Adapter(fitted, model, scorer.model if scorer else None, inputs, obstacle)
 
 

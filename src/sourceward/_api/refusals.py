@@ -11,11 +11,13 @@ from sourceward._data.schema import Name
 from sourceward._errors import AbsentColumnError, InputError, SourcewardError, listed
 from sourceward._fit.pipeline import fit
 from sourceward._fit.repair.declared import Declared
+from sourceward._fit.repair.reasons import ESTIMATE
 from sourceward._fit.sealing import sealed
 from sourceward._fit.settings import Settings
-from sourceward._runtime.fitted import Fitted
+from sourceward._runtime.fitted import ColumnFinding, Fitted
 from sourceward._runtime.steps import Repair
 from sourceward._runtime.steps.parse import Parse
+from sourceward._runtime.steps.rename import From
 
 SHOWN_COLUMNS, LONGEST_CHAIN = 60, 300
 # A column is foreign to the source from this distance, on the scale from 0 to 1.
@@ -49,16 +51,23 @@ def refusal(
     return _error(cause, chains, reasons, unsure)
 
 
-def refuse_foreign_numbers(fitted: Fitted, declared: Declared) -> None:
-    """Numbers that were found in text, and that are unlike the source's, may be in other units."""
-    unsure = [
-        column.name
-        for column in fitted.findings.columns
-        if Parse() in declared.added.get(column.name, ())
-        and not declared.found[column.name].is_settled
-        and (column.troubled or column.suggestion)
-        and column.shift > FOREIGN
-    ]
+def refuse_foreign_columns(fitted: Fitted, declared: Declared) -> None:
+    """The frozen model could not read a column that was found in text or under another name. So
+    if it looks broken and is unlike the source's, to pass it on would be a guess of our own."""
+
+    def was_found(name: Name) -> bool:
+        chain = declared.added.get(name, ())
+        is_matched = name not in declared.given and any(isinstance(r, From) for r in chain)
+        return Parse() in chain or (is_matched and not declared.is_tested)
+
+    def is_foreign(column: ColumnFinding) -> bool:
+        how = declared.found[column.name]
+        # Values that agree only after a fitted change cannot also show which column it is.
+        is_circular = how.rests_on_values and ESTIMATE in column.reason
+        is_broken = bool(column.troubled or column.suggestion) and column.shift > FOREIGN
+        return not how.is_settled and (is_broken or (is_circular and not declared.is_tested))
+
+    unsure = [c.name for c in fitted.findings.columns if was_found(c.name) and is_foreign(c)]
     if unsure:
         told = {column.name: column.reason for column in fitted.findings.columns}
         raise _error(None, fitted.repairs | fitted.suggestions, told, unsure)

@@ -36,6 +36,8 @@ class Found:
     is_sure: bool = True
     is_settled: bool = False
     trouble: str | None = None
+    # Its origin was chosen by neither its name nor its ties to other columns.
+    rests_on_values: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from sourceward._value import Floats, Integers
 SHORTLIST, MOST_ANCHORS = 3, 60
 # Each measure is held for every pair at once.
 MOST_PAIRS = 1_000_000
+BY_NAME, BY_TIES = "its name", "how it goes with the other columns"
 
 
 class Match(NamedTuple):
@@ -150,9 +151,9 @@ def _grounds(measures: Measures, at: int) -> tuple[str, ...]:
     """The limits only pick what is worth telling."""
     is_tied = measures["ties_support"][at] > 0.7 and measures["ties_strength"][at] > 0.3
     holds: dict[str, Floats] = {
-        "its name": measures["name_support"][at] > 0.4,
+        BY_NAME: measures["name_support"][at] > 0.4,
         "its values": measures["content_support"][at] > 0.4,
-        "how it goes with the other columns": is_tied,
+        BY_TIES: is_tied,
         "its place in the table": measures["is_in_place"][at] * measures["order_kept"][at] > 0.5,
     }
     return tuple(words for words, is_so in holds.items() if is_so)

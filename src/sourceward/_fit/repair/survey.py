@@ -25,11 +25,12 @@ from sourceward._fit.repair import reasons
 from sourceward._fit.repair.declared import Declared, Found
 from sourceward._fit.repair.examination import Examination
 from sourceward._fit.repair.judge import APPLIED, NAMED, shipped_judge
-from sourceward._fit.repair.matching import Match, matches
+from sourceward._fit.repair.matching import BY_NAME, BY_TIES, Match, matches
 from sourceward._fit.repair.measures.levels import FEW_VALUES
 from sourceward._fit.repair.measures.names import MISSING_WORDS, spelling_key
 from sourceward._fit.repair.parsing import texts_of
 from sourceward._fit.repair.texts import UnreadableText, Written
+from sourceward._fit.repair.units import words_of
 from sourceward._runtime.steps import Repair
 from sourceward._runtime.steps.fill import Fill
 from sourceward._runtime.steps.parse import Parse, ParseNumbers
@@ -39,6 +40,7 @@ from sourceward._runtime.steps.rename import From
 # A column of text is taken for one of numbers if this share of its cells hold one.
 MOSTLY = 0.5
 _NO_MATCH = "no column of the target is likely to be it, so it would be predicted from the others"
+_NEGATIONS = {"no", "non", "not", "without"}
 
 Reading = tuple[list[Repair], Found | None]
 
@@ -156,11 +158,15 @@ class Survey:
         if wanted and wanted.kind == "number" and is_open:
             reading, how = self._as_numbers(name, origin)
         parts = list(filter(None, [match and _matched(match), how]))
+        if match and self.source.profile[name].n_distinct == 2 and _is_negated(name, origin):
+            parts.append(Found("but one name may say the opposite of the other", is_sure=False))
         if not parts:
             return given, None
         # Nothing is added to declared repairs, but it may be proposed.
         is_sure = all(part.is_sure for part in parts) and not later
-        return [*start, *reading, *later], Found("; ".join(p.reason for p in parts), is_sure)
+        is_bare = bool(match and not {BY_NAME, BY_TIES} & set(match.grounds))
+        found = Found("; ".join(part.reason for part in parts), is_sure, rests_on_values=is_bare)
+        return [*start, *reading, *later], found
 
     def _as_numbers(self, name: Name, origin: Name) -> Reading:
         texts, old = self.target.profile[origin], self.source.profile[name]
@@ -265,6 +271,12 @@ def _matched(match: Match) -> Found:
     going_by = f", going by {' and '.join(filter(None, [', '.join(others), last]))}" * bool(last)
     told = f"arrives as {match.origin!r}{going_by} ({reasons.percent(match.chance, 99)} sure)"
     return Found(told, match.chance >= APPLIED)
+
+
+def _is_negated(name: Name, origin: Name) -> bool:
+    """Of a flag, whose values cannot show that."""
+    first, second = (_NEGATIONS.isdisjoint(words_of(own)[:-1]) for own in (name, origin))
+    return first != second
 
 
 def _is_plain(text: str) -> bool:
