@@ -12,6 +12,7 @@ from sourceward._fit.problem import Problem
 from sourceward._fit.repair import reasons
 from sourceward._fit.repair.chains import NEARLY_ALL, Chain, Chains
 from sourceward._fit.repair.codes import as_written, lone_codes, share_of
+from sourceward._fit.repair.dates import lost_dates
 from sourceward._fit.repair.examination import Examination
 from sourceward._fit.repair.judge import APPLIED, NAMED
 from sourceward._fit.repair.measures.names import spelling_key
@@ -120,7 +121,9 @@ def judged(problem: Problem) -> tuple[list[Finding], dict[Name, float]]:
     for name, verdict in found.items():
         chains = Chains(name, problem, examination, may_fill=n_dead <= MOST_FILLED)
         findings += _of_column(verdict, chains, name in repairable)
-    unexamined = (name for name in problem.undeclared if name not in found)
+    lost = lost_dates(problem.source.profile, problem.target.profile, names)
+    findings += (Finding(name, "left", text, is_troubled=True) for name, text in lost.items())
+    unexamined = (name for name in problem.undeclared if name not in found and name not in lost)
     findings += (Finding(n, "left", reasons.shifted(problem.is_shifted(n))) for n in unexamined)
     return findings, {name: round(verdict.broken, 3) for name, verdict in found.items()}
 
