@@ -337,3 +337,71 @@ def test_the_commands_run_a_deployment(cli, tmp_path):
     cli("deploy report live -o live.json")
     assert json.loads((tmp_path / "live.json").read_text())["store"]["rows"] == 3 * SIZE - 1
     assert "not a deployment" in cli("deploy history elsewhere", expect=2)
+
+
+def test_a_row_that_is_dated_far_ahead_does_not_stop_the_watch(tmp_path):
+    live = created(tmp_path)
+    live.update(batch(1))
+    live.update(batch(2).assign(day=np.r_[2042, np.full(SIZE - 1, 2)]))
+    live.update(in_cents(batch(3)))
+    assert_serves_as_the_model(live, in_cents(batch(3)), batch(3))
+
+
+@pytest.mark.parametrize(
+    ("days", "alerts"), [((11, 12, 1), 1), ((1, 2042, 2, 3), 1), ((1, 3, 2), 0)]
+)
+def test_rows_that_keep_coming_behind_the_newest_are_an_alert(tmp_path, days, alerts):
+    live = created(tmp_path)
+    *_, last = (live.update(batch(day)) for day in days)
+    assert sum("must grow with time" in alert for alert in last.alerts) == alerts
+
+
+def test_labels_that_never_meet_their_rows_are_an_alert(tmp_path):
+    live = created(tmp_path, keep_batches=2)
+    *_, last = (live.update(batch(day), outcomes(day - 3) if day > 3 else None) for day in range(7))
+    assert "No label has met its row" in last.alerts[0]
+
+
+@pytest.mark.parametrize("fault", [in_cents, BREAKS["swapped"]])
+def test_a_repair_goes_with_the_forgotten_rows_that_needed_it(tmp_path, fault):
+    live = created(tmp_path)
+    for rows in (batch(1), batch(2), fault(batch(3))):
+        live.update(rows)
+    live.forget(batch(3).id)
+    live.update(batch(3))
+    assert live.adapter.repairs == {}
+
+
+def test_a_few_mended_rows_end_a_repair_that_would_spoil_them(tmp_path):
+    live = created(tmp_path)
+    live.update(batch(1))
+    live.update(batch(2).assign(age=lambda rows: rows.age * 12))
+    assert list(live.adapter.repairs) == ["age"]
+    live.update(batch(3, 25))
+    assert live.adapter.repairs == {}
+
+
+def test_a_declared_name_needs_no_confirming_and_its_end_is_an_alert(tmp_path):
+    live = created(tmp_path, repairs={"income": From("x17")})
+    steps = [live.update(batch(day).rename(columns={"income": "x17"})) for day in (1, 2)]
+    assert not any(step.alerts for step in steps)
+    assert "declared repair of 'income' no longer fits" in live.update(batch(3)).alerts[0]
+
+
+def test_one_positive_label_gives_no_interval(tmp_path):
+    live = created(tmp_path)
+    live.update(batch(1), outcomes(1).assign(bad=np.arange(SIZE) == 0).astype(int))
+    assert live.update(batch(2)).outlook.interval is None
+
+
+@pytest.mark.parametrize("filler", [pd.NaT, pd.Timestamp("1970-01-01")])
+def test_dates_that_are_lost_look_broken_until_they_return(tmp_path, filler):
+    def dated(rows, day):
+        ages = pd.to_timedelta(np.arange(len(rows)) % 300 - 30 * day, "D")
+        return rows.assign(opened=pd.Timestamp("2024-01-01") - ages)
+
+    source, lost = dated(SOURCE, 0), dated(batch(2), 2).assign(opened=filler)
+    assert sw.adapt(risk, source, lost).troubled == ["opened"]
+    live = sw.Deployment.create(tmp_path / "live", risk, source, key="id", time="day")
+    steps = [live.update(rows) for rows in (dated(batch(1), 1), lost, dated(batch(3), 3))]
+    assert [len(step.alerts) for step in steps] == [0, 1, 0]

@@ -22,7 +22,7 @@ from sourceward._deployment.labels import joined, latest_labels
 from sourceward._deployment.records import Labels
 from sourceward._deployment.state import Batch, Outlook
 from sourceward._fit.conformal import FEWEST_ERRORS, errors_of, gives_intervals
-from sourceward._fit.evidence import CONFIDENCE
+from sourceward._fit.evidence import CONFIDENCE, shortage
 from sourceward._runtime.intervals import Errors
 from sourceward._value import Floats
 
@@ -72,17 +72,23 @@ class Forecaster:
         served, y = (joined(self._all, field)[:, 0] for field in ("served", "y"))
         return errors_of(served, y, self._weights(0.5))
 
+    @property
+    def _lacks_labels(self) -> bool:
+        if not self._periods or len(y := joined(self._all, "y")) < FEWEST_ERRORS:
+            return True
+        return bool(shortage(self.context.outcomes(y), self.context.output))
+
     def outlook(self, scores: Floats, n_rows: int) -> Outlook:
         """`scores` are those of some of today's `n_rows`."""
         context, name = self.context, self.context.metric.name
         told = name.replace("_", " ")
-        if not self._periods or len(joined(self._all, "y")) < FEWEST_ERRORS:
+        if self._lacks_labels:
             if not context.output.link.classifies or context.output.form != "probability":
                 return Outlook(f"There is no forecast of {told} until labels come.", name)
             value = float(np.nanmean(self._implied(scores)))
             statement = (
-                f"If the scores are true chances, {told} on the newest rows is {value:.3f}. No "
-                "label has tested that yet, and a model is seldom as good as it believes."
+                f"If the scores are true chances, {told} on the newest rows is {value:.3f}. Too "
+                "few labels have tested that, and a model is seldom as good as it believes."
             )
             return Outlook(statement, name, value) if np.isfinite(value) else _too_few(name)
         today = self._implied(scores)

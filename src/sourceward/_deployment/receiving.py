@@ -23,6 +23,8 @@ from sourceward._deployment.keys import places_in
 from sourceward._deployment.records import HASH, Rows
 from sourceward._deployment.state import Batch, Event
 from sourceward._deployment.stretches import (
+    AS_DECLARED,
+    FAR,
     NEARER,
     Column,
     Columns,
@@ -31,7 +33,7 @@ from sourceward._deployment.stretches import (
     first_columns,
     fitted_stretch,
     found_by,
-    reading_of,
+    moved_columns,
     searched,
 )
 from sourceward._errors import InputError, SourcewardError, listed
@@ -64,6 +66,7 @@ class Receiver:
 
     context: Context
     n_rows: int = 0
+    is_behind: bool = False
     events: list[Event] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -83,8 +86,9 @@ class Receiver:
             return
         stretch, declared = context.stretch(own[-1]), self._declared()
         columns = columns_of(stretch)
-        undone = {n: reading_of(stretch.plan, n) for n, c in columns.items() if c.is_declared}
-        revised = columns | {name: Column(chain) for name, chain in undone.items()}
+        revised = columns | {
+            n: c.as_read(stretch.plan, n) for n, c in columns.items() if c.is_declared
+        }
         revised |= {n: Column(chain, is_declared=True) for n, chain in declared.given.items()}
         chains = Declared(state.schema, {n: c.chain for n, c in revised.items() if c.chain})
         rows = self._arrived(own, MOST_EXAMINED)
@@ -117,7 +121,7 @@ class Receiver:
             columns = (
                 columns_of(self.context.folder.adapter(state.stretch)) if state.stretch else {}
             )
-            given = {str(name): own.chain for name, own in columns.items() if own.is_declared}  # type: ignore[misc]
+            given = {str(name): own.declared for name, own in columns.items() if own.declared}  # type: ignore[misc]
         return Declared.of(given, state.schema)
 
     def _read(self, data: Any) -> Reading:
@@ -221,6 +225,7 @@ class Receiver:
         number, start = state.n_batches + 1, float(rows.times.min().astype(float))
         period = _period_name(rows.times) if state.options.time else str(number)
         is_late = bool(state.batches) and start < state.batches[-1].start
+        self.is_behind = is_late  # Periods come in order, so this holds if all were late.
         if len(state.batches) >= state.options.keep_batches and start < state.batches[0].start:
             self.notes.append(
                 f"Period {period} is older than all that is kept, and was passed over."
@@ -274,8 +279,9 @@ class Receiver:
     def _of_another_form(self, rows: Domain, declared: Declared) -> Columns:
         """For the first rows, or the first under other names, types or declared repairs."""
         context, state = self.context, self.context.state
-        bare = {name: Column(declared.chains.get(name, ())) for name in state.schema.features}
+        bare = dict.fromkeys(state.schema.features, Column())
         bare |= {n: Column(declared.chains[n], own.reason) for n, own in declared.found.items()}
+        bare |= {n: Column(declared.chains[n], AS_DECLARED) for n in declared.given}
         bare |= {n: Column(declared.chains[n], is_declared=True) for n in declared.closed}
         if state.declared is not None and not context.settings.force:
             stale = stale_repairs(searched(context, context.source, rows, bare).problem)
@@ -288,7 +294,7 @@ class Receiver:
             return bare
         examined = [batch for batch in state.batches if batch.is_examined]
         if not examined:
-            return first_columns(context, rows, declared)
+            return found_by(searched(context, context.source, rows, bare, bare))
         so_far = columns_of(context.stretch(examined[-1]))
         so_far = {
             n: c for n, c in so_far.items() if not c.is_declared and _starts_alike(c, bare[n])
@@ -303,18 +309,21 @@ class Receiver:
         new, old = ([b for b in own if b.is_examined == is_old] for is_old in (False, True))
         stretch, newest = context.stretch(new[-1]), context.rows(new[-1]).table
         is_small = sum(batch.n_kept for batch in new) < EXAMINED_ROWS
-        if len(new) > 1 and Watch(stretch).mended(newest.take(slice(MOST_EXAMINED))):
+        if (len(new) > 1 or is_small) and self._may_be_mended(stretch, newest, old):
             new, old = new[-1:], [*old, *new[:-1]]
-        elif is_small and not Watch(stretch).mended(newest):
+        elif is_small:
             return
         rows = self._arrived(new, MOST_EXAMINED, spellings)
         if old:
             comparison = Comparison(context, rows, self._repaired(old, RECENT_ROWS))
             columns = comparison.revised(stretch, self._arrived(old, RECENT_ROWS))
         else:
-            so_far = columns_of(stretch)
-            found = searched(context, context.source, rows, so_far, so_far)
-            columns = found_by(found)
+            # The rows that any repairs were found in have been forgotten, or have expired.
+            bare = {
+                name: own if own.is_declared else own.as_read(stretch.plan, name)
+                for name, own in columns_of(stretch).items()
+            }
+            columns = found_by(searched(context, context.source, rows, bare, bare))
         if columns is not None:
             self._begin(new, rows, columns, is_first=not old)
         if old:
@@ -327,6 +336,17 @@ class Receiver:
             )
         for batch in own:
             context.change_batch(batch, is_examined=True)
+
+    def _may_be_mended(self, stretch: Fitted, newest: Table, old: Sequence[Batch]) -> bool:
+        """A dead repair spoils sound rows, so even a few of them must not wait."""
+        if not stretch.plan.adapted:
+            return False
+        newest = newest.take(slice(MOST_EXAMINED))
+        if (is_proven := bool(Watch(stretch).mended(newest))) or not old:
+            return is_proven
+        earlier, rows = self._arrived(old, RECENT_ROWS), domain_of(newest, stretch.plan.arriving)
+        inputs = {n for name in stretch.plan.adapted for n in stretch.plan.inputs_of(name)}
+        return bool(inputs & moved_columns(earlier, rows, FAR))
 
     def _begin(
         self, batches: Sequence[Batch], rows: Domain, columns: Columns, is_first: bool = False
@@ -389,6 +409,9 @@ def _periods(rows: Rows, schema: Schema) -> Iterator[Rows]:
         some = rows.take(slice(4 * MOST_EXAMINED))
         jumps = dates_of_jumps(some.table, some.times, schema, None)
         edges = np.array([edges[0], *(date for date, _ in jumps)])
+    # A few rows from far ahead, as by a slip in a date, would make all later ones look late.
+    while len(edges) > 1 and np.sum(rows.times >= edges[-1]) < min(EXAMINED_ROWS, len(rows) / 20):
+        edges = edges[:-1]
     places = np.searchsorted(edges, rows.times, "right") - 1
     return (rows.take(np.flatnonzero(places == at)) for at in range(len(edges)))
 

@@ -24,6 +24,7 @@ from sourceward._deployment.context import Context
 from sourceward._deployment.jumps import ABRUPT, Jumps, apart
 from sourceward._errors import SourcewardError
 from sourceward._fit.finishing import finish
+from sourceward._fit.repair.dates import lost_dates
 from sourceward._fit.repair.declared import Declared, Found
 from sourceward._fit.repair.examination import Examination
 from sourceward._fit.repair.findings import Finding
@@ -48,6 +49,8 @@ FAR, NEAR = 0.7, 0.25
 NEARER = 0.2
 
 _SOUND = "it has not broken in service"
+_AS_BEFORE = "it is read as it was before"
+AS_DECLARED = "it arrives under the name that was declared"
 _IN_LINE = "that brings it back to where it was just before"
 
 
@@ -64,6 +67,19 @@ class Column:
     @property
     def is_unrepaired(self) -> bool:
         return bool(self.suggestion or self.is_troubled)
+
+    @property
+    def declared(self) -> Sequence[Repair]:
+        """A From alone leaves its column open to the search, and is declared all the same."""
+        if self.is_declared:
+            return self.chain
+        return self.chain[:1] if self.reason.startswith(AS_DECLARED) else ()
+
+    def as_read(self, plan: Plan, name: Name) -> "Column":
+        """Without the repairs that a search could find again."""
+        if not (chain := reading_of(plan, name)):
+            return Column()
+        return Column(chain, AS_DECLARED if self.declared and not self.is_declared else _AS_BEFORE)
 
     def is_like(self, other: "Column") -> bool:
         return (list(self.chain), self.is_unrepaired) == (list(other.chain), other.is_unrepaired)
@@ -193,13 +209,14 @@ class Comparison:
             for n, own in columns.items()
             if not own.is_declared and self._is_respelled(n, repaired.profile[n])
         )
+        suspects.update(lost_dates(self.context.source.profile, repaired.profile, moved))
         if others := unusual - suspects:
             found = verdicts(Examination(self.recent, repaired), others, ())
             suspects.update(name for name, own in found.items() if own.is_named)
         suspects.update(o for n in list(suspects) if (o := plan.origins.get(n)) in plan.renames)
         if not suspects:
             return None
-        bare = columns | {name: Column(reading_of(plan, name)) for name in suspects}
+        bare = columns | {name: columns[name].as_read(plan, name) for name in suspects}
         revised = self.decided(bare, suspects, {name: columns[name] for name in suspects - dead})
         return None if all(revised[name].is_like(columns[name]) for name in suspects) else revised
 

@@ -48,8 +48,9 @@ class Update:
         notes, alerts = receiver.notes, list[str]()
         if n_unjoined:
             notes.append(f"{n_unjoined:,} labels have no row in the store, and wait for theirs.")
+        alerts += _of_the_store(first, context.state, receiver, n_unjoined)
         if are_alike(context.state, first) and not self.changes:
-            return self._repeated(notes)
+            return self._repeated(notes, alerts)
         if n_labels:
             settle_suggestions(context, receiver)
         champion = context.folder.version(first.in_service)
@@ -83,7 +84,7 @@ class Update:
         context.label = found and found[1]
         return found and found[0]
 
-    def _repeated(self, notes: Sequence[str]) -> Step:
+    def _repeated(self, notes: Sequence[str], alerts: Sequence[str]) -> Step:
         """Nothing is recorded. A job that is run again hears the same alerts."""
         context, state = self.context, self.context.state
         last = context.folder.step(state.n_steps) if state.n_steps else None
@@ -92,7 +93,8 @@ class Update:
         step = Step(
             state.n_steps, _now().isoformat(timespec="seconds"), "kept", state.in_service, outlook
         )
-        return replace(step, alerts=last.alerts if last else (), notes=notes)
+        alerts = [*(last.alerts if last else ()), *alerts]
+        return replace(step, alerts=tuple(dict.fromkeys(alerts)), notes=notes)
 
     def _put_in_service(self, decision: Decision, champion: Fitted) -> None:
         context = self.context
@@ -130,7 +132,7 @@ class Update:
         new = {event.column for event in receiver.events if event.kind == "break"}
         new |= set(map(str, columns)) if is_first and state.stretch != first.stretch else set()
         repaired = [
-            n for n, c in columns.items() if str(n) in new and c.chain and not c.is_declared
+            n for n, c in columns.items() if str(n) in new and len(c.chain) > len(c.declared)
         ]
         if repaired:
             found.append(
@@ -143,9 +145,10 @@ class Update:
                 f"Column {listed(broken)} looks broken, and has no repair. Have the feed checked, "
                 "and declare a repair, or Keep() if it is sound."
             )
-        before = context.folder.adapter(first.stretch).plan.declared if first.stretch else ()
+        old = columns_of(context.folder.adapter(first.stretch)) if first.stretch else {}
+        before = [name for name, own in old.items() if own.declared]
         moved = {event.column for event in receiver.events}
-        if lost := [n for n in before if str(n) in moved and not columns[n].is_declared]:
+        if lost := [n for n in before if str(n) in moved and not columns[n].declared]:
             found.append(
                 f"The declared repair of {listed(lost)} no longer fits the feed, and was dropped."
             )
@@ -175,6 +178,25 @@ class Update:
                 first += 1
             if (waiting.steps < first).any():
                 keep_waiting(context, waiting.take(np.flatnonzero(waiting.steps >= first)))
+
+
+def _of_the_store(first: State, state: State, receiver: Receiver, n_unjoined: int) -> list[str]:
+    """Alerts that rows or labels keep coming in a way that makes no use of them."""
+    found, batches = [], state.batches
+    if receiver.is_behind:
+        was_behind = max(first.batches, key=lambda own: own.number) != first.batches[-1]
+        if was_behind or not receiver.n_rows or batches[0].number > first.n_batches:
+            found.append(
+                f"The rows are from before period {batches[-1].period}, so they do not count as "
+                f"the feed of today. If they are new, mend column {state.options.time!r}, which "
+                "must grow with time, and forget any keys that were dated too late."
+            )
+    if n_unjoined and first.waiting and len(batches) > 1 and not any(b.labels for b in batches):
+        found.append(
+            "No label has met its row. Check their keys, and that `keep_batches` and `keep_days` "
+            "keep a row until its label comes."
+        )
+    return found
 
 
 def _score(batch: Batch) -> Score:
