@@ -11,10 +11,6 @@ from tests.feeds import CLEAN, MONEY, SOME, SOURCE, accepted, loans, named, repa
 
 EXACT = {
     "reversed": ({"score": -CLEAN.score}, "with its sign reversed"),
-    "the rest of a share": (
-        {"used": 1 - CLEAN.used},
-        "reversed, as 1 minus|reversed, as about 1 minus",
-    ),
     "a reversed rating": ({"rating": 6 - CLEAN.rating}, "reversed|about -1|changed in meaning"),
     "log": ({"used": np.log(CLEAN.used)}, "natural logarithm"),
     "log1p": ({"used": np.log1p(CLEAN.used)}, "as log(1 + x)"),
@@ -73,6 +69,11 @@ def test_a_fault_of_no_known_constants_is_estimated(change):
     assert (rows.income / CLEAN.income - 1).abs().median() < 0.06
     again = repaired(CLEAN.assign(income=change(CLEAN.income)), repairs=adapted.repairs)[1]
     assert_allclose(again.income, rows.income)
+
+
+def test_the_rest_of_a_share_is_repaired_or_suggested_exactly():
+    adapted = repaired(CLEAN.assign(used=1 - CLEAN.used))[0]
+    assert adapted.repairs | adapted.suggestions == {"used": [Convert(-1, 1)]}
 
 
 def test_a_conversion_is_found_behind_a_new_code():

@@ -85,7 +85,7 @@ def test_a_forest_answers_as_the_booster_that_it_came_from():
 
 @pytest.fixture(scope="module")
 def examples():
-    return cases.batch(0, range(120))
+    return cases.batch(cases.case, 0, range(120))
 
 
 @pytest.mark.slow
@@ -98,7 +98,7 @@ def test_the_shipped_judge_was_trained_on_the_measures_of_today(examples):
 
 @pytest.mark.slow
 def test_cases_depend_on_their_seed_alone(examples):
-    again = cases.batch(0, range(100, 120))
+    again = cases.batch(cases.case, 0, range(100, 120))
     for kind, own in examples.items():
         assert_array_equal(own.where(own.about.case >= 100).matrix, again[kind].matrix)
 

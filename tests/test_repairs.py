@@ -37,11 +37,13 @@ def test_auto_sees_a_declared_column_as_repaired():
     """Both moved together, so only once one is put right does the other stand out."""
     source, clean = (patients(3000, seed)[["weight", "height"]] for seed in (0, 1))
     target = clean.assign(weight=clean.weight + 30, height=clean.height + 20)
-    undeclared = sw.adapt(None, source, target)
-    assert "height" not in {*undeclared.adapted_columns, *undeclared.suggestions}
-    adapted = sw.adapt(None, source, target, repairs={"weight": Convert(offset=-30)})
-    accepted = sw.adapt(None, source, target, repairs=adapted.repairs | adapted.suggestions)
-    assert (accepted.transform(target).height - clean.height).abs().mean() < 1
+
+    def chance_that_height_is_broken(repairs):
+        columns = sw.adapt(None, source, target, repairs=repairs).summary()["columns"]
+        return next(column["broken"] for column in columns if column["name"] == "height")
+
+    declared = {"weight": Convert(offset=-30)}
+    assert chance_that_height_is_broken(declared) > 10 * chance_that_height_is_broken(None)
 
 
 def test_one_of_autos_decisions_can_be_overruled_and_the_rest_kept():

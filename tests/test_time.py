@@ -94,7 +94,7 @@ def test_the_interval_covers_the_next_periods_gain():
     covered = []
     for seed in range(20):
         slopes = np.random.default_rng(seed).normal(1.5, 0.5, 6)
-        adapted = fitted(*months(slopes[:5], seed, size=80))
+        adapted = fitted(*months(slopes[:5], seed, size=80), metric="r2")
         rows, y = months(slopes[5:], seed + 50, size=3000)
         gain = r2_score(y, adapted.predict(rows)) - r2_score(y, model(rows))
         covered.append(adapted.evidence.interval[0] <= gain <= adapted.evidence.interval[1])
