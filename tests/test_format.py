@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from sourceward._api.loading import KINDS
+from sourceward._api.loading import kinds_for
 from sourceward._deployment.folder import Folder
 from sourceward._deployment.history import steps
 from sourceward._deployment.state import State, Step
@@ -81,7 +81,7 @@ def test_every_field_and_choice_of_version_1_is_in_one_of_its_fixtures():
 
 
 def test_every_field_and_choice_of_the_latest_version_is_in_some_fixture():
-    contents = tuple(saving.load(path, KINDS) for path in SAVED)
+    contents = tuple(saving.load(path, kinds_for(path)) for path in SAVED)
     folder = Folder(FIXTURES / "format_3" / "deployment" / "live")
     contents += (state := folder.state(), *steps(folder, state))
     kinds = {"deployment": State, "step": Step}
@@ -93,7 +93,7 @@ def test_every_field_and_choice_of_the_latest_version_is_in_some_fixture():
 def test_a_file_is_saved_again_whole_in_the_latest_version(path, tmp_path):
     sw.load(path).save(again := tmp_path / "again.json")
     assert json.loads(again.read_text())["version"] == saving.FORMAT_VERSION
-    contents = [saving.load(file, KINDS) for file in (again, path)]
+    contents = [saving.load(file, kinds_for(file)) for file in (again, path)]
     contents = [with_sound_cells_spared(c) if isinstance(c, Fitted) else c for c in contents]
     found, expected = (msgspec.json.encode(c, enc_hook=np.ndarray.tolist) for c in contents)
     assert found == expected

@@ -6,7 +6,7 @@ Names are imported on first use, so that the command line starts quickly.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sourceward._errors import SourcewardError, SourcewardWarning
+from sourceward._errors import SourcewardError, SourcewardWarning, saying_what_to_install
 
 if TYPE_CHECKING:
     from sourceward._api.adapter import Adapter
@@ -53,6 +53,7 @@ _HOMES = {
 }
 
 
+@saying_what_to_install
 def __getattr__(name: str) -> Any:
     if name in ("baselines", "datasets", "repairs"):
         return importlib.import_module(f"sourceward.{name}")

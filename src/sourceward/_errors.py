@@ -8,9 +8,19 @@ import difflib
 import importlib
 import re
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache, wraps
+from importlib.util import find_spec
 from types import MappingProxyType, ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ALL = "the whole package. Run: pip uninstall sourceward-serving, and then install sourceward"
+_NEEDS = {
+    "pandas": "pandas, as a model that takes frames does. Run: pip install pandas",
+    "pyarrow": "pyarrow, as files, dates and Polars frames do. Run: pip install pyarrow",
+}
 
 
 class SourcewardError(Exception):
@@ -83,6 +93,29 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs the {extra} extra. Run: pip install {module.partition('.')[0]} "
             f'(or, in a clone of sourceward: pip install ".[{extra}]")'
         ) from error
+
+
+@cache
+def is_installed(package: str) -> bool:
+    return find_spec(package) is not None
+
+
+def saying_what_to_install(function: Function) -> Function:
+    """For what may need more than the small package for serving holds."""
+
+    @wraps(function)
+    def guarded(*arguments: Any, **options: Any) -> Any:
+        try:
+            return function(*arguments, **options)
+        except ModuleNotFoundError as error:
+            if is_installed("sourceward._fit"):
+                raise
+            absent = str(error.name).partition(".")[0]
+            raise MissingExtraError(
+                f"Only sourceward-serving is installed, and this needs {_NEEDS.get(absent, _ALL)}."
+            ) from error
+
+    return cast(Function, guarded)
 
 
 def check_choice(argument: str, value: object, allowed: Collection[object]) -> None:

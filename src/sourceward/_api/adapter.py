@@ -10,7 +10,7 @@ import numpy as np
 from sourceward._data import paired
 from sourceward._data.schema import Name
 from sourceward._data.table import Table
-from sourceward._errors import InputError, import_extra, names_in
+from sourceward._errors import InputError, import_extra, names_in, saying_what_to_install
 from sourceward._io import batches
 from sourceward._io.inputs import as_file, is_spark, is_stream, read_domain, transform_rows
 from sourceward._io.table_file import TableFile, format_suffix
@@ -147,6 +147,7 @@ class Adapter:
         """How many rows the fit sent to the model. None with no model, or from an older file."""
         return self._fitted.findings.model_rows
 
+    @saying_what_to_install
     def transform(self, X: Any, *, force: bool = False) -> Any:
         """Repair the rows, so that they are as the model should see them.
 
@@ -259,6 +260,7 @@ class Adapter:
             X, lambda own, rows: errors.around(own.scores(rows)[:, 0], bound), force
         )
 
+    @saying_what_to_install
     def transform_file(
         self, rows: FilePath | TableFile, output: FilePath, *, force: bool = False
     ) -> int:
@@ -287,6 +289,7 @@ class Adapter:
             output, batches.mapped_file(self._fitted, as_file(rows), as_text, watch)
         )
 
+    @saying_what_to_install
     def predict_file(
         self, rows: FilePath | TableFile, output: FilePath, *, force: bool = False
     ) -> int:
@@ -339,6 +342,7 @@ class Adapter:
         """
         return summarise(self._fitted)
 
+    @saying_what_to_install
     def report(
         self, path: FilePath | None = None, *, evaluation: "Evaluation | None" = None
     ) -> str:
@@ -366,6 +370,7 @@ class Adapter:
             summarise(self._fitted, evaluation.to_dict() if evaluation else None), as_page, path
         )
 
+    @saying_what_to_install
     def check(self, rows: Any) -> "CheckResult":
         """Whether new rows still look like the fitted target. They may be a file or a `Profile`.
 
@@ -393,6 +398,7 @@ class Adapter:
         batches.warn_of_new_spellings(self._fitted.plan, domain.spellings)
         return (check_sites if sites else check_rows)(self._fitted, self._box, domain)
 
+    @saying_what_to_install
     def evaluate(
         self,
         rows: Any,
@@ -433,6 +439,7 @@ class Adapter:
         labels = LabelArguments(rows, y, groups, sample_weight, grouping(rows, by))
         return evaluate(self._fitted, self._predictor(force), labels, metric)
 
+    @saying_what_to_install
     def matching_threshold(self, threshold: float, rows: Any = None) -> float:
         """The threshold at which the adapted model alerts as often as the frozen one did.
 
@@ -458,6 +465,7 @@ class Adapter:
             return thresholds.on_the_fitted_target(self._fitted, threshold)
         return thresholds.on_rows(self._predictor(), rows, threshold)
 
+    @saying_what_to_install
     def to_sql(
         self,
         table: str = "target",
@@ -489,6 +497,7 @@ class Adapter:
 
         return to_sql(self._to_share(), table, dialect, names_in("keep", keep), score)
 
+    @saying_what_to_install
     def to_onnx(self, model: Any = None) -> Any:
         """An ONNX graph that equals `transform`; or with the model, the whole adapter.
 
@@ -527,6 +536,7 @@ class Adapter:
             )
         return Predictor(self._fitted.plan, self._box, None if force else self._watch)
 
+    @saying_what_to_install
     def _answer(self, rows: Any, answer: Callable[[Predictor, Table], Any], force: bool) -> Any:
         predictor = self._predictor(force)
         if is_spark(rows):
@@ -564,6 +574,7 @@ class Adapter:
         """
         return self
 
+    @saying_what_to_install
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Give the accuracy, or R² for a regression. `evaluate` says much more.
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sourceward._errors import is_installed
 from sourceward._value import Floats, Integers
 
 # Loading numba and its cache takes about as long as NumPy needs for this many cells.
@@ -32,6 +33,8 @@ def kernels_for(rows: int, columns: int, gain: float = 1.0) -> Any:
     cells = rows * columns * gain
     loaded = "sourceward._compiled.kernels" in sys.modules
     if rows < ROWS_TO_USE_KERNELS or not (loaded or cells >= CELLS_TO_LOAD_KERNELS):
+        return None
+    if not is_installed("numba"):
         return None
     from sourceward._compiled import kernels
 

@@ -7,15 +7,14 @@ here join such tables, and match labels and weights to their rows.
 import sys
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
-from sourceward._data.frames import FrameTable
 from sourceward._data.levels import Levels
 from sourceward._data.matrices import DenseTable, SparseTable
+from sourceward._data.records import RecordTable
 from sourceward._data.schema import Schema
 from sourceward._data.table import ColumnTable, Table
-from sourceward._errors import InputError, InputTypeError
+from sourceward._errors import InputError, InputTypeError, is_installed
 from sourceward._value import Floats
 
 
@@ -26,17 +25,14 @@ def as_table(data: Any) -> Table:
         return SparseTable(data)
     if "pyarrow" in sys.modules and isinstance(data, sys.modules["pyarrow"].RecordBatch):
         data = sys.modules["pyarrow"].Table.from_batches([data])
-    if nw.dependencies.is_into_dataframe(data):
-        return FrameTable(data)
-    if isinstance(data, list | tuple) and data and isinstance(data[0], dict):
-        import pandas as pd
+    if are_records(data):
+        return _frame_of(data) if is_installed("pandas") else RecordTable.of(data)
+    # narwhals is slow to import, and a service that scores arrays or dicts never needs it.
+    if not isinstance(data, np.ndarray | list | tuple | dict):
+        from sourceward._data.frames import FrameTable, is_frame
 
-        frame = pd.DataFrame(data)
-        # Beside a missing cell, pandas turns integers into floats, which long ones do not survive.
-        for name in frame.columns[(frame.dtypes == "float64").to_numpy()]:
-            if frame[name].abs().max() >= 2**53:
-                frame[name] = pd.array([row.get(name) for row in data])
-        return FrameTable(frame)
+        if is_frame(data):
+            return FrameTable(data)
     if isinstance(data, list | tuple):
         rows = np.asarray(data, dtype=object)
         holds_numbers = all(isinstance(cell, int | float | np.number) for cell in rows.flat)
@@ -51,6 +47,21 @@ def as_table(data: Any) -> Table:
         "Expected a pandas, Polars or Arrow table, a NumPy array or a SciPy sparse matrix; "
         f"got {type(data).__name__}." + (" Collect it first." if hasattr(data, "collect") else "")
     )
+
+
+def are_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], dict)
+
+
+def _frame_of(records: Any) -> Table:
+    import pandas as pd
+
+    frame = pd.DataFrame(records)
+    # Beside a missing cell, pandas turns integers into floats, which long ones do not survive.
+    for name in frame.columns[(frame.dtypes == "float64").to_numpy()]:
+        if frame[name].abs().max() >= 2**53:
+            frame[name] = pd.array([row.get(name) for row in records])
+    return as_table(frame)
 
 
 def is_sparse(data: Any) -> bool:

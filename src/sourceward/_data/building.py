@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sourceward._data.levels import Levels, level_value
 from sourceward._data.schema import ColumnType, Schema
-from sourceward._errors import InputError, import_extra, listed
+from sourceward._errors import InputError, import_extra, is_installed, listed
 
 
 def container_of(schema: Schema, columns: Sequence[Any]) -> Any:
@@ -49,7 +49,13 @@ def pandas_series(values: Any, column: ColumnType) -> Any:
         return _pandas_integers(values, column)
     if column.kind == "number" and column.storage != "nullable":
         return pd.Series(_narrowed(values, column, allow_missing=False), copy=False)
-    series = arrow_array(values, column).to_pandas()
+    if is_installed("pyarrow") or column.kind not in ("number", "category"):
+        series = arrow_array(values, column).to_pandas()
+    else:
+        has_gaps = column.dtype == "bool" and values.codes.min(initial=0) < 0
+        series = pd.Series(
+            _level_objects(values, column) if has_gaps else numpy_column(values, column)
+        )
     if column.storage == "nullable":
         names = {"text": "string", "bool": "boolean"}
         flavour = names.get(column.dtype, column.dtype.capitalize().replace("Ui", "UI"))

@@ -44,6 +44,10 @@ OBJECT_TYPES: dict[str, tuple[Kind, Dtype]] = {
 }
 
 
+def is_frame(data: Any) -> bool:
+    return nw.dependencies.is_into_dataframe(data)
+
+
 class FrameTable(Table):
     def __init__(self, frame: Any) -> None:
         headers = getattr(frame, "column_names", None) or list(frame.columns)
@@ -292,15 +296,15 @@ class FrameTable(Table):
 
     def _with_long_integers(self, values: Any, column: ColumnType) -> Any:
         """Steps work in floats. The cells that they leave alone get their last digits back."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
         if column.kind != "number" or column.dtype not in ("int64", "uint64"):
             return None
         if values.dtype.kind != "f" or not (np.abs(values) >= 2**53).any():
             return None
         if not self.column_type(column.name).is_integer:
             return None
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
         own = self._arrow(column.name)
         is_same = own.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) == values
         if not (is_same & (np.abs(values) >= 2**53)).any():

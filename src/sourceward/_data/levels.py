@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sourceward._data.schema import ColumnType, Dtype, Name
-from sourceward._errors import InputError, NumberTextError
+from sourceward._errors import InputError, NumberTextError, is_installed
 
 MISSING = -1
 # The known levels of a model that takes any level as it comes, but no missing one. So a file's
@@ -150,6 +150,10 @@ def level_value(name: str, dtype: Dtype) -> Any:
 
 
 def factorize(values: Any) -> Levels:
+    if not is_installed("pandas"):
+        names = list(map(level_name, np.asarray(values).tolist()))
+        place = positions(list(dict.fromkeys(name for name in names if name is not None)))
+        return Levels(np.array([place.get(n, MISSING) for n in names], np.int32), list(place))  # type: ignore[arg-type]
     import pandas as pd
 
     codes, uniques = pd.factorize(values)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from sourceward._data import as_table
+from sourceward._data.records import RecordTable
 from sourceward._data.schema import Schema
 from sourceward._data.table import Table
-from sourceward._errors import InputError, ModelError, SourcewardError, listed
+from sourceward._errors import InputError, ModelError, SourcewardError, is_installed, listed
 from sourceward._models.caller import Call, Caller, Shortcut
 from sourceward._models.inference import (
     Hints,
@@ -192,7 +193,14 @@ def _answer(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
 
 
 def _answer_once(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
-    rows = table.model_input(schema)
+    lacks_frames = schema.container == "pandas" and not is_installed("pandas")
+    shortcut = Shortcut.of(caller, schema) if lacks_frames and call is caller.scores else None
+    if shortcut and not caller.own_scale:  # The fingerprint then shows that it answers alike.
+        call, rows = shortcut, table
+    elif lacks_frames and caller.takes_any_table:
+        rows = RecordTable(schema, {c.name: table.column(c) for c in schema.columns}, table.n_rows)
+    else:
+        rows = table.model_input(schema)
     for name in caller.inputs.objects if hasattr(rows, "iloc") else ():
         if name in rows and any(isinstance(cell, str) for cell in rows[name].iloc[:EXAMINED_ROWS]):
             raise InputError(

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from sourceward._data import as_table, is_sparse
-from sourceward._data.levels import level_name, positions
+from sourceward._data.levels import Levels, level_name, level_value, positions
 from sourceward._data.schema import ColumnType, Dtype, Name, Schema
 from sourceward._data.table import Table
 from sourceward._errors import InputError, InputTypeError, ModelError, SourcewardError
@@ -92,6 +92,7 @@ class Caller:
     `task`, `form` and `threshold` are set only where the model states them. It chooses its last
     class where the score is above `threshold`. `aim` is what a regression estimates.
     `on_matrix` may give the same as `scores`, from a matrix of numbers and the levels' codes.
+    One that `takes_any_table` only reads the cells, and so needs no frame.
     `refusals` names the errors with which it turned down rows that a fit only tried.
     """
 
@@ -108,6 +109,7 @@ class Caller:
     sorts_classes: bool = False
     score_column: str | None = None
     on_matrix: Call | None = None
+    takes_any_table: bool = False
     inputs: Inputs = field(default_factory=Inputs)
     notes: list[str] = field(default_factory=list)
     refusals: set[str] = field(default_factory=set)
@@ -196,7 +198,8 @@ class Shortcut:
 
     def _cells(self, table: Table, column: ColumnType) -> Any:
         if (codes := self.codes.get(column.name)) is None:
-            cells = table.numbers(column.name)
+            cells = table.column(column)
+            cells = _numbers_of(cells, column) if isinstance(cells, Levels) else cells
             if column.dtype != "float32":
                 return cells
             with np.errstate(over="ignore"):
@@ -209,12 +212,18 @@ class Shortcut:
         return numbers[levels.codes[0]] if table.n_rows == 1 else np.array(numbers)[levels.codes]
 
 
+def _numbers_of(levels: Levels, column: ColumnType) -> Floats:
+    values = [level_value(name, column.dtype) for name in levels.names]
+    if None in values:
+        raise KeyError(column.name)  # The usual call says what is wrong.
+    return np.array([*values, np.nan], np.float64)[levels.codes]
+
+
 def _is_plain(column: ColumnType, declared: ColumnType | None) -> bool:
-    """A number, or a category whose levels are the model's own, in its order."""
-    if column.kind == "number":
-        return True
-    has_levels = column.kind == "category" and bool(column.levels) and column.dtype == "text"
-    return has_levels and declared is not None and declared.levels == column.levels
+    """A number, a code or a flag; or a category whose levels are the model's own, in its order."""
+    if column.kind != "category" or column.levels is None:
+        return column.kind == "number" or (column.kind == "category" and column.dtype != "text")
+    return bool(column.levels) and declared is not None and declared.levels == column.levels
 
 
 @dataclass(frozen=True)
@@ -253,7 +262,7 @@ def column_caller(column: str, to_logit: tuple[float, float] | None = None) -> C
             return cells
         return np.exp(-np.logaddexp(0, -(to_logit[0] + to_logit[1] * cells)))
 
-    return Caller(scores, score_column=column)
+    return Caller(scores, score_column=column, takes_any_table=True)
 
 
 def given_scores(rows: Any, column: str) -> Floats:

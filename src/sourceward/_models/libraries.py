@@ -98,7 +98,7 @@ def _lineage(model: Any) -> set[tuple[str, str]]:
 
 
 def _torch_module(model: Any) -> Caller:
-    return Caller(partial(_torch_scores, model))
+    return Caller(partial(_torch_scores, model), takes_any_table=True)
 
 
 def _torch_scores(model: Any, rows: Any) -> Any:

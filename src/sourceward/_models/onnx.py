@@ -57,7 +57,7 @@ def session(model: Any, output_name: str | None) -> Caller:
         caller.classes = np.array(list(results[0][0]))
         return np.array([list(row.values()) for row in results[0]])
 
-    caller = Caller(scores, sorts_classes=True)
+    caller = Caller(scores, sorts_classes=True, takes_any_table=True)
     if label is None and names == ["variable"]:  # As converters name a regression's output.
         caller.task = "regression"
     if label and [label] != names:

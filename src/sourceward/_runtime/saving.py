@@ -45,12 +45,12 @@ def checksum(value: Value) -> str:
 
 
 def is_saved(path: FilePath) -> bool:
-    return _saved_kind(path) is not None
+    return saved_kind(path) is not None
 
 
 def refuse_replacing(path: FilePath, kind: str) -> None:
     """A file of another kind is data, a model or another result, and was named by mistake."""
-    file, saved = check_destination(path), _saved_kind(path)
+    file, saved = check_destination(path), saved_kind(path)
     is_foreign = saved is None and file.suffix.lower() not in ("", ".json", ".html", ".htm")
     if saved not in (None, kind) or (is_foreign and file.is_file() and size_of(file)):
         holds = f"a saved {saved}" if saved else "other data"
@@ -72,7 +72,7 @@ def _opening(path: FilePath) -> bytes:
         return b"".join(file.read(200).split())
 
 
-def _saved_kind(path: FilePath) -> str | None:
+def saved_kind(path: FilePath) -> str | None:
     """If the file is one of ours, judged by its opening alone."""
     opening = _opening(path)
     kind = re.search(rb'"kind":"(\w+)"', opening)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from sourceward._data import as_table, is_sparse
+from sourceward._data import are_records, as_table, is_sparse
 from sourceward._data.levels import (
     TRUTH_WORDS,
     Levels,
@@ -21,9 +21,18 @@ from sourceward._data.levels import (
     level_key,
     level_name,
 )
+from sourceward._data.records import with_cells
 from sourceward._data.schema import ColumnType, Name, respelled_headers
 from sourceward._data.table import Table, record_table
-from sourceward._errors import InputError, InputTypeError, ModelError, listed, require_columns, warn
+from sourceward._errors import (
+    InputError,
+    InputTypeError,
+    ModelError,
+    is_installed,
+    listed,
+    require_columns,
+    warn,
+)
 from sourceward._locations import is_path
 from sourceward._models.black_box import BlackBox
 from sourceward._models.inference import follows_scores
@@ -103,7 +112,12 @@ def transform_table(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
     """One table or one row, repaired, in the container that it came in."""
     if _is_record(rows) and (row := _transformed_row(plan, rows)) is not None:
         return row
-    mapped = plan.apply(matched_rows(rows, plan, watch)).native(plan.schema)
+    table = plan.apply(matched_rows(rows, plan, watch))
+    if (_is_record(rows) or are_records(rows)) and not is_installed("pandas"):
+        records = [rows] if _is_record(rows) else rows
+        found = with_cells(records, table, plan.schema, {*plan.members(plan.adapted), *plan.absent})
+        return found[0] if _is_record(rows) else found
+    mapped = table.native(plan.schema)
     return mapped.to_dict("records")[0] if _is_record(rows) else mapped
 
 
