@@ -81,7 +81,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-fault", action="store_true")
     options, runs = parser.parse_args(), []
-    for folder in (options.data / name for name in ("streams", "more_streams")):
+    for folder in sorted(options.data.glob("*streams"), reverse=True):
         for at, entry in enumerate(json.loads((folder / "manifest.json").read_text())):
             stream = Stream(folder, entry, LABELS, options.seed)
             with tempfile.TemporaryDirectory() as home, warnings.catch_warnings(action="ignore"):
