@@ -1,7 +1,7 @@
 """Whether the adapter in service stays. A fit is costly, so the labels must first call for one.
 
 The *champion* is the version in service. Labels that came after its fit are *fresh*, and test it
-fairly. A *challenger* is fitted on the labels of all stretches, each read through its own repairs.
+fairly. A *challenger* is fitted on the labels of any stretch, each read through its own repairs.
 """
 
 import dataclasses
@@ -38,7 +38,7 @@ from sourceward._fit.loss import Loss
 from sourceward._fit.pipeline import correct
 from sourceward._fit.repair.search import Repairs
 from sourceward._fit.scorer import FEWEST_DESCRIBED
-from sourceward._fit.splitters import MOST_PERIODS, ForwardInTime
+from sourceward._fit.splitters import ForwardInTime
 from sourceward._runtime.fitted import Fitted
 from sourceward._runtime.steps import Stage
 from sourceward._value import Floats
@@ -55,6 +55,9 @@ BETTER, HARMFUL = 1.0, 2.5
 STILL_BROKEN = 0.7
 # Two periods are alike if no column differs by this much, on the scale from 0 to 1.
 ALIKE = 0.25
+# A challenger learns from so many of the latest batches, or from more to reach so many labels. A
+# longer memory would cost more, and lag behind a drift.
+LEARNED_BATCHES, LEARNED_LABELS = 24, 4_000
 FRESH_BATCHES, FRESH_LABELS, TARGET_ROWS = 12, 4_000, 6_000
 
 
@@ -226,7 +229,9 @@ class Trial:
     def _all(self) -> list[tuple[Batch, Labels]]:
         """Rows with an unrepaired fault that has since gone would teach what is no longer so."""
         context, now = self.context, _flags(self._stretch)
-        parts = latest_labels(context, 10 * MOST_PERIODS, MAX_USED_LABELS)
+        counts = np.cumsum([b.n_labels for b in context.state.batches[::-1] if b.labels])
+        n_batches = max(LEARNED_BATCHES, int(np.searchsorted(counts, LEARNED_LABELS)) + 1)
+        parts = latest_labels(context, n_batches, MAX_USED_LABELS)
         return [(b, own) for b, own in parts if not _flags(context.stretch(b), STILL_BROKEN) - now]
 
     @cached_property
