@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ class Levels:
 
     def lookup(self, position: Mapping[str, int], unknown: int, missing: int) -> Codes:
         """A table that `codes` can index, giving each level's place in `position`."""
-        return np.array([*(position.get(name, unknown) for name in self.names), missing], np.int32)
+        return np.array([*map(position.get, self.names, repeat(unknown)), missing], np.int32)
 
     def places(self, position: Mapping[str, int], unknown: int, missing: int) -> Codes:
         return self.lookup(position, unknown, missing)[self.codes]

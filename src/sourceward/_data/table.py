@@ -106,7 +106,8 @@ class Table(ABC):
 
     def _levels_as(self, column: ColumnType) -> Levels:
         levels = self.levels(column.name)
-        long = [n for n in levels.names if len(n) > 15 and n.isdecimal() and int(n[:30]) >= 2**53]
+        names = levels.names if max(map(len, levels.names), default=0) > 15 else ()
+        long = [n for n in names if len(n) > 15 and n.isdecimal() and int(n[:30]) >= 2**53]
         if long and "float" not in column.dtype and "float" in self.column_type(column.name).dtype:
             raise InputError(
                 f"Column {column.name!r} holds codes as long as {long[0]} as floats, which lose "

@@ -7,6 +7,7 @@ that stands for a model which cannot be called.
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -205,11 +206,12 @@ class Shortcut:
             with np.errstate(over="ignore"):
                 return cells.astype(np.float32)
         levels = table.column(column)
+        if table.n_rows == 1 and levels.codes[0] >= 0 and levels.names[levels.codes[0]] in codes:
+            return codes[levels.names[levels.codes[0]]]
         may_fail = not (self.takes_new_levels or all(name in codes for name in levels.names))
         if may_fail and levels.places(codes, -1, 0).min() < 0:
             raise KeyError(column.name)  # The usual call gives the model's own error.
-        numbers = [*(codes.get(name, np.nan) for name in levels.names), np.nan]
-        return numbers[levels.codes[0]] if table.n_rows == 1 else np.array(numbers)[levels.codes]
+        return np.array([*map(codes.get, levels.names, repeat(np.nan)), np.nan])[levels.codes]
 
 
 def _numbers_of(levels: Levels, column: ColumnType) -> Floats:

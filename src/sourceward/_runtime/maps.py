@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sourceward._compiled import MODULUS, KnotIndex, index_knots, roll, scramble
-from sourceward._data.levels import MISSING, Levels, block_vectors, positions
+from sourceward._data.levels import MISSING, Levels, ObjectName, block_vectors, positions
 from sourceward._data.schema import Name, Schema
 from sourceward._data.table import Numbers, Table
 from sourceward._errors import InputError, listed
@@ -25,6 +25,7 @@ Tails = Literal["clip", "linear"]
 Unseen = Literal["keep", "missing", "most_frequent", "error"]
 # A table that takes a level and the first bits of its roll to an option. It fits a near cache.
 GUIDE_CELLS = 2**13
+REMEMBERED_NAMES = 100_000
 
 KEY_STEPS = 2**24
 MAX_KEY_COLUMNS = 16
@@ -172,8 +173,7 @@ class LevelMap(Value, frozen=True, tag="levels"):
         origin = levels.lookup(self.origin_position, -1, -1)
         planned = origin >= 0
         fixed, names = self._fixed_images(levels, planned, name)
-        options = Levels(np.concatenate([self.destinations, fixed]), names)
-        options = options.recoded(order, keep_others=True) if order else options
+        options = self._options(fixed, names, order)
         names = list(options.names)
         destinations = options.codes.astype(np.min_scalar_type(-len(names) - 2))
         # Levels outside the plan get one sure option each, after the plan's own.
@@ -223,6 +223,21 @@ class LevelMap(Value, frozen=True, tag="levels"):
         means = np.zeros((len(self.origins) + 1, width))
         np.add.at(means, self.owners, self.shares[:, None] * vectors[self.destinations])
         return np.where(origin[:, None] >= 0, means[origin], vectors[fixed])[levels.codes]
+
+    @cached_property
+    def _remembered(self) -> dict[Any, Levels]:
+        return {}
+
+    def _options(self, fixed: Any, names: Sequence[str], order: Sequence[str] | None) -> Levels:
+        """Single rows ask for the same few again and again, and long lists are slow to reorder."""
+        key = fixed.tobytes(), tuple(names), tuple(order or ())
+        remembered = {} if ObjectName in map(type, names) else self._remembered
+        if (found := remembered.get(key)) is None:
+            found = Levels(np.concatenate([self.destinations, fixed]), names)
+            found = found.recoded(order, keep_others=True) if order else found
+            if len(remembered) * (len(names) + len(found.codes)) < REMEMBERED_NAMES:
+                remembered[key] = found
+        return found
 
     def _fixed_images(self, levels: Levels, planned: Any, name: Name) -> tuple[Any, list[str]]:
         """Where the levels outside the plan go, as codes into the returned names."""

@@ -80,10 +80,13 @@ class Term(Value, frozen=True):
         """Each row's value, from this term's entries or from others of the same layout."""
         entries = self.values.reshape(self.n_entries, -1) if entries is None else entries
         if self.knots is None:
-            return entries[table.feature_levels(self.name, schema).places(self._position, -1, -2)]
+            levels = table.feature_levels(self.name, schema)
+            return entries[levels.lookup(self._position, -1, -2)].take(levels.codes, axis=0)
         cells = table.measured(schema.types[self.name])
-        found = np.column_stack([np.interp(cells, self.knots, column) for column in entries[:-1].T])
-        return np.where(np.isnan(cells)[:, None], entries[-1], found)
+        found = np.array([np.interp(cells, self.knots, column) for column in entries[:-1].T]).T
+        if (is_missing := np.isnan(cells)).any():
+            found[is_missing] = entries[-1]
+        return found
 
     def of_one_row(self, table: Table, schema: Schema) -> float:
         """The same for one row and one score, at a fraction of NumPy's cost for each call."""
