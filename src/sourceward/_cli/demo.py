@@ -11,6 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
 
 import sourceward as sw
+from sourceward import datasets
 from sourceward._errors import WriteError
 from sourceward._locations import atomic_path, write_text
 
@@ -20,7 +21,7 @@ BROKEN = range(5, 9)
 
 
 def flights(airport: str) -> tuple[Any, Any]:
-    table = sw.datasets.flights()
+    table = datasets.flights()
     rows = table[table["origin"] == airport]
     return rows.drop(columns=["origin", "dest", "late"]), rows["late"]
 

@@ -193,6 +193,7 @@ def _answer(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
 
 
 def _answer_once(caller: Caller, call: Call, table: Table, schema: Schema) -> Any:
+    rows: Any
     lacks_frames = schema.container == "pandas" and not is_installed("pandas")
     shortcut = Shortcut.of(caller, schema) if lacks_frames and call is caller.scores else None
     if shortcut and not caller.own_scale:  # The fingerprint then shows that it answers alike.
