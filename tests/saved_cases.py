@@ -337,6 +337,14 @@ def from_pairs(model):
     return sw.adapt(model, SOURCE, new, paired=(SOURCE[:40], new.iloc[[70, 80, *range(2, 40)]]))
 
 
+def in_whole_degrees(rows):
+    return rows.assign(temp=rows.temp.map("{:.0f} °C".format))
+
+
+def with_whole_texts(model):
+    return sw.adapt(model, SOURCE, in_whole_degrees(table(150, 5)))
+
+
 def with_a_named_label(model):
     rows = table(400, 2).eval("hot = temp + 4 * load > 46").eval("temp = temp * 1.8 + 32")
     return sw.adapt(model, SOURCE, rows, labeled=(rows, "hot"), metric="roc_auc")
@@ -417,6 +425,7 @@ CASES = {
     "powers": Case(with_powers_and_given_fills, chance, WITH_NEW_LEVEL),
     "published": Case(with_texts_and_curves, chance, as_published(ROWS)),
     "paired": Case(from_pairs, chance, in_text(ROWS)),
+    "whole_texts": Case(with_whole_texts, chance, in_whole_degrees(SOURCE[:12])),
     "intervals": Case(corrected_amounts, amount),
     "reviewed": Case(with_a_named_label, chance),
     "troubled": Case(with_a_capped_column, chance),

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sourceward._io.table_file import TableFile
     from sourceward._models.caller import ScoreColumn
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 
 __all__ = [
     "Adapter",

@@ -50,6 +50,7 @@ NEARER = 0.2
 
 _SOUND = "it has not broken in service"
 _AS_BEFORE = "it is read as it was before"
+# Saved stretches are known by these words, so they must stay.
 AS_DECLARED = "it arrives under the name that was declared"
 _IN_LINE = "that brings it back to where it was just before"
 
