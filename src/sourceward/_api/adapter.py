@@ -124,7 +124,10 @@ class Adapter:
 
     @property
     def selection_path(self) -> tuple[Step, ...]:
-        """The steps of greedy selection, including the one that stopped it."""
+        """The steps of greedy selection, including the one that stopped it.
+
+        Each has a `column`, a `score`, its share of `wins`, and whether it was `kept`.
+        """
         return self._fitted.findings.selection_path
 
     @property
@@ -338,7 +341,55 @@ class Adapter:
         Returns
         -------
         dict
-            JSON can hold it. The manual's reference lists its keys.
+            JSON can hold it.
+
+        Notes
+        -----
+        It opens with `format` and `version`. Later releases may add keys, and reword sentences. A
+        column's `kind` is `number`, `category`, `time` or `other`. Its `shift` is its
+        Kolmogorov-Smirnov or total variation distance from the source.
+
+        verdict, notes, evidence, selection_path, model_calls, model_rows, changes_output
+            As on the page, and as the adapter's members of those names.
+        next_steps
+            What the reader must do, as sentences.
+        fitted_on, fitted_by
+            The day of the fit in UTC, and the version that made it. Both are null for an adapter of
+            release 1.0.
+        checksum, model_fingerprint, label, positive, settings
+            What the report is of. The checksum is the saved file's `sha256`.
+        evaluation
+            The one that was given, as its `to_dict` gives it, or null.
+        suggestions
+            Each one's `column`, `repairs` as Python text, `reason` and `site`.
+        pairs
+            With `paired=`: its `statement`, `n_pairs`, `n_mispaired`, `same_answers`,
+            `same_in_all_pairs`, and `close_scores` within `tolerance`. Each of its `columns` has
+            `name`, `from`, `reproduced`, `tested` and `unshown_share`.
+        troubled
+            Each such `column`, with its `reason`.
+        sites
+            With `by=`: its `column`, the `fallback` in words, the `grid_columns`, and in `each`
+            every site's `name`, `target_rows`, `evidence`, `notes` and `columns`. A column's
+            `state` is `sound`, `adapted`, `suggested` or `troubled`.
+        strategy, task, source_rows, target_rows
+            What was fitted. Weighted rows count by their effective number.
+        columns
+            Each one's `name`, `kind`, `adapted`, `suggested`, `declared`, `filled`, `broken` (the
+            probability, if it was judged), `reason`, `effect`, `shift`, `wasserstein` and
+            `missing_share`. A charted number also has `quantiles`, `histograms` and `examples`,
+            which are rounded where its cells may not be saved, and a charted category has `levels`
+            and `flows`.
+        absent_columns
+            Those that are mostly missing or zero in the target alone.
+        correction
+            Its `intercept`, `slope`, `views`, `terms` and number of `trees`, or null. Only adapters
+            of releases 1.0 and 1.1 have views.
+        thresholds
+            For a binary model whose scores are changed: each `alert_rate`, with its `frozen` and
+            `adapted` threshold.
+        charts
+            The `x` and `y` of the `scores`, `precision_recall` and `calibration` curves.
         """
         return summarise(self._fitted)
 

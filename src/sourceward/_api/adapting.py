@@ -131,7 +131,9 @@ def adapt(
         A scikit-learn scorer or its name, or `metric(y_true, predictions)`; higher is better.
         The default is average precision, accuracy or R², by task. For a regression that does not
         say what it estimates, the metric says it: "r2" for the mean, or such as
-        "neg_pinball_loss_0.9" for a quantile.
+        "neg_pinball_loss_0.9" for a quantile. A function gets 0/1 truth and the positive class's
+        probability if the task is binary, classes if it is multiclass, and otherwise the values.
+        It is called once a resample, which can take minutes under "greedy".
     task : {"binary", "multiclass", "multilabel", "regression"}, optional
         Needed only where the model's answers do not show it.
     classes : list, optional

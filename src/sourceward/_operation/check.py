@@ -84,7 +84,26 @@ class CheckResult:
         return (*self._doubts, *self._remarks)
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the result as plain data that JSON can hold."""
+        """Give the result as plain data that JSON can hold.
+
+        Notes
+        -----
+        It opens with `format` and `version`. A `shift` is a distance from the fitted target.
+
+        status, n_rows
+            The verdict, and the rows behind it.
+        alerts
+            Each one's `column`, which is null for the scores, `kind`, `size`, `message` and `site`.
+        sites
+            With `by=`, each fitted site's own check, which holds its `columns` and `scores`.
+        notes
+            What the rows were too few to judge.
+        scores
+            Their `shift` and, for a binary model, `alert_rate`; or null if they were not watched.
+        columns
+            Each one's `name` and `missing_share`; where they apply, `shift`, `rows_out_of_range`,
+            `new_levels` and `rows_with_new_levels`.
+        """
         return {
             "format": "sourceward check",
             "version": CHECK_VERSION,

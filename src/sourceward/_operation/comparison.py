@@ -52,7 +52,19 @@ class Evaluation:
         return "mismatched" if self._is_mismatched else _status(self.overall)
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the result as plain data that JSON can hold."""
+        """Give the result as plain data that JSON can hold.
+
+        Notes
+        -----
+        It opens with `format` and `version`.
+
+        metric, notes
+            What was measured, and any cautions.
+        overall
+            Its `status`, `statement`, `n_labels`, `before`, `after`, `gain` and `interval`.
+        groups
+            The same for each group, with its `name`.
+        """
         return {
             "format": "sourceward evaluation",
             "version": EVALUATION_VERSION,

@@ -72,7 +72,8 @@ class Evidence(Value, frozen=True):
         A 90% interval for the gain; with ``time=``, for the next period's. The figures are None
         where the labels cannot tell.
     periods : tuple
-        With ``time=``, each period that was tested. `before` and `after` are their means.
+        With ``time=``, each period that was tested, with its `period`, `n_labels`, `before`,
+        `after` and `gain`. The overall `before` and `after` are their means.
     repaired : float or None
         The score with the repairs alone, if the scores are corrected too.
     n_positives : int or None

@@ -3,6 +3,13 @@
 One Celsius cell looks like a Fahrenheit one, but many need not. The danger is a broken batch from
 another season, which may lie just where the source does. So position alone proves nothing: the
 cells must be impossible in the broken form, or be written as the source's are, or have its shape.
+
+The sound form is the source's and the repaired target's. A batch is mended on any of four grounds.
+A tenth of its cells are impossible: they would be spared, or are codes that only the source uses.
+Or the places at which its digits end favour the sound form, and it has moved from the broken one.
+Or it is as near to the sound form as chance allows, and far from it once repaired. Or its cells lie
+in the sound range, most would be put outside it, and their spread is nearer to the sound one as
+they stand. Writing that favours the broken form overrules the last two.
 """
 
 import math

@@ -174,6 +174,10 @@ def with_sound_cells_spared(fitted: Fitted) -> Fitted:
 def sound_ranges(step: RowStep | None, source: Any, arrived: Sequence[Any]) -> Ranges:
     """The cells that `step` should spare. `arrived` summarises what it was given in fitting.
 
+    A cell is spared if it lies within one width of the source's range, and the step would put it
+    beyond the reach of both domains. Heavy tails reach farther. Under a plain factor, a column of
+    one sign keeps it, and comes only a little nearer to zero than it was seen to.
+
     Without a step, or for one that is no formula, only those summaries say what a broken cell is.
     """
     if not all(isinstance(s, NumberProfile) and s.n_distinct for s in (source, *arrived)):
