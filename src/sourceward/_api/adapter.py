@@ -282,6 +282,14 @@ class Adapter:
         -------
         int
             The number of rows.
+
+        Notes
+        -----
+        What the output's format cannot hold is written as text that loses nothing. In JSON Lines,
+        that is times, durations, decimals, bytes, NaN and infinity. In xlsx, it is numbers of over
+        15 digits, NaN, infinity, durations, bytes, objects, lists, and times with a zone, before
+        1901 or finer than a millisecond. In Parquet, it is numbers that no 64-bit type holds, and
+        columns of mixed types. A named pandas index comes out as a column.
         """
         from sourceward._io.writing import TEXT_SUFFIXES, write_batches
 
@@ -437,6 +445,13 @@ class Adapter:
         -------
         CheckResult
             Its `status` is "ok" unless it has `alerts`, or the rows are too few.
+
+        Notes
+        -----
+        Scores are watched on up to 20,000 rows, if the adapter was fitted with a model on rows and
+        not on a profile. A signal in under 5% of the rows is often absent from a small batch by
+        chance, so it is only named in the result's `notes`. A new site's columns are compared with
+        the source's if it has 50 rows, but its scores are not watched.
         """
         from sourceward._operation.check import check_rows, check_sites
 
@@ -542,6 +557,14 @@ class Adapter:
         Returns
         -------
         str
+
+        Notes
+        -----
+        A level that is stored as a number is spelled as Python spells it, and a collation that
+        ignores case is overruled. The query stops at a float that the engine cannot spell in full:
+        from 1e37 up on Spark, and on Snowflake from 2**63 up, under 0.0001 or with more digits than
+        it prints. A row with no score gets no prediction. There is a warning past the 256,000
+        characters that BigQuery allows in a view.
         """
         import_extra("sqlglot", "sql")
         from sourceward._export.sql import to_sql
@@ -561,6 +584,12 @@ class Adapter:
         Returns
         -------
         onnx.ModelProto
+
+        Notes
+        -----
+        Weights in a side file are put into the graph, up to ONNX's limit of 2 GB. A correction can
+        magnify the rounding of a probability that is within a millionth of 1. An unseen number
+        cannot pass into a column of text if it is a fraction of over 8 digits, or is 2**63 or more.
         """
         import_extra("onnx", "onnx")
         from sourceward._export.onnx_graph import to_onnx

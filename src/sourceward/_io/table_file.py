@@ -63,6 +63,18 @@ class TableFile(NamedFile):
     time_zone : str, optional
         The zone, such as "Europe/Paris", of the times that name none: the file's where the source
         has a zone, or the source's where the file has one.
+
+    Notes
+    -----
+    A last row is refused if it is labelled as a total or a mean, holds the sums of the rows above,
+    or holds only a note. So is a subtotal anywhere. A row of bare separators between filled ones is
+    a row of missing cells, as are `""` among empty cells and `{}` in JSON Lines. A sheet's row that
+    stores no cell is no row, if a column that the model does not read has a distinct id in every
+    other.
+
+    A level's spelling that first appears after the fit is forgiven in that file alone, with a
+    warning. Percent signs are refused until `percent` is given if they are in the source itself,
+    first appear after the fit, or are in only some of a column's cells.
     """
 
     path: FilePath
