@@ -123,6 +123,9 @@ CASES = {
     "text that is found to hold numbers": Case(
         lambda rows: rows.assign(weight=rows.weight.map("{:.2f} kg".format)), None
     ),
+    "whole numbers in text": Case(
+        lambda rows: rows.assign(weight=rows.weight.map("{:.0f} kg".format)), None
+    ),
     "the first of two columns": Case(
         lambda rows: rows.assign(
             height=rows.height.mask(SOME),

@@ -83,22 +83,29 @@ def test_a_forest_answers_as_the_booster_that_it_came_from():
     assert_allclose(found, booster.predict(matrix), atol=0.002)
 
 
+def drawn(numbers, draw=cases.case):
+    return {kind: own for kind, (own,) in cases.batch(draw, 0, numbers).items()}
+
+
 @pytest.fixture(scope="module")
 def examples():
-    return cases.batch(cases.case, 0, range(120))
+    return drawn(range(120))
 
 
 @pytest.mark.slow
 def test_the_shipped_judge_was_trained_on_the_measures_of_today(examples):
     kinds = {"broken_numbers": "numbers", "broken_levels": "levels", "right_pairing": "pairings"}
-    for question, forest in shipped_judge().items():
+    judge, pairs = dict(shipped_judge()), drawn(range(20), cases.renamed_case)["matches"]
+    for question, forest in forests.train_matching(pairs, seed=0).items():
+        assert judge.pop(question).measures == forest.measures
+    for question, forest in judge.items():
         names = examples[kinds.get(question, "candidates")].names
         assert set(forest.measures) == set(names).difference(forests.UNUSED)
 
 
 @pytest.mark.slow
 def test_cases_depend_on_their_seed_alone(examples):
-    again = cases.batch(cases.case, 0, range(100, 120))
+    again = drawn(range(100, 120))
     for kind, own in examples.items():
         assert_array_equal(own.where(own.about.case >= 100).matrix, again[kind].matrix)
 
