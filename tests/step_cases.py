@@ -124,7 +124,9 @@ CASES = {
         lambda rows: rows.assign(weight=rows.weight.map("{:.2f} kg".format)), None
     ),
     "whole numbers in text": Case(
-        lambda rows: rows.assign(weight=rows.weight.map("{:.0f} kg".format)), None
+        lambda rows: rows.assign(weight=rows.weight.map("{:.0f} kg".format)),
+        None,
+        expected=CLEAN.assign(weight=CLEAN.weight.round()),
     ),
     "the first of two columns": Case(
         lambda rows: rows.assign(
