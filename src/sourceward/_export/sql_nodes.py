@@ -1,33 +1,19 @@
-"""The nodes that only SQL has, and the maps and look-ups that are built from them.
+"""The nodes that only SQL has. Each lists a part as often as its text repeats that part."""
 
-Each node lists a part as often as its text repeats that part. A long map is searched in arrays,
-since an engine tries a CASE's branches one by one, and compiles each.
-"""
-
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from sourceward._compiled import MODULUS
-from sourceward._data.levels import level_number, names_a_number
 from sourceward._data.schema import Name
 from sourceward._export.lowering import nodes_in
-from sourceward._export.sql_dialects import Dialect
 from sourceward._runtime.expressions import (
     Constant,
-    Entry,
     Expression,
-    Lookup,
-    Piecewise,
     Type,
-    choose,
 )
 
 BRANCHES_A_CASE = 16
-
-Options = list[tuple[int, Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,126 +91,3 @@ def unused_prefix(names: Iterable[Name]) -> str:
     taken = [str(name).upper().casefold() for name in names]
     prefixes = (f"sourceward{n or ''}_" for n in count())
     return next(p for p in prefixes if not any(name.startswith(p) for name in taken))
-
-
-def piecewise(node: Piecewise, dialect: Dialect) -> Expression:
-    line, cell = node.map, node.operand
-    starts, images, slopes = line.segments[:-1].T
-
-    def piece(at: int) -> Expression:
-        image = Constant("number", images[at])
-        return image + (cell - starts[at]) * slopes[at] if slopes[at] else image
-
-    if len(line.knots) == 1:
-        return piece(0)
-    if dialect.entry is None:
-        return Split("number", cell, line.knots.tolist(), tuple(map(piece, range(len(starts)))))
-    at = _rank(cell, line.knots.tolist(), dialect)
-    inside = cell if line.tail_slope else cell.clipped(*line.bounds)
-    past = inside - Entry("number", at, starts)
-    return Entry("number", at, images) + past * Entry("number", at, slopes)
-
-
-def entry(place: Expression, values: Sequence[Any], kind: Type, dialect: Dialect) -> Expression:
-    if dialect.entry is None:
-        return _split(place, range(1, len(values)), values, kind)
-    if dialect.name == "postgres" and (kind == "text" or None in values):
-        # It would walk such an array from its start.
-        found = native("text", "(CAST({0} AS JSONB) ->> CAST({1} AS INT))", _json(values), place)
-        return found.converted(kind)
-    return native(kind, dialect.entry, Array(kind, values), place)
-
-
-def looked_up(node: Lookup, dialect: Dialect) -> Expression:
-    cell, is_text = node.operand, node.operand.type == "text"
-    options: dict[Any, Options] = {
-        level if is_text else level_number(level): own
-        for level, own in node.options.items()
-        if is_text or names_a_number(level)
-    }
-    compared = native("text", dialect.exact, cell) if is_text else cell
-    if not options:
-        found = node.otherwise
-    elif len(options) <= BRANCHES_A_CASE or dialect.entry is None:
-        results = tuple(_drawn(node, own, dialect) for own in options.values())
-        found = Switch(node.type, compared, list(options), results, node.otherwise)
-    else:
-        keys = sorted(options)
-        place, is_unknown = _place(compared, keys, dialect)
-        # Places count from 1.
-        listed = [options[keys[0]][:1], *(options[key] for key in keys)]
-        found = choose(is_unknown, node.otherwise, _drawn_at(place, node, listed, dialect))
-    return choose(cell.is_missing(), Constant(node.type, node.missing), found)
-
-
-def _drawn(node: Lookup, options: Options, dialect: Dialect) -> Expression:
-    limits, results = zip(*options, strict=True)
-    if node.draw is None or len(options) == 1:
-        return Constant(node.type, results[-1])
-    if len(options) <= BRANCHES_A_CASE or dialect.entry is None:
-        return _split(node.draw, limits[:-1], results, node.type)
-    return entry(_rank(node.draw, limits[:-1], dialect), results, node.type, dialect)
-
-
-def _drawn_at(
-    place: Expression, node: Lookup, options: list[Options], dialect: Dialect
-) -> Expression:
-    """All options stand in one sorted list, in which a row's level and draw are searched."""
-    results = [result for own in options for _, result in own]
-    if node.draw is not None:
-        limits = [
-            at * MODULUS + limit
-            for at, own in enumerate(options)
-            for limit in (*(limit for limit, _ in own[:-1]), MODULUS)
-        ]
-        place = _rank(place * MODULUS + node.draw, limits[:-1], dialect)
-    return entry(place, results, node.type, dialect)
-
-
-def _place(cell: Expression, keys: list[Any], dialect: Dialect) -> tuple[Expression, Expression]:
-    """A cell's place among the sorted keys, and whether it has none."""
-    if dialect.name == "postgres" and cell.type == "text":
-        places = _json({key: at for at, key in enumerate(keys, 1)})
-        found = native("integer", "CAST(CAST({0} AS JSONB) ->> {1} AS BIGINT)", places, cell)
-        return found, found.is_missing()
-    place = _rank(cell, keys, dialect)
-    key = entry(place, [keys[0], *keys], cell.type, dialect)
-    return place, native("truth", "({0} <> {1})", cell, key)
-
-
-def _rank(cell: Expression, ordered: Sequence[Any], dialect: Dialect) -> Expression:
-    """How many of `ordered` are at or below the cell."""
-    if dialect.rank:
-        found = f"CAST({dialect.rank} AS {{integer}})"
-        return native("integer", found, Array(cell.type, ordered), cell)
-    if len(ordered) < BRANCHES_A_CASE:
-        return _split(cell, ordered, range(len(ordered) + 1), "integer")
-    if dialect.name == "spark":
-        return _by_a_loop(cell, ordered)
-    stride = 2 ** len(ordered).bit_length() // BRANCHES_A_CASE
-    count = _rank(cell, ordered[stride - 1 :: stride], dialect)
-    while stride > 1:  # An entry past the end is NULL, and counts as above the cell.
-        middle = entry(count, ordered[stride // 2 - 1 :: stride], cell.type, dialect)
-        step = "(2 * {0} + CASE WHEN {1} <= {2} THEN 1 ELSE 0 END)"
-        count, stride = native("integer", step, count, middle, cell), stride // 2
-    return count
-
-
-def _by_a_loop(cell: Expression, ordered: Sequence[Any]) -> Expression:
-    """With a subquery for each halving, Spark would double a filter on the result at each."""
-    steps = ", ".join(str(2**bit) for bit in reversed(range(len(ordered).bit_length())))
-    prefix = unused_prefix(columns_in([cell]))
-    n, step = f"{prefix}n", f"{prefix}step"
-    loop = (
-        f"CAST(AGGREGATE(ARRAY({steps}), 0, ({n}, {step}) -> "
-        f"IF(GET({{0}}, {n} | {step}) <= {{1}}, {n} | {step}, {n})) AS BIGINT)"
-    )
-    return native("integer", loop, Array(cell.type, [ordered[0], *ordered]), cell)
-
-
-def _split(cell: Expression, limits: Sequence[Any], results: Sequence[Any], kind: Type) -> Split:
-    return Split(kind, cell, limits, tuple(Constant(kind, result) for result in results))
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -25,12 +25,10 @@ from sourceward._export.sql_nodes import (
     Stored,
     Switch,
     columns_in,
-    entry,
-    looked_up,
-    piecewise,
     unused_prefix,
 )
 from sourceward._export.sql_parsing import from_text
+from sourceward._export.sql_search import entry, looked_up, piecewise
 from sourceward._export.sql_semantics import Arithmetic, named, parsed, read, with_other_spellings
 from sourceward._runtime.expressions import (
     Arriving,
