@@ -82,7 +82,10 @@ def on_duckdb(_):
             f"CREATE OR REPLACE TABLE t AS SELECT given.* FROM given, range({copies})"
         )
 
-    yield load, {"": lambda query: connection.execute(f"EXPLAIN ANALYZE {query}")}
+    def after(words):
+        return lambda query: connection.execute(f"{words} {query}")
+
+    yield load, {"": after("EXPLAIN ANALYZE"), ", stored": after("CREATE OR REPLACE TABLE o AS")}
 
 
 @contextmanager
@@ -149,10 +152,10 @@ def main():
                 query = adapted.to_sql("t", dialect=options.engine, score=score)
                 load(rows, options.rows // TABLE_ROWS)
             found[name] = {"KB": len(query) / 1e3} | {
-                f"seconds{setting}": min(seconds(run, query) for _ in range(2))
+                f"seconds{setting}": min(seconds(run, query) for _ in range(5))
                 for setting, run in runners.items()
             }
-    print_table(pd.DataFrame(found).T, digits=2)
+    print_table(pd.DataFrame(found).T, digits=4)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 import psycopg
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pytest
 import sqlglot
 
 import sourceward as sw
+from sourceward.repairs import Transport
 from tests.export_cases import (
     LEVELS,
     ODD_NAME,
@@ -35,6 +37,40 @@ def test_duckdb_equals_transform(settings, nan_is_null):
     assert_equals_transform(
         connection.sql(adapted.to_sql("new rows", keep=["id"])).df().sort_values("id"), adapted
     )
+
+
+SHAPES = {
+    "even": lambda random, n: random.random(n),
+    "skewed": lambda random, n: -np.exp(4 * random.normal(size=n)),
+    "whole": lambda random, n: np.arange(n) // 3,
+    "far clusters": lambda random, n: random.choice([-1e9, 0, 1, 1e6], n) + random.random(n) / 1e3,
+    "far from zero": lambda random, n: 1.7e15 + random.integers(5_000, size=n) / 2,
+    "tiny": lambda random, n: random.normal(size=n) * 1e-305,
+    "huge": lambda random, n: random.normal(size=n) * 1e140,
+}
+
+
+@pytest.mark.parametrize("tails", ["clip", "linear"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_duckdb_finds_the_piece_on_each_side_of_every_knot(shape, tails):
+    random = np.random.default_rng(0)
+    knots = SHAPES[shape](random, 1_500).astype(float)
+    source, target = pd.DataFrame({"x": random.normal(size=1_500)}), pd.DataFrame({"x": knots})
+    adapted = sw.adapt(None, source, target, repairs={"x": Transport()}, tails=tails)
+    near = [knots, np.nextafter(knots, -np.inf), np.nextafter(knots, np.inf), knots * 1.001]
+    rows = pd.DataFrame({"x": np.concatenate([*near, [-np.inf, np.inf, np.nan, 0]])})
+    found = duckdb.connect().register("t", rows).sql(adapted.to_sql("t")).df()
+    np.testing.assert_allclose(found.x, adapted.transform(rows).x, rtol=1e-12, atol=1e-12)
+
+
+def test_duckdb_keeps_the_order_of_a_stream_of_unknown_length():
+    source = pd.DataFrame({"x": np.random.default_rng(0).normal(size=500)})
+    query = sw.adapt(None, source, np.exp(source), repairs={"x": Transport()}).to_sql(
+        "t", keep=["n"]
+    )
+    rows = pa.table({"x": np.ones(1_000_000), "n": np.arange(1_000_000)})
+    connection = duckdb.connect(config={"threads": 4}).register("t", rows.to_reader(50_000))
+    assert (connection.sql(query).fetchnumpy()["n"] == rows["n"]).all()
 
 
 @pytest.mark.parametrize("settings", SETTINGS)

@@ -66,6 +66,8 @@ class Dialect:
     # An array of numbers from one string, which is far quicker to parse than a literal for each.
     packed: str | None = None
     array: str = "[{0}]"
+    # Whether long arrays are columns of a one-row table. DuckDB copies a constant again and again.
+    joins_arrays: bool = False
 
     def filled(self, template: str, *operands: str) -> str:
         infinity = f"CAST('Infinity' AS {self.double})"
@@ -104,7 +106,8 @@ _DUCKDB = Dialect(
     error="ERROR({0} || {1})",
     float32=f"CAST(CASE {_OVER_FLOAT32} ELSE {{0}} END AS REAL)",
     entry="LIST_EXTRACT({0}, {1} + 1)",
-    packed="CAST('[{numbers}]' AS {type}[])",
+    packed="CAST('[{0}]' AS {type}[])",
+    joins_arrays=True,
 )
 _POSTGRES = Dialect(
     name="postgres",
@@ -134,7 +137,7 @@ _POSTGRES = Dialect(
     raises_on_underflow=True,
     entry="({0})[{1} + 1]",
     rank="WIDTH_BUCKET({1}, {0})",
-    packed="CAST('{{{numbers}}}' AS {type}[])",
+    packed="CAST('{{{0}}}' AS {type}[])",
 )
 _SPARK = Dialect(
     name="spark",
@@ -159,7 +162,7 @@ _SPARK = Dialect(
     floors_to_integers=True,
     casts_words_to_null=True,  # Unless it is in ANSI mode, as it is from Spark 4.
     entry="{0}[CAST({1} AS INT)]",
-    packed="CAST(SPLIT('{numbers}', ',') AS ARRAY<{type}>)",
+    packed="CAST(SPLIT('{0}', ',') AS ARRAY<{type}>)",
     array="ARRAY({0})",
 )
 _BIGQUERY = Dialect(

@@ -14,6 +14,7 @@ from sourceward._runtime.expressions import (
 )
 
 BRANCHES_A_CASE = 16
+LONG_ARRAY = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,10 @@ class Array(Expression):
     """Constants of this type, as an operand of a `Native`."""
 
     values: Sequence[Any]
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.type != "text" and None not in self.values
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from sourceward._export.lowering import column_behind, nodes_in, rewritten
 from sourceward._export.sql_dialects import Dialect
 from sourceward._export.sql_nodes import (
     BRANCHES_A_CASE,
+    LONG_ARRAY,
     Array,
     Native,
     Split,
@@ -60,6 +61,9 @@ _POSTGRES_SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 # The subquery makes PostgreSQL prepare a row of VALUES once, and without its JIT compiler. The
 # volatile function keeps the planner from merging the row into the SELECT.
 _UNCOMPILED = "0 IN (SELECT 0 WHERE CLOCK_TIMESTAMP() IS NULL)"
+# It gives no row. DuckDB takes an Arrow stream for one row, and would hold that side of a join in
+# memory and give its rows in another order.
+_MANY_ROWS_EXPECTED = "RANGE(10000) WHERE range < 0"
 _LEAVES = Stored | Constant | Array
 
 Layers = list[list[Expression]]
@@ -141,14 +145,12 @@ class SqlRenderer:
     @_rendered.register
     def _array(self, node: Array) -> Any:
         dialect = self.dialect
-        if node.type == "text" or None in node.values:
-            entries = [self._written(self._literal(value, node.type)) for value in node.values]
-        else:
-            entries = [str(int(v)) if node.type == "integer" else _digits(v) for v in node.values]
-            if dialect.packed:
-                kind = "BIGINT" if node.type == "integer" else dialect.double
-                return self._verbatim(dialect.packed.format(numbers=",".join(entries), type=kind))
-        return self._verbatim(dialect.array.format(",".join(entries)))
+        if not node.holds_numbers:
+            entries = (self._written(self._literal(value, node.type)) for value in node.values)
+            return self._verbatim(dialect.array.format(",".join(entries)))
+        numbers, kind = _packed(node, dialect)
+        template = dialect.packed or dialect.array
+        return self._verbatim(template.format(numbers, type=kind))
 
     @_rendered.register
     def _operation(self, node: Operation) -> Any:
@@ -260,6 +262,13 @@ def _digits(value: float) -> str:
     return digits if "e" in digits else f"{digits}e0"
 
 
+def _packed(array: Array, dialect: Dialect) -> tuple[str, str]:
+    """The entries between commas, and their type."""
+    if array.type == "integer":
+        return ",".join(str(int(value)) for value in array.values), dialect.integer
+    return ",".join(map(_digits, array.values)), dialect.double
+
+
 def _number(value: float) -> Any:
     if abs(value) == float("inf"):
         return _cast(exp.Literal.string("Infinity" if value > 0 else "-Infinity"), "number")
@@ -289,6 +298,11 @@ def select(table: Sequence[str], outputs: Mapping[str, Expression], renderer: Sq
     # Naming the columns leaves out the table's others, which a helper could be mistaken for.
     carried: list[Any] = list(map(_column, read))
     joins: list[Any] = []
+    arrays = [node for node in nodes if isinstance(node, Array) and node.holds_numbers]
+    arrays = [array for array in arrays if len(array.values) >= LONG_ARRAY]
+    if dialect.joins_arrays and arrays:
+        rows = _beside_arrays(rows, read, arrays, prefix, renderer).subquery(alias, copy=False)
+        carried = [exp.Star()]
     if is_lateral:
         rows = exp.select(*carried, copy=False).from_(rows, copy=False).subquery(alias, copy=False)
         joins = _joins(layers, prefix, renderer)
@@ -331,6 +345,26 @@ def _helpers(nodes: Sequence[Expression], prefix: str, renderer: SqlRenderer) ->
         name = f"{prefix}{len(renderer.helpers)}"
         found[name], renderer.helpers[node] = renderer.typed(node), name
     return found
+
+
+def _beside_arrays(
+    rows: Any, read: Sequence[Name], arrays: Sequence[Array], prefix: str, renderer: SqlRenderer
+) -> Any:
+    """The rows, with a column for each distinct array, by which it is rendered from now on."""
+    names: dict[tuple[str, str], str] = {}
+    for array in arrays:
+        packed = _packed(array, renderer.dialect)
+        renderer.helpers[array] = names.setdefault(packed, f"{prefix}array_{len(names)}")
+    # Read from VALUES, the texts are not folded into constants.
+    texts = ", ".join(f"'{numbers}'" for numbers, _ in names)
+    split = (f"CAST(STRING_SPLIT({n}, ',') AS {kind}[]) AS {n}" for (_, kind), n in names.items())
+    columns = ", ".join(names.values())
+    one_row = f"(SELECT {', '.join(split)} FROM (VALUES ({texts})) AS {prefix}texts({columns}))"
+    nulls = exp.select(*(exp.Null() for _ in read)).from_(exp.Var(this=_MANY_ROWS_EXPECTED))
+    table = exp.union(exp.select(*map(_column, read)).from_(rows), nulls, distinct=False)
+    joined = exp.select(exp.Star()).from_(table.subquery(f"{prefix}table"))
+    joined.set("joins", [exp.Join(this=exp.Var(this=one_row), kind="CROSS")])
+    return joined
 
 
 def _joins(layers: Layers, prefix: str, renderer: SqlRenderer) -> list[Any]:

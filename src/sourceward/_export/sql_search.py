@@ -6,13 +6,16 @@ each.
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from sourceward._compiled import MODULUS
 from sourceward._data.levels import level_number, names_a_number
 from sourceward._export.sql_dialects import Dialect
 from sourceward._export.sql_nodes import (
     BRANCHES_A_CASE,
+    LONG_ARRAY,
     Array,
     Split,
     Switch,
@@ -29,8 +32,28 @@ from sourceward._runtime.expressions import (
     Type,
     choose,
 )
+from sourceward._value import Floats, Integers
 
 Options = list[tuple[int, Any]]
+
+# So many knots of a grid's cell are tried in turn, since most rows stop at the first or second.
+TRIED_IN_TURN = 7
+# In cells. It is far more than an engine's arithmetic can differ from NumPy's.
+CELL_SLACK = 1e-6
+
+
+class Grid(NamedTuple):
+    """With d = x - centre, the cell of x is the nearest to d / (|d| + width) * scale + offset.
+
+    At least `first[cell]` knots are at or below such an x, and at most `further[cell]` more.
+    """
+
+    centre: float
+    width: float
+    scale: float
+    offset: float
+    first: Integers
+    further: Integers
 
 
 def piecewise(node: Piecewise, dialect: Dialect) -> Expression:
@@ -45,8 +68,12 @@ def piecewise(node: Piecewise, dialect: Dialect) -> Expression:
         return piece(0)
     if dialect.entry is None:
         return Split("number", cell, line.knots.tolist(), tuple(map(piece, range(len(starts)))))
-    at = _rank(cell, line.knots.tolist(), dialect)
-    inside = cell if line.tail_slope else cell.clipped(*line.bounds)
+    clipped = cell.clipped(line.knots[0], line.knots[-1])
+    inside = cell if line.tail_slope else clipped
+    if dialect.joins_arrays and (grid := _grid(line.knots)):
+        at = _rank_by_grid(inside, clipped, starts.tolist(), grid, dialect)
+    else:
+        at = _rank(cell, line.knots.tolist(), dialect)
     past = inside - Entry("number", at, starts)
     return Entry("number", at, images) + past * Entry("number", at, slopes)
 
@@ -134,6 +161,45 @@ def _rank(cell: Expression, ordered: Sequence[Any], dialect: Dialect) -> Express
         step = "(2 * {0} + CASE WHEN {1} <= {2} THEN 1 ELSE 0 END)"
         count, stride = native("integer", step, count, middle, cell), stride // 2
     return count
+
+
+def _grid(knots: Floats) -> Grid | None:
+    """Of a few grids with a cell for each knot, the one whose cells are least crowded."""
+    if len(knots) < LONG_ARRAY or np.abs(knots).max() > 1e300:
+        return None
+    grids, cells = [], np.arange(len(knots) + 1)
+    for centre in np.quantile(knots, [0, 0.1, 0.25, 0.5, 0.75, 0.9, 1]).tolist():
+        distances = np.abs(knots - centre)
+        for width in np.quantile(distances, [0.25, 0.5, 0.75]).tolist():
+            squashed = (knots - centre) / (distances + width)
+            scale = float(len(knots) / (squashed[-1] - squashed[0]))
+            offset = float(-squashed[0] * scale)
+            places = squashed * scale + offset
+            first = np.searchsorted(places, cells - 0.5 - CELL_SLACK)
+            further = np.searchsorted(places, cells + 0.5 + CELL_SLACK) - first
+            grids.append(Grid(centre, width, scale, offset, first, further))
+    return min(grids, key=lambda grid: np.square(grid.further).sum())
+
+
+def _rank_by_grid(
+    cell: Expression, clipped: Expression, starts: list[float], grid: Grid, dialect: Dialect
+) -> Expression:
+    """As `_rank` among `starts[1:]`, in about three look-ups where halving takes twelve."""
+    nearest = "CAST(({0} - {1}) / (ABS({0} - {1}) + {2}) * {3} + {4} AS {integer})"
+    place = native("integer", nearest, clipped, *grid[:4])
+    count = entry(place, grid.first.tolist(), "integer", dialect)
+    knots, most = Array("number", starts), int(grid.further.max())
+
+    def reaches(step: int) -> str:  # Past the end it is NULL.
+        return f"{(dialect.entry or '').format('{1}', f'{{0}} + {step}')} <= {{2}}"
+
+    for bit in reversed(range(TRIED_IN_TURN.bit_length(), most.bit_length())):
+        halving = f"({{0}} + CASE WHEN {reaches(2**bit)} THEN {2**bit} ELSE 0 END)"
+        count = native("integer", halving, count, knots, cell)
+    more = str(min(most, TRIED_IN_TURN))
+    for step in reversed(range(min(most, TRIED_IN_TURN))):
+        more = f"CASE WHEN {reaches(step + 1)} THEN {more} ELSE {step} END"
+    return native("integer", f"({{0}} + {more})", count, knots, cell)
 
 
 def _by_a_loop(cell: Expression, ordered: Sequence[Any]) -> Expression:
