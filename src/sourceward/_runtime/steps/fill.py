@@ -160,6 +160,8 @@ class Impute(RowStep, frozen=True, tag="fill"):
 
     def check(self, schema: Schema) -> None:
         require(self.column in schema.types, "a filled column is unknown")
+        distinct = set(map(astuple, self.predictors))
+        require(len(distinct) == len(self.predictors), "a predictor repeats")
         kinds = [
             (self.column, bool(self.levels)),
             *((p.column, p.level is not None) for p in self.predictors),
@@ -195,9 +197,25 @@ class Impute(RowStep, frozen=True, tag="fill"):
     def _summed(self, table: Table, rows: Any, schema: Schema) -> Floats:
         if not (len(rows) and self.trees):
             return np.full(len(rows), self.start)
-        some = table if len(rows) == table.n_rows else table.take(rows)
-        cells = (predictor.cells(some, schema) for predictor in self.predictors)
-        return self._stack.summed(np.column_stack([np.zeros((len(rows), 0)), *cells]), self.start)
+        matrix = np.empty((len(rows), len(self.predictors)))
+        for name, (places, position) in self._by_column.items():
+            if position:
+                found = table.feature_levels(name, schema)[rows].places(position, -1, -1)
+                matrix[:, places] = found[:, None] == places
+            else:
+                matrix[:, places[0]] = table.measured(schema.types[name])[rows]
+        return self._stack.summed(matrix, self.start)
+
+    @cached_property
+    def _by_column(self) -> dict[Name, tuple[Integers, dict[str, int]]]:
+        """The places of each column's predictors, and of each of its levels."""
+        found: dict[Name, dict[Any, int]] = {}
+        for at, predictor in enumerate(self.predictors):
+            found.setdefault(predictor.column, {})[predictor.level] = at
+        return {
+            name: (np.array(list(own.values())), {} if None in own else own)
+            for name, own in found.items()
+        }
 
     @cached_property
     def _stack(self) -> Stack:
