@@ -7,6 +7,7 @@ import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
+from sourceward.repairs import Convert, Fill
 from tests.feeds import loans
 from tests.site_cases import true_logits
 from tests.support import outcomes
@@ -60,3 +61,16 @@ def test_a_dict_and_a_one_row_frame_are_corrected_as_in_a_batch(library):
     for at, row in enumerate(ROWS.to_dict("records")):
         for one in (row, ROWS[at : at + 1]):
             assert_allclose(adapted.predict_proba(one)[0], batch[at], rtol=1e-13)
+
+
+@pytest.mark.parametrize("unseen", ["keep", "missing", "most_frequent"])
+def test_a_dict_draws_the_levels_that_its_row_does_in_a_batch(unseen):
+    target = TARGET.assign(job=TARGET.job.mask(TARGET.index % 3 == 0, "clerk"))
+    repairs = {"savings": Convert(0.5), "age": Fill()}
+    model = MODELS["LightGBM"](Y_SOURCE * (SOURCE.job != "clerk"))
+    settings = {"strategy": "all", "columns": ["job"], "max_calls": 3, "unseen": unseen}
+    adapted = sw.adapt(model, SOURCE, target, repairs=repairs, **settings)
+    assert adapted.model_calls > 1
+    rows = ROWS.assign(job=ROWS.job.mask(ROWS.index == 1, "pilot"))
+    singly = [adapted.predict_proba(row)[0] for row in rows.to_dict("records")]
+    assert_array_equal(singly, adapted.predict_proba(rows))

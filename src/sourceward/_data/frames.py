@@ -190,8 +190,8 @@ class FrameTable(Table):
     def _stored_levels(self, name: Name) -> Levels:
         if self.container == "pandas":
             native = _plain_pandas(self._frame.to_native()[self._headers[name]])
-            if native.dtype == "category":
-                return Levels.of(native.array.codes, native.cat.categories.tolist())
+            if (categories := getattr(native.dtype, "categories", None)) is not None:
+                return Levels.of(native.array.codes, categories.tolist())
             try:
                 return factorize(native)
             except TypeError as error:

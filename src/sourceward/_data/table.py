@@ -1,7 +1,7 @@
 """The interface that every stage reads rows through, and the tables of plain columns.
 
 `ColumnTable` holds columns that are already read. A `LazyTable` reads them on demand, so that a
-table can be cut into parts and put together again cheaply. One row as a dict needs no frame.
+table can be cut into parts and put together again cheaply.
 """
 
 from abc import ABC, abstractmethod
@@ -18,10 +18,7 @@ from sourceward._data.levels import (
     MISSING,
     Levels,
     block_levels,
-    canonical_name,
-    cell_number,
     factorize,
-    level_name,
     parsed_numbers,
 )
 from sourceward._data.schema import ColumnType, Container, Name, Schema, placed
@@ -34,8 +31,8 @@ Rows = NDArray[np.intp] | slice
 NumberFunction = Callable[[Numbers, Numbers], None]
 
 Index = NDArray[np.intp]
-
-_PRESENT, _ABSENT = np.zeros(1, np.int32), np.full(1, MISSING, np.int32)
+# A number, with NaN if it is missing; or the name of a level, with None.
+Cell = float | str | None
 
 
 class Table(ABC):
@@ -99,6 +96,12 @@ class Table(ABC):
         if members := schema.block_columns.get(name):
             return block_levels(np.column_stack([self.floats(member) for member in members]))
         return self._levels_as(schema.types[name])
+
+    def first_cell(self, name: Name, schema: Schema) -> Cell:
+        if name in schema.types and schema.types[name].kind != "category":
+            return float(self.numbers(name)[0])
+        levels = self.feature_levels(name, schema)
+        return None if levels.codes[0] < 0 else levels.names[levels.codes[0]]
 
     def sites(self, column: ColumnType) -> Levels:
         """A model may read its sites as numbers, but each is still known by its name."""
@@ -273,25 +276,3 @@ def scattered(pieces: Sequence[tuple[Index | slice, Any]], n_rows: int) -> Numbe
         places = [position.setdefault(name, len(position)) for name in cells.names]
         codes[rows] = np.array([*places, MISSING], np.int32)[cells.codes]
     return Levels(codes, list(position))
-
-
-def record_table(row: Mapping[Name, Any], schema: Schema) -> Table | None:
-    """Of the schema's columns alone. None if a cell needs the care that a frame's would get."""
-    if schema.model_names or not row.keys() >= schema.types.keys():
-        return None
-    columns: dict[Name, Any] = {}
-    for column in schema.columns:
-        cell = row[column.name]
-        if isinstance(cell, int) and abs(cell) > 2**53:  # A float would lose its last digits.
-            return None
-        if column.kind == "number" and isinstance(cell, float | int | np.floating | None):
-            columns[column.name] = np.array([cell_number(cell, column.name)])
-        elif column.kind != "category":
-            return None
-        elif (name := level_name(cell)) is None:
-            columns[column.name] = Levels(_ABSENT, ())
-        elif isinstance(cell, str if column.dtype == "text" else int):
-            columns[column.name] = Levels(_PRESENT, (canonical_name(name, column),))
-        else:
-            return None
-    return ColumnTable(schema, columns, 1)

@@ -58,7 +58,7 @@ class BlackBox:
 
     def scores(self, table: Table) -> Floats:
         parts = [self.output.scores(self._raw_scores(p), p.n_rows) for p in self.chunks(table)]
-        return np.vstack(parts) if parts else np.zeros((0, self.output.width))
+        return np.concatenate(parts) if parts else np.zeros((0, self.output.width))
 
     def scores_if_accepted(self, table: Table) -> Floats | None:
         """For rows that are only tried, such as unrepaired ones. None if the model refuses them.

@@ -192,10 +192,20 @@ class Shortcut:
         return Shortcut(caller.on_matrix, schema, codes, not caller.inputs.refuses_new_levels)
 
     def __call__(self, table: Table) -> Any:
+        if table.n_rows == 1:
+            cells = [self._first_cell(table, column) for column in self.schema.columns]
+            return self.call(np.array([cells], np.float64))
         matrix = np.empty((table.n_rows, len(self.schema.columns)), order="F")
         for at, column in enumerate(self.schema.columns):
             matrix[:, at] = self._cells(table, column)
         return self.call(matrix)
+
+    def _first_cell(self, table: Table, column: ColumnType) -> Any:
+        cell: Any = table.first_cell(column.name, self.schema)
+        if column.kind == "number" and column.dtype != "float32":
+            return cell
+        code = self.codes.get(column.name, {}).get(cell)
+        return self._cells(table, column)[0] if code is None else code
 
     def _cells(self, table: Table, column: ColumnType) -> Any:
         if (codes := self.codes.get(column.name)) is None:
@@ -206,8 +216,6 @@ class Shortcut:
             with np.errstate(over="ignore"):
                 return cells.astype(np.float32)
         levels = table.column(column)
-        if table.n_rows == 1 and levels.codes[0] >= 0 and levels.names[levels.codes[0]] in codes:
-            return codes[levels.names[levels.codes[0]]]
         may_fail = not (self.takes_new_levels or all(name in codes for name in levels.names))
         if may_fail and levels.places(codes, -1, 0).min() < 0:
             raise KeyError(column.name)  # The usual call gives the model's own error.

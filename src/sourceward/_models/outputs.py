@@ -221,7 +221,8 @@ class Output(Value, frozen=True):
                 f"{self.own_width or 1} columns, as when it was adapted."
             )
         scores = raw.reshape(n_rows, -1).astype(np.float64)
-        if bad := int((~np.isfinite(scores)).any(axis=1).sum()):
+        if not (is_finite := np.isfinite(scores)).all():
+            bad = np.count_nonzero(~is_finite.all(axis=1))
             raise ModelError(
                 f"The model returned NaN or infinity for {bad:,} of {n_rows:,} rows. "
                 "Check that it accepts missing values and the levels that these rows hold."

@@ -294,12 +294,6 @@ class KeyColumn(Value, frozen=True):
         clipped = np.clip(values, self.low, self.high)
         return to_24_bits(clipped) if self.narrow else clipped
 
-    def first_cell(self, table: Table, schema: Schema) -> float | str | None:
-        if self.levels is None:
-            return float(table.floats(self.name)[0])
-        levels = table.feature_levels(self.name, schema)
-        return None if levels.codes[0] < 0 else levels.names[levels.codes[0]]
-
     @cached_property
     def position(self) -> dict[str, int]:
         return positions(self.levels or ())
@@ -346,7 +340,7 @@ class RowHash(Value, frozen=True):
     def keys(self, table: Table, schema: Schema, kernels: Any = None) -> Integers:
         if table.n_rows == 1:
             return np.array(
-                [self.key_of({c.name: c.first_cell(table, schema) for c in self.columns})]
+                [self.key_of({c.name: table.first_cell(c.name, schema) for c in self.columns})]
             )
         total = np.full(table.n_rows, self.constant("start"), dtype=np.int64)
         for column, multiplier in zip(self.columns, self.multipliers, strict=True):

@@ -395,7 +395,7 @@ class Plan(Value, frozen=True):
                 prepared = prepared.compact(self.schema)
             drawn = (self.finish(prepared, draw, self.draws) for draw in range(self.draws))
             first = next(drawn)
-        scores = np.mean([model(first), *map(model, drawn)], axis=0)
+        scores = sum(map(model, drawn), model(first)) / self.draws
         scoring = _Scoring(self, model, output, self.schema, prepared, self._as_given(first), sites)
         for step in self.score_steps:
             scores = step.apply(scores, scoring)

@@ -21,9 +21,10 @@ from sourceward._data.levels import (
     level_key,
     level_name,
 )
+from sourceward._data.one_row import OneRow
 from sourceward._data.records import with_cells
 from sourceward._data.schema import ColumnType, Name, respelled_headers
-from sourceward._data.table import Table, record_table
+from sourceward._data.table import Table
 from sourceward._errors import (
     InputError,
     InputTypeError,
@@ -57,7 +58,7 @@ class Predictor:
         parts = [
             self.plan.scores(model.scores, model.output, chunk) for chunk in model.chunks(table)
         ]
-        return np.vstack(parts) if parts else np.zeros((0, model.output.width))
+        return np.concatenate(parts) if parts else np.zeros((0, model.output.width))
 
     def predictions(self, table: Table) -> Any:
         """What the model's own `predict` would give."""
@@ -147,7 +148,7 @@ def matched_rows(rows: Any, plan: Plan, watch: Watch | None = None) -> Table:
 def rows_to_score(rows: Any, plan: Plan, watch: Watch | None = None) -> Table:
     """The same, but other columns may be left out, which makes one row much quicker."""
     is_plain = _is_record(rows) and not plan.absent
-    if (table := record_table(rows, plan.arriving) if is_plain else None) is None:
+    if (table := OneRow.read(rows, plan.arriving) if is_plain else None) is None:
         return matched_rows(rows, plan, watch)
     if plan.sites:
         warn_of_other_sites(plan, table.sites(plan.sites.column))

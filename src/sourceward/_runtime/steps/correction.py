@@ -91,12 +91,10 @@ class Term(Value, frozen=True):
     def of_one_row(self, table: Table, schema: Schema) -> float:
         """The same for one row and one score, at a fraction of NumPy's cost for each call."""
         knots, values = self._lists
+        cell: Any = table.first_cell(self.name, schema)
         if self.knots is None:
-            levels = table.feature_levels(self.name, schema)
-            code = levels.codes[0]
-            return values[-2 if code < 0 else self._position.get(levels.names[code], -1)]
-        cell = float(table.measured(schema.types[self.name])[0])
-        if math.isnan(cell):
+            return values[-2 if cell is None else self._position.get(cell, -1)]
+        if math.isnan(cell) or cell == schema.types[self.name].missing_marker:
             return values[-1]
         at = bisect_right(knots, cell) - 1
         if not 0 <= at < len(knots) - 1:

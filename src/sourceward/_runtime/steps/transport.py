@@ -18,6 +18,7 @@ from sourceward._data.levels import (
     level_value,
     positions,
 )
+from sourceward._data.one_row import OneRow
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import NumberFunction, Numbers, Table
 from sourceward._errors import InputError
@@ -142,10 +143,18 @@ class MapLevels(RowStep, frozen=True, tag="map_levels"):
 
     @classmethod
     def apply_together(cls, steps: Sequence[Self], table: Table, run: Run) -> Table:
+        if isinstance(table, OneRow) and not run.schema.blocks:
+            return table.with_cells({step.column: step._image_of(table, run) for step in steps})
         parts = map_threaded(
             lambda step: step.changes(table, run), steps, table.n_rows * len(steps)
         )
         return table.with_columns({name: cells for part in parts for name, cells in part.items()})
+
+    def _image_of(self, row: OneRow, run: Run) -> str | None:
+        level: Any = row.first_cell(self.column, run.schema)
+        key = 0 if run.keys is None else int(run.keys[0])
+        rolled = roll(key, *run.row_hash.coefficients(self.column, run.draw, run.draws))
+        return self.map.one(level, self.column, rolled)
 
     def on_cell(self, cell: Any, run: Run) -> Any:
         column = run.schema.types[self.column]
