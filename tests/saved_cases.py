@@ -354,6 +354,10 @@ def with_a_capped_column(model):
     return sw.adapt(model, SOURCE, table(150, 5).eval("temp = temp.clip(0, 18)"))
 
 
+def with_an_unknown_factor(model):
+    return sw.adapt(model, SOURCE, table(400, 5).eval("load = load * 37.3 + 900"))
+
+
 def strict_amount(rows):
     if ((rows.temp > 22) & (rows.load < 4.5)).any():
         raise ValueError("A warm machine is never idle.")
@@ -429,6 +433,7 @@ CASES = {
     "intervals": Case(corrected_amounts, amount),
     "reviewed": Case(with_a_named_label, chance),
     "troubled": Case(with_a_capped_column, chance),
+    "estimated": Case(with_an_unknown_factor, chance),
     "batched": Case(mapping_all(batch_size=5), chance),
     "named_output": Case(mapping_all(numbers, output_name="a"), two_outputs(), numbers(ROWS)),
 }

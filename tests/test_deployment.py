@@ -388,6 +388,16 @@ def test_a_declared_name_needs_no_confirming_and_its_end_is_an_alert(tmp_path):
     assert "declared repair of 'income' no longer fits" in live.update(batch(3)).alerts[0]
 
 
+def test_a_declared_name_stays_declared_when_its_column_breaks(tmp_path):
+    live = created(tmp_path, repairs={"income": From("x17")})
+    for day, factor in enumerate([1, 1, 100, 100], 1):
+        rows = batch(day).rename(columns={"income": "x17"})
+        live.update(rows.assign(x17=rows.x17 * factor))
+    assert len(live.adapter.repairs["income"]) == 2
+    assert live.adapter.reasons["income"].count("declared") == 1
+    assert "declared repair of 'income' no longer fits" in live.update(batch(5)).alerts[0]
+
+
 def test_one_positive_label_gives_no_interval(tmp_path):
     live = created(tmp_path)
     live.update(batch(1), outcomes(1).assign(bad=np.arange(SIZE) == 0).astype(int))

@@ -11,7 +11,6 @@ from sourceward._data.schema import Name
 from sourceward._errors import AbsentColumnError, InputError, SourcewardError, listed
 from sourceward._fit.pipeline import fit
 from sourceward._fit.repair.declared import Declared
-from sourceward._fit.repair.reasons import ESTIMATE
 from sourceward._fit.sealing import sealed
 from sourceward._fit.settings import Settings
 from sourceward._runtime.fitted import ColumnFinding, Fitted
@@ -63,7 +62,7 @@ def refuse_foreign_columns(fitted: Fitted, declared: Declared) -> None:
     def is_foreign(column: ColumnFinding) -> bool:
         how = declared.found[column.name]
         # Values that agree only after a fitted change cannot also show which column it is.
-        is_circular = how.rests_on_values and ESTIMATE in column.reason
+        is_circular = how.rests_on_values and column.estimated
         is_broken = bool(column.troubled or column.suggestion) and column.shift > FOREIGN
         return not how.is_settled and (is_broken or (is_circular and not declared.is_tested))
 

@@ -23,7 +23,6 @@ from sourceward._deployment.keys import places_in
 from sourceward._deployment.records import HASH, Rows
 from sourceward._deployment.state import Batch, Event
 from sourceward._deployment.stretches import (
-    AS_DECLARED,
     FAR,
     NEARER,
     Column,
@@ -281,7 +280,7 @@ class Receiver:
         context, state = self.context, self.context.state
         bare = dict.fromkeys(state.schema.features, Column())
         bare |= {n: Column(declared.chains[n], own.reason) for n, own in declared.found.items()}
-        bare |= {n: Column(declared.chains[n], AS_DECLARED) for n in declared.given}
+        bare |= {n: Column.under_declared_name(declared.chains[n]) for n in declared.given}
         bare |= {n: Column(declared.chains[n], is_declared=True) for n in declared.closed}
         if state.declared is not None and not context.settings.force:
             stale = stale_repairs(searched(context, context.source, rows, bare).problem)

@@ -30,7 +30,6 @@ from sourceward._fit.repair.examination import Examination
 from sourceward._fit.repair.findings import Finding
 from sourceward._fit.repair.measures.names import spelling_key
 from sourceward._fit.repair.parsing import with_parsers
-from sourceward._fit.repair.reasons import ESTIMATE
 from sourceward._fit.repair.search import Repairs, find_repairs
 from sourceward._fit.repair.verdicts import verdicts
 from sourceward._runtime.fitted import Fitted
@@ -50,20 +49,28 @@ NEARER = 0.2
 
 _SOUND = "it has not broken in service"
 _AS_BEFORE = "it is read as it was before"
-# Saved stretches are known by these words, so they must stay.
-AS_DECLARED = "it arrives under the name that was declared"
+_AS_DECLARED = "it arrives under the name that was declared"
 _IN_LINE = "that brings it back to where it was just before"
 
 
 @dataclass(frozen=True)
 class Column:
-    """What a stretch does with one of the model's columns. It may have a `suggestion` besides."""
+    """What a stretch does with one of the model's columns. It may have a `suggestion` besides.
+
+    A From alone leaves its column open to the search: then only its `origin_is_declared`.
+    """
 
     chain: Sequence[Repair] = ()
     reason: str = _SOUND
     is_declared: bool = False
     suggestion: Sequence[Repair] = ()
     is_troubled: bool = False
+    is_estimate: bool = False
+    origin_is_declared: bool = False
+
+    @staticmethod
+    def under_declared_name(chain: Sequence[Repair]) -> "Column":
+        return Column(chain, _AS_DECLARED, origin_is_declared=True)
 
     @property
     def is_unrepaired(self) -> bool:
@@ -71,16 +78,19 @@ class Column:
 
     @property
     def declared(self) -> Sequence[Repair]:
-        """A From alone leaves its column open to the search, and is declared all the same."""
         if self.is_declared:
             return self.chain
-        return self.chain[:1] if self.reason.startswith(AS_DECLARED) else ()
+        return self.chain[:1] if self.origin_is_declared else ()
 
     def as_read(self, plan: Plan, name: Name) -> "Column":
         """Without the repairs that a search could find again."""
         if not (chain := reading_of(plan, name)):
             return Column()
-        return Column(chain, AS_DECLARED if self.declared and not self.is_declared else _AS_BEFORE)
+        return (
+            self.under_declared_name(chain)
+            if self.origin_is_declared
+            else Column(chain, _AS_BEFORE)
+        )
 
     def is_like(self, other: "Column") -> bool:
         return (list(self.chain), self.is_unrepaired) == (list(other.chain), other.is_unrepaired)
@@ -90,6 +100,7 @@ Columns = dict[Name, Column]
 
 
 def columns_of(stretch: Fitted) -> Columns:
+    renamed = {*stretch.plan.told} - {*stretch.plan.declared}
     return {
         own.name: Column(
             stretch.plan.repairs_of(own.name),
@@ -97,6 +108,8 @@ def columns_of(stretch: Fitted) -> Columns:
             own.name in stretch.plan.declared,
             own.suggestion.repairs if own.suggestion else (),
             own.troubled,
+            own.estimated,
+            own.name in renamed,
         )
         for own in stretch.findings.columns
     }
@@ -104,6 +117,7 @@ def columns_of(stretch: Fitted) -> Columns:
 
 def found_by(repairs: Repairs) -> Columns:
     plan, reasons, suggestions = repairs.plan, repairs.reasons, repairs.suggestions
+    estimated, renamed = repairs.estimated, {*plan.told} - {*plan.declared}
     return {
         name: Column(
             plan.repairs_of(name),
@@ -111,6 +125,8 @@ def found_by(repairs: Repairs) -> Columns:
             name in plan.declared,
             suggestions[name].repairs if name in suggestions else (),
             name in repairs.troubled,
+            name in estimated,
+            name in renamed,
         )
         for name in plan.schema.features
     }
@@ -139,11 +155,11 @@ def searched(
     open_names: Collection[Name] = (),
 ) -> Repairs:
     """Only the `open_names` may get more repairs than `columns` gives them."""
-    given = {name: own.chain for name, own in columns.items() if own.is_declared}
+    given = {name: own.declared for name, own in columns.items() if own.declared}
     found = {
         name: (own.chain, Found(own.reason, is_settled=name not in open_names))
         for name, own in columns.items()
-        if name not in given and (own.chain or name not in open_names)
+        if not own.is_declared and (len(own.chain) > len(own.declared) or name not in open_names)
     }
     declared = Declared(context.state.schema, given).with_found(found)
     with warnings.catch_warnings(action="ignore"):
@@ -264,7 +280,10 @@ class Comparison:
             cells = unrepaired.profile[name]
             views = (View(own, name, bare[name].chain) for own in (by_source, by_recent))
             found[name] = self._decision(name, bare, cells, so_far.get(name, Column()), *views)
-        return _with_whole_exchanges(found, bare)
+        return {
+            name: dataclasses.replace(own, origin_is_declared=bare[name].origin_is_declared)
+            for name, own in _with_whole_exchanges(found, bare).items()
+        }
 
     def _decision(
         self, name: Name, bare: Columns, cells: Any, so_far: Column, source: "View", recent: "View"
@@ -343,7 +362,7 @@ class View:
 
     @property
     def is_exact(self) -> bool:
-        return ESTIMATE not in self.column.reason
+        return not self.column.is_estimate
 
     @property
     def chain(self) -> list[Repair]:

@@ -51,7 +51,7 @@ def describe(
     reasons = {**(site_reasons or problem.obstacles), **repairs.reasons}
     notes, columns = list(repairs.notes), []
     adapted, declared = set(plan.adapted), set(plan.declared)
-    explained = {*suggestions, *repairs.troubled}
+    explained, estimated = {*suggestions, *repairs.troubled}, repairs.estimated
     for name in source.schema.features:
         old, new = (profile[name] for profile in problem.shown)
         kept = [None if is_a_site else _small(old), _small(new)]
@@ -92,6 +92,7 @@ def describe(
                 suggestions.get(name),
                 repairs.chances.get(name),
                 name in repairs.troubled,
+                name in estimated,
             )
         )
     columns.sort(key=lambda column: (-(column.effect or 0), not column.adapted, -column.shift))

@@ -140,7 +140,8 @@ class ColumnFinding(Value, frozen=True):
 
     `target` is the column once prepared. If a repair did that, `arriving` is as it was read.
     `broken` is the judge's chance that it arrived broken, if it was judged. It is `troubled` if
-    that is likely, and nothing that is known to help restores it.
+    that is likely, and nothing that is known to help restores it. It is `estimated` if the
+    constants of a repair that was found, or suggested, are not known to be the true ones.
     """
 
     name: Name
@@ -155,6 +156,7 @@ class ColumnFinding(Value, frozen=True):
     suggestion: Suggestion | None = None
     broken: float | None = None
     troubled: bool = False
+    estimated: bool = False
 
 
 class Curve(Value, frozen=True):

@@ -50,6 +50,8 @@ class Finding:
         The columns whose repairs stand or fall with this one.
     is_troubled : bool
         It looks broken, and nothing that is known to help restores it.
+    is_estimate : bool
+        The chain's constants were fitted, and are not known to be the true ones.
     """
 
     column: Name
@@ -59,6 +61,7 @@ class Finding:
     partners: tuple[Name, ...] = ()
     doubt: str | None = None
     is_troubled: bool = False
+    is_estimate: bool = False
 
     @property
     def reason(self) -> str:
@@ -182,6 +185,7 @@ def _repairs(verdict: Verdict, chains: Chains) -> Iterator[Finding]:
         left = list(_faults_left(sure, chain, verdict, examination))
         text = "; ".join([text, *left])
         finding = Finding(name, "applied", text, chain, sure.partners, is_troubled=bool(left))
+        finding = replace(finding, is_estimate=sure.is_estimate)
         yield finding if chains.helps(sure) else _unproven(finding)
     elif may_suggest and _is_emptied(verdict) and chains.can_fill:
         finding = Finding(name, "applied", reasons.trouble(verdict, examination), [Fill()])
@@ -195,7 +199,8 @@ def _repairs(verdict: Verdict, chains: Chains) -> Iterator[Finding]:
             text = reasons.repair(option, verdict, examination) + reasons.of_chain(option, chain)
             state, may_suggest = ("suggested", False) if is_shown else ("doubtful", may_suggest)
             is_lost = is_shown and Fill() in chain and len(chain) == 2
-            yield Finding(name, state, text, chain, option.partners, is_troubled=is_lost)
+            finding = Finding(name, state, text, chain, option.partners, is_troubled=is_lost)
+            yield replace(finding, is_estimate=option.is_estimate)
 
 
 def _faults_left(

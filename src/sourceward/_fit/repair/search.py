@@ -56,11 +56,17 @@ class Repairs:
     _waiting: list[tuple[Name, Repair]] = field(default_factory=list)
     _applied: dict[Name, list[str]] = field(default_factory=dict)
     _left_alone: dict[Name, str] = field(default_factory=dict)
+    _estimated: set[Name] = field(default_factory=set)
 
     @property
     def suggestions(self) -> dict[Name, Suggestion]:
         found = {n: Suggestion.of(f.reason, self.repairs_of(f)) for n, f in self.suggested.items()}
         return found | self.faults_left
+
+    @property
+    def estimated(self) -> set[Name]:
+        """The columns with a repair, applied or suggested, that is an estimate."""
+        return self._estimated | {name for name, own in self.suggested.items() if own.is_estimate}
 
     @property
     def reasons(self) -> dict[Name, str]:
@@ -142,6 +148,7 @@ class Repairs:
                 self._applied.setdefault(name, []).append(finding.reason)
                 self.suggested.pop(name, None)
                 self.troubled.discard(name)
+                self._estimated |= {name} if finding.is_estimate else set()
                 self._left_alone.pop(name, None)
                 self._waiting += [(name, r) for r in finding.chain if isinstance(r, Repair)]
                 steps += [step for step in finding.chain if isinstance(step, RowStep)]

@@ -73,6 +73,11 @@ class Option:
     closeness: float = 1.0
 
     @property
+    def is_estimate(self) -> bool:
+        code = self.candidate and self.candidate.code
+        return code == "curve" or (code in ("converted", "two_units") and not self.is_exact)
+
+    @property
     def keeps_order(self) -> bool:
         own = self.candidate
         is_formula = own is not None and own.code in ("converted", "curve") and not own.replaced

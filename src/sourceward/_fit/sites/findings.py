@@ -111,7 +111,11 @@ def _across(pooled: ColumnFinding, sites: Mapping[str, ColumnFinding]) -> Column
     if any(column.reason != reason for column in sites.values()):
         reason = f"at {farthest!r}, where it differs most: {reason}"
     return replace(
-        pooled, adapted=bool(adapted), reason="; ".join(told) or reason, shift=sites[farthest].shift
+        pooled,
+        adapted=bool(adapted),
+        reason="; ".join(told) or reason,
+        shift=sites[farthest].shift,
+        estimated=any(column.estimated for column in sites.values()),
     )
 
 
