@@ -398,6 +398,15 @@ def test_a_declared_name_stays_declared_when_its_column_breaks(tmp_path):
     assert "declared repair of 'income' no longer fits" in live.update(batch(5)).alerts[0]
 
 
+def test_an_iterator_is_stored_when_declared_repairs_wait_for_it(tmp_path):
+    live = created(tmp_path)
+    live.update(batch(1))
+    live.configure(repairs={"income": From("x17")})
+    rows = batch(2).rename(columns={"income": "x17"})
+    assert live.update(iter([rows[:200], rows[200:]])).n_rows == SIZE
+    assert live.adapter.repairs == {"income": [From("x17")]}
+
+
 def test_one_positive_label_gives_no_interval(tmp_path):
     live = created(tmp_path)
     live.update(batch(1), outcomes(1).assign(bad=np.arange(SIZE) == 0).astype(int))

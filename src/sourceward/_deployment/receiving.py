@@ -127,14 +127,15 @@ class Receiver:
         """With how the rows had to be read, if that is not as the newest stretch reads them."""
         context, state = self.context, self.context.state
         awaited = context.labels(state.waiting).hashes if state.waiting else np.zeros(0, np.uint64)
-        data = data if can_be_read_again(data) or state.stretch else list(data)
+        is_known = state.stretch and state.declared is None
+        data = data if is_known or can_be_read_again(data) else list(data)  # A survey reads it too.
 
         def read(request: Request, declared: Declared | None) -> Reading:
             assert request.like is not None
             return read_rows(data, request, state.options, awaited), request.like, declared
 
-        if state.stretch and state.declared is None:
-            stretch = context.folder.adapter(state.stretch)
+        if is_known:
+            stretch = context.folder.adapter(str(state.stretch))
             try:
                 found = (
                     None if _has_returned(stretch, data) else read(serving_request(stretch), None)
