@@ -11,7 +11,7 @@ import pytest
 import typer
 
 import sourceward as sw
-from sourceward._cli import commands, deploy
+from sourceward._cli import commands, deploy, fitting
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -62,7 +62,7 @@ def command_lines(group=None, module=commands, start="sourceward"):
         if word == "deploy":
             yield from command_lines(command, deploy, name)
             continue
-        hints = typing.get_type_hints(getattr(module, word))
+        hints = typing.get_type_hints(getattr(fitting if word == "fit" else module, word))
         for option in command.params:
             flags = [*option.opts, *option.secondary_opts]
             default = "" if option.default is None else f" (default {option.default})"

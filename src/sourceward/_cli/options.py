@@ -21,6 +21,12 @@ Output = Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The
 AdapterFile = Annotated[str, typer.Argument(metavar="ADAPTER", help="A file saved by fit.")]
 RowsFile = Annotated[str, typer.Argument(metavar="ROWS", help="A table of target rows.")]
 MODEL_HELP = "A LightGBM, XGBoost, CatBoost, ONNX, skops or sourceward file, or module:attribute."
+Force = Annotated[
+    bool,
+    typer.Option(
+        "--force", help="Go on even if the rows contradict the repairs, or the labels the model."
+    ),
+]
 TrustModel = Annotated[
     bool, typer.Option("--trust-model", help="Allow a pickle or joblib model, which runs code.")
 ]
