@@ -13,6 +13,7 @@ LOSSES = {
     "stuck": ("age", CLEAN.age.mask(CLEAN.index % 5 < 2, 51), "51"),
     "misjoined": ("score", CLEAN.score.to_numpy()[SHUFFLED], "wrong rows"),
     "infinite": ("used", CLEAN.used.mask(SOME, np.inf), "infinite"),
+    "one infinite": ("savings", CLEAN.savings.mask(CLEAN.index < 3, np.inf), "infinite"),
     "emptied": ("age", np.nan, "empty in the target"),
 }
 

@@ -93,6 +93,8 @@ def trouble(verdict: Verdict, examination: Examination) -> str:
         claim = "may mix two units, since its values fall into two clusters"
     else:
         claim = "looks broken, and no repair is sure"
+    if 0 < measured["infinite"] <= 0.005:
+        facts = ["a few of its cells are infinite or nearly", *facts]
     if verdict.name not in examination.numbers and not is_emptied(measured):
         facts = [*_unknown_levels(verdict, examination), *facts]
     if not facts and measured["shift"] > 0:
