@@ -10,7 +10,9 @@ import sourceward as sw
 from benchmarks.compression import ORDERS, SHAPES, after_merges, counted_and_sorted
 from sourceward._compiled import kernels
 from sourceward._data.column_profile import EXACT_VALUES, distance, profile_numbers, wasserstein
+from sourceward._data.request import Request
 from sourceward._data.table_profile import LEAST_ROWS, profile_long_column
+from sourceward._io.inputs import read_domain
 from tests.support import content
 
 rows = st.lists(
@@ -207,3 +209,11 @@ def test_distances_between_long_columns_are_scipys(shift, decimals):
     assert wasserstein(first, second) == pytest.approx(stats.wasserstein_distance(*cells))
     small = first.compressed(65, refinements=0)
     assert_allclose(small.rank_intervals(), first.rank_interval_of(small.values))
+
+
+def test_rows_that_were_drawn_with_the_fits_own_seed_are_sampled_fairly():
+    source = pd.DataFrame({"x": np.random.default_rng(5).uniform(0, 1e4, 2_000)})
+    target = pd.DataFrame({"x": np.random.default_rng(0).uniform(0, 1e4, 260_000)})
+    request = Request("target", sample_seed=0)
+    assert read_domain(target, request).sample.floats("x").mean() == pytest.approx(5_000, rel=0.02)
+    assert sw.adapt(None, source, target).repairs == {}

@@ -35,6 +35,7 @@ SAMPLE_CELLS = 20_000_000
 MAX_SITES = 1_000
 # However many sites there are, each keeps enough rows to relate its columns.
 FEWEST_SAMPLED = 300
+SAMPLING_STREAM = 0x5A3D
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,8 @@ class Sampler:
 
     def __init__(self, schema: Schema, seed: int | None) -> None:
         self._schema, self.size = schema, sample_size(schema)
-        self._random = None if seed is None else np.random.default_rng(seed)
+        # Rows that were simulated or split with the same seed must not be their own priorities.
+        self._random = None if seed is None else np.random.default_rng([seed, SAMPLING_STREAM])
         self._priorities = np.zeros(0)
         self.rows: Table | None = None
         self.carried: Any = None
