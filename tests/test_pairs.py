@@ -233,3 +233,14 @@ def test_a_key_may_be_in_another_case(cli):
 
 def test_an_absent_key_is_named(cli):
     assert "'id'" in cli(files(range(200), range(200)).replace("id=ref", "id"), expect=2)
+
+
+def test_counts_that_the_old_system_gave_in_words_are_cut():
+    random = np.random.default_rng(0)
+    visits = random.poisson(5, 1_000)
+    source = pd.DataFrame(
+        {"visits": np.where(visits >= 5, "high", "low"), "z": random.random(1_000)}
+    )
+    target = source.assign(visits=visits)
+    adapted = sw.adapt(None, source, target, paired=(source[:30], target[:30]))
+    assert adapted.transform(target).visits.tolist() == source.visits.tolist()

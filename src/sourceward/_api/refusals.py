@@ -88,7 +88,8 @@ def _error(
 def _lines(chains: Mapping[Name, Any], reasons: Mapping[Name, str]) -> list[str]:
     lines = []
     for name, reason in list(reasons.items())[:SHOWN_COLUMNS]:
-        chain = ", ".join(map(_briefly, chains.get(name, ())))
+        own = chains.get(name, ())
+        chain = ", ".join(map(_briefly, own.get(None, ()) if isinstance(own, dict) else own))
         chain = chain if len(chain) <= LONGEST_CHAIN else f"{chain[:LONGEST_CHAIN]} ..."
         lines += [f"  {name!r}: [{chain}]", f"      {reason}"]
     others = len(reasons) - SHOWN_COLUMNS

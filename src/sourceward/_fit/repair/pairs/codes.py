@@ -98,7 +98,7 @@ def _table(old: Old, new: New, rows: Integers, usual: Images, cost: float, kind:
         return Trial(cells, hit, hit, old.level_chances[at], is_known)
 
     shown = {images[level] for level in votes if level in images}
-    if len(shown) < 2 < len(set(old.names[rows])) + 1:  # It would erase the column.
+    if len(shown) < 2 <= len(set(old.names[rows])):  # It would erase the column.
         cost += np.inf
     changed = {level: image for level, image in images.items() if level != image}
     ranked = dict(sorted(changed.items(), key=lambda pair: -len(votes.get(pair[0], ()))))

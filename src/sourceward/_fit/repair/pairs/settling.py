@@ -6,6 +6,7 @@ from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sourceward._data.levels import Levels, level_name, level_value, names_a_number
 from sourceward._data.privacy import Privacy
@@ -180,7 +181,7 @@ def _range_remark(fit: Fit, rows: Integers) -> str:
     if not 0.01 <= share < 1 or fit.new.numbers is None or not fit.rule:
         return ""
     cells = fit.new.numbers[rows]
-    cells = cells[np.isfinite(cells) & np.isfinite(fit.rule.trial(rows).cells.astype(float))]
+    cells = cells[np.isfinite(cells) & ~pd.isna(fit.rule.trial(rows).cells)]
     if not len(cells) or not np.ptp(cells):
         return ""
     places = 1 - int(np.floor(np.log10(np.ptp(cells))))
