@@ -194,3 +194,80 @@ def test_a_mark_that_the_fit_never_met_is_not_taken_for_a_decimal_one():
     connection.register("target", later)
     with pytest.raises(duckdb.Error, match="cannot be read"):
         connection.sql(adapted.to_sql()).df()
+
+
+def later(adapted, *cells):
+    rows = CLEAN[: len(cells)].assign(savings=pd.Series(cells, dtype=object))
+    return adapted.transform(rows).savings
+
+
+def test_small_whole_numbers_leave_both_marks_in_doubt_even_in_a_later_fit():
+    source, clean = (rows.assign(savings=rows.score) for rows in (SOURCE, CLEAN))
+    target = clean.assign(savings=clean.savings.map("{:.0f} km".format))
+    first = sw.adapt(None, source, target)
+    again = sw.adapt(None, source, target, repairs=first.repairs)
+    paired = sw.adapt(None, source, target, paired=(clean[:30], target[:30]))
+    for adapted in (first, again, paired):
+        with pytest.warns(UserWarning, match="2 cells cannot be read"):
+            assert_allclose(later(adapted, "14.514 km", "14,514 km", "7 km"), [np.nan, np.nan, 7])
+
+
+def test_repairs_that_are_passed_on_remember_their_unit():
+    first = sw.adapt(None, SOURCE, written("{} kg".format))
+    pounds = written(lambda value: f"{value / 0.45359237:.4f} lb")
+    assert_allclose(repaired(pounds, repairs=first.repairs)[1].savings, CLEAN.savings, atol=1e-3)
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_fraction_among_percentages_is_not_taken_for_one(mark):
+    source, clean = (rows.assign(savings=rows.age + 0.5) for rows in (SOURCE, CLEAN))
+    texts = clean.savings.map("{} %".format).mask(clean.index % 20 == 0, "0.12")
+    with pytest.warns(UserWarning, match="cannot be read"):
+        adapted = sw.adapt(None, source, clean.assign(savings=texts.str.replace(".", mark)))
+        assert_allclose(later(adapted, f"12{mark}5 %", f"0{mark}12"), [12.5, np.nan])
+
+
+def test_units_that_differ_only_in_case_are_refused():
+    texts = CLEAN.savings.map("{} Mb/s".format).mask(
+        SOME, (CLEAN.savings / 8).map("{} MB/s".format)
+    )
+    with pytest.raises(sw.SourcewardError, match="differ only in case"):
+        repaired(CLEAN.assign(savings=texts))
+
+
+def test_metres_among_thousands_are_not_taken_for_millions():
+    source, clean = (rows.assign(savings=rows.age // 10 * 1000) for rows in (SOURCE, CLEAN))
+    texts = (clean.savings // 1000).map("{:.0f}k".format).mask(clean.index % 20 == 0, "800m")
+    with pytest.warns(UserWarning, match="cannot be read"):
+        adapted = sw.adapt(None, source, clean.assign(savings=texts))
+        assert_allclose(later(adapted, "5k", "800m"), [5000, np.nan])
+
+
+@pytest.mark.parametrize("form", ["\u2013{}", "USD -{}"])
+def test_a_minus_on_every_cell_is_no_unit(form):
+    source = SOURCE.assign(savings=-SOURCE.savings)
+    rows = repaired(written(form.format), source, repairs={"savings": Parse()})[1]
+    assert_allclose(rows.savings, -CLEAN.savings)
+
+
+@pytest.mark.parametrize("form", ["<{}", "{} DR"])
+def test_a_bound_or_a_debit_is_no_unit(form):
+    texts = CLEAN.savings.map(form.format).mask(SOME, CLEAN.savings.map(str))
+    with pytest.raises(sw.SourcewardError, match="one unit"):
+        repaired(CLEAN.assign(savings=texts), repairs={"savings": Parse()})
+
+
+def test_a_float_among_texts_with_a_decimal_comma_stays_itself():
+    adapted = sw.adapt(None, SOURCE, written(lambda value: swapped_marks(f"{value:,.2f}")))
+    assert_allclose(later(adapted, 1.234, "2,5", 1.5), [1.234, 2.5, 1.5])
+    assert_allclose(later(adapted, "1.234", "2,5"), [1234, 2.5])
+
+
+def test_a_mark_on_which_the_cells_and_the_source_disagree_is_refused():
+    source, clean = (
+        rows.assign(savings=(1 + rows.score / 1000).mask(rows.index % 5 == 0, 2))
+        for rows in (SOURCE, CLEAN)
+    )
+    texts = clean.savings.map(lambda v: f"{v:.3f} kg".replace(".000", ""))
+    with pytest.raises(sw.SourcewardError, match="decimal='point'"):
+        repaired(clean.assign(savings=texts), source)

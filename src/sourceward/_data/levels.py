@@ -40,6 +40,10 @@ class ObjectName(str):
     level: Any
 
 
+class FractionName(str):
+    """The name of a float. Its point is a decimal one, however the text around it is written."""
+
+
 @dataclass(frozen=True)
 class Levels:
     """`names[codes[i]]` is row i's level; a code of -1 is a missing cell."""
@@ -101,9 +105,9 @@ def level_name(value: Any) -> str | None:
     if isinstance(value, float | np.floating):
         if np.isnan(value):
             return None
-        return str(int(value)) if float(value).is_integer() else repr(float(value))
+        return str(int(value)) if float(value).is_integer() else FractionName(float(value))
     if isinstance(value, str):
-        return value if isinstance(value, ObjectName) else str(value)
+        return value if isinstance(value, ObjectName | FractionName) else str(value)
     name = ObjectName(value)
     name.level = value
     return name
@@ -145,7 +149,7 @@ def level_value(name: str, dtype: Dtype) -> Any:
             return {"True": True, "False": False}.get(name)
         if "int" in dtype:
             return int(np.dtype(dtype).type(int(name)))
-        return float(name) if "float" in dtype else getattr(name, "level", name)
+        return float(name) if "float" in dtype else getattr(name, "level", str(name))
     except (ValueError, OverflowError):
         return None
 

@@ -14,7 +14,7 @@ Decimal = Literal["point", "comma"]
 
 MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}
 # Each of the first characters is taken for the one at its place in the second.
-LOOKALIKES = "\t\n\r\u00a0\u202f\u2009\u2212’", "      -'"
+LOOKALIKES = "\t\n\r\u00a0\u202f\u2009\u2212\u2010\u2011\u2013\u2014’", "      -----'"
 BEFORE_A_NUMBER = "[^0-9]*"
 _PLAINER = str.maketrans(*LOOKALIKES)
 
@@ -31,14 +31,14 @@ def number_pattern(decimal: Decimal, group: str = "(?:") -> str:
     return f"{grouped}|[0-9]+{fraction}{group}e[+-]?[0-9][0-9]?)?"
 
 
-def doubtful_pattern(decimal: Decimal) -> str:
-    """Digits that would be a thousand times larger if the mark separated thousands."""
-    return f"[1-9][0-9]?[0-9]?[{MARKS[decimal]}][0-9][0-9][0-9]"
+def doubtful_pattern(marks: str) -> str:
+    """Digits in which one of these marks could be the decimal one, or separate thousands."""
+    return f"[1-9][0-9]?[0-9]?[{marks}][0-9][0-9][0-9]"
 
 
-def is_doubtful(text: str, decimal: Decimal) -> bool:
+def is_doubtful(text: str, decimal: Decimal, marks: str) -> bool:
     found = _compiled(decimal)[0].match(plainer(text))
-    return bool(found and re.fullmatch(doubtful_pattern(decimal), found[2]))
+    return bool(found and re.fullmatch(doubtful_pattern(marks), found[2]))
 
 
 def with_leading_zeros(decimal: Decimal) -> list[tuple[str, str]]:

@@ -25,7 +25,7 @@ def from_text(node: Parsed, dialect: Dialect) -> Expression:
     around = "({1} || '#' || SUBSTR({0}, LENGTH({1}) + LENGTH({2}) + 1))"
     form = _replaced(native("text", around, text, before, digits), " ", "")
     if node.doubts:
-        pattern = f"^({numerals.doubtful_pattern(node.decimal)})$"
+        pattern = f"^({numerals.doubtful_pattern(node.doubts)})$"
         doubtful = native("text", f"COALESCE({dialect.extract}, '')", digits, pattern)
         digits = native("text", "CASE WHEN {0} = '' THEN {1} ELSE '' END", doubtful, digits)
     for separator in numerals.separators(node.decimal):

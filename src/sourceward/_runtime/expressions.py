@@ -186,7 +186,7 @@ class Parsed(Expression):
     decimal: Decimal
     forms: Mapping[str, tuple[float, float]]
     empties: bool
-    doubts: bool
+    doubts: str
 
     @property
     def parts(self) -> Sequence[Expression]:

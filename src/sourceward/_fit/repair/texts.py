@@ -7,9 +7,10 @@ and a unit that cannot be brought to the others is never dropped.
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,16 @@ from msgspec.structs import replace
 
 from sourceward._data.column_profile import LevelProfile, NumberProfile, profile_numbers
 from sourceward._data.levels import Levels
-from sourceward._data.numerals import MARKS, Decimal, cut, forms_of, is_doubtful, unit_in, unit_key
+from sourceward._data.numerals import (
+    MARKS,
+    Decimal,
+    cut,
+    forms_of,
+    is_doubtful,
+    plainer,
+    unit_in,
+    unit_key,
+)
 from sourceward._data.schema import Name
 from sourceward._errors import InputError, listed
 from sourceward._fit.repair.stated_units import Units, header_units, stated, units_of_cells
@@ -33,6 +43,9 @@ _MULTIPLES = {
     "k": 1e3, "thousand": 1e3, "lakh": 1e5, "m": 1e6, "mn": 1e6, "million": 1e6, "crore": 1e7,
     "b": 1e9, "bn": 1e9, "billion": 1e9,
 }  # fmt: skip
+
+# These bound a number or give its sign, so they are no unit.
+_QUALIFIER = re.compile(r"[<>≤≥]|^(dr|cr)[.]?$")
 
 Factors = dict[str, tuple[float, float]]
 
@@ -56,7 +69,7 @@ class Written:
 
     def settled(self, parse: Parse) -> ParseNumbers:
         decimal = parse.decimal or self._decimal(parse)
-        factors = self._factors(self._by_unit(decimal), parse._factors)
+        factors = self._factors(decimal, parse._factors)
         step = ParseNumbers(self.name, decimal, _as_units(factors))
         unread = self.unreadable(step)
         with_digits = {text: n for text, n in unread.items() if self._cuts[decimal][text]}
@@ -72,10 +85,18 @@ class Written:
                 f"Column {self.origin!r} holds {listed(unread, 3)}, and no number that Parse could "
                 "read. Give their values with Recode in `repairs=`."
             )
-        cuts = filter(None, self._cuts[decimal].values())
-        doubts = parse.decimal is None and all(number.is_integer() for number, _ in cuts)
-        doubts = doubts and not any(is_doubtful(text, decimal) for text in self._commonest)
+        doubts = "" if parse.decimal else self._unmet_marks(decimal)
         return ParseNumbers(self.name, decimal, step.units, bool(unread), doubts)
+
+    def _unmet_marks(self, decimal: Decimal) -> str:
+        """Whole numbers show no decimal mark, and small ones no mark at all."""
+        cuts = [own for own in self._cuts[decimal].values() if own]
+        if not all(number.is_integer() for number, _ in cuts):
+            return ""
+        met = {m for m in MARKS.values() for t in self._commonest if re.search(rf"\d[{m}]\d", t)}
+        if any(is_doubtful(text, decimal, MARKS[decimal]) for text in self._commonest):
+            return ""
+        return MARKS[decimal] if met else "".join(MARKS.values())
 
     def unreadable(self, step: ParseNumbers) -> dict[str, float]:
         """The weight of each text that the step cannot read, with the commonest first."""
@@ -110,7 +131,7 @@ class Written:
 
     def _decimal(self, parse: Parse) -> Decimal:
         only: dict[Decimal, dict[str, float]] = {"point": {}, "comma": {}}
-        both, unmarked = [], 0.0
+        both, unmarked = [], dict[float, float]()
         for text, weight in self._commonest.items():
             cuts = {mark: self._cuts[mark][text] for mark in MARKS}
             fits = [m for m, own in cuts.items() if own and not re.search(r"#[.,']?\d", own[1])]
@@ -119,7 +140,7 @@ class Written:
             elif fits and cuts["point"] != cuts["comma"]:
                 both.append(text)
             elif fits and 0 < cuts["point"][0] < 1_000:
-                unmarked += weight
+                unmarked[cuts["point"][0]] = unmarked.get(cuts["point"][0], 0) + weight
         rarer, usual = sorted(MARKS, key=lambda mark: (sum(only[mark].values()), mark == "point"))
         if sum(only[rarer].values()) > STRAY_MARKS * sum(only[usual].values()):
             examples = (next(iter(own)) for own in only.values())
@@ -131,9 +152,12 @@ class Written:
             return usual
         fitting = [mark for mark in MARKS if self._fits_the_source(mark, parse, both)]
         grouping = {mark for text in both for mark in MARKS if MARKS[mark] not in text}
-        # A column of three decimals would give its small numbers three too.
-        if len(grouping) == 1 and unmarked >= max(3, STRAY_UNITS * self.texts.total):
-            return grouping.pop()
+        # Hundreds with no mark lead up to thousands. A 2 among 1.735 may have lost its zeros.
+        usual_size = _size(np.array([min(self._cuts[m][own][0] for m in MARKS) for own in both]))
+        leads_up = max(unmarked, default=0) > ALIKE * usual_size
+        are_many = sum(unmarked.values()) >= max(3, STRAY_UNITS * self.texts.total)
+        if len(grouping) == 1 and are_many and leads_up:
+            fitting = list(grouping if len(fitting) != 1 else grouping.intersection(fitting))
         if len(fitting) != 1:
             raise UnreadableText(
                 f"Column {self.origin!r} has {both[0]!r}, where the mark may be a decimal one or "
@@ -146,9 +170,7 @@ class Written:
         """Whether these cells could be the source's, in any units that what is stated allows."""
         if self.source is None or not self.source.total:
             return False
-        step = ParseNumbers(
-            self.name, mark, _as_units(self._factors(self._by_unit(mark), parse._factors))
-        )
+        step = ParseNumbers(self.name, mark, _as_units(self._factors(mark, parse._factors)))
         numbers = np.array([step.number(text) for text in texts[:200]], float)
         units = stated(self.name, self.origin, units_read_by(step))
         readings = [own.inverse()(numbers) for own in units.conversions if units.target]
@@ -172,25 +194,28 @@ class Written:
         found: dict[str, dict[str, float]] = {}
         for form, texts in by_form.items():
             unit = unit_in(form)
-            # In ID-7 the dash is no minus, unless ID7 comes too.
-            if re.search(r"[^\W\d]-#", form) and form.replace("-#", "#") not in by_form:
+            # In ID-7 the dash is no minus, unless ID7 comes too. In USD -7 it is one.
+            is_joined = re.search(r"[^\W\d]-#", form) and form.replace("-#", "#") not in by_form
+            if is_joined and not re.search(r" -\d", plainer(next(iter(texts)))):
                 unit = form.replace("#", "")
             if form in dict(forms_of(unit)):
                 found.setdefault(unit, {}).update(texts)
         return dict(sorted(found.items(), key=lambda item: -sum(item[1].values())))
 
-    def _factors(self, by_unit: Mapping[str, Mapping[str, float]], given: Factors) -> Factors:
+    def _factors(self, decimal: Decimal, given: Factors) -> Factors:
         """What brings each unit to one. Those that nothing does are left out."""
-        meanings = {unit: self._meaning(unit, texts) for unit, texts in by_unit.items()}
+        by_unit = self._by_unit(decimal)
+        meanings = {unit: self._meaning(unit, texts, decimal) for unit, texts in by_unit.items()}
+        numbers = {unit: self._numbers(texts, decimal) for unit, texts in by_unit.items()}
         if given:
             meanings |= {u: units_of_cells(u, self.name) for u in given if u not in meanings}
             return {
                 u: own for first in given for u, own in _like(first, given[first], meanings).items()
             } | given
-        if multiples := self._multiples(list(by_unit)):
+        if multiples := self._multiples(numbers):
             return multiples
         weights = Counter({unit: sum(texts.values()) for unit, texts in by_unit.items()})
-        main = next((unit for unit in by_unit if unit), "")
+        main = next((unit for unit in by_unit if unit and not _QUALIFIER.search(unit)), "")
         is_usual = weights[main] > weights.total() / 2 or _is_currency(main)
         header = self._header
         # A rare word may be anything, and one with digits is the rest of a date or of a range.
@@ -199,22 +224,35 @@ class Written:
         found = _like(main, (1.0, 0.0), meanings)
         if header and (with_bare := _like(main, (1.0, 0.0), meanings | {"": header})).get(""):
             found = with_bare
-        elif len(set(found.values())) == 1 and is_usual and self._are_alike(by_unit, main):
+        elif len(set(found.values())) == 1 and is_usual and _are_alike(numbers, main):
             found[""] = 1.0, 0.0
         elif weights[""] > sum(weights[unit] for unit in found):
             return {"": (1.0, 0.0)}
-        return self._nearest_to_the_source(found, by_unit, meanings)
+        return self._nearest_to_the_source(found, numbers, meanings)
 
-    def _meaning(self, unit: str, texts: Mapping[str, float]) -> Units:
+    def _meaning(self, unit: str, texts: Iterable[str], decimal: Decimal) -> Units:
         """pint minds the case, which a form has lost."""
         pattern = re.compile(r"\s*".join(map(re.escape, unit)), re.IGNORECASE)
-        found = (pattern.search(text) for text in list(texts)[:50] if unit)
-        meanings = {units_of_cells(own[0], self.name) for own in found if own} - {()}
-        return meanings.pop() if len(meanings) == 1 else ()
+        spelled: dict[str, list[str]] = {}
+        for text in texts if unit else ():
+            if own := pattern.search(text):
+                spelled.setdefault(own[0], []).append(text)
+        found = {units_of_cells(own, self.name): cells for own, cells in spelled.items()}
+        found.pop((), None)
+        for pair in combinations(found, 2):
+            # Nm and nm may be one unit that was typed in two ways, if their numbers are alike.
+            sizes = [_size(self._numbers(found[own], decimal)) for own in pair]
+            way = conversion(pair[0][0], pair[1][0])
+            if (way and (way.scale, way.offset) != (1, 0)) or max(sizes) > ALIKE / 2 * min(sizes):
+                raise UnreadableText(
+                    f"Column {self.origin!r} holds {listed(found[own][0] for own in pair)}, whose "
+                    "units differ only in case, which Parse cannot tell. Bring them to one unit."
+                )
+        return next(iter(found)) if len(found) == 1 else ()
 
-    def _multiples(self, units: list[str]) -> Factors:
+    def _multiples(self, numbers: Mapping[str, Floats]) -> Factors:
         """As in $1.2k and $3M. An m is metres, and a K kelvins, unless the rest shows otherwise."""
-        parts = {u: (u[:1], u[1:]) if _is_currency(u[:1]) else ("", u) for u in units}
+        parts = {u: (u[:1], u[1:]) if _is_currency(u[:1]) else ("", u) for u in numbers}
         signs = [sign for sign, _ in parts.values() if sign]
         words = {
             u: word.removesuffix("s")
@@ -227,24 +265,28 @@ class Written:
             return {}
         known = _MULTIPLES | {"": 1.0}
         bare = dict.fromkeys(["", *signs[:1]], (1.0, 0.0))
-        return bare | {unit: (known[word], 0.0) for unit, word in words.items() if word in known}
+        found = {unit: known[word] for unit, word in words.items() if word in known}
+        if not signs and self.source is not None and self.source.total:
+            most = ALIKE**2 * np.abs(self.source.values).max()
+            found = {
+                unit: size
+                for unit, size in found.items()
+                if words[unit] not in ("m", "b") or _size(self.then(numbers[unit] * size)) <= most
+            }
+        return bare | {unit: (size, 0.0) for unit, size in found.items()}
 
-    def _numbers(self, texts: Mapping[str, float]) -> Floats:
-        cuts = (self._cuts["point"][text] for text in list(texts)[:500])
-        return np.array([own[0] for own in cuts if own])
+    def _numbers(self, texts: Iterable[str], decimal: Decimal) -> Floats:
+        return np.array([self._cuts[decimal][text][0] for text in islice(texts, 500)])
 
-    def _are_alike(self, by_unit: Mapping[str, Mapping[str, float]], main: str) -> bool:
-        """Whether numbers with no unit could be in that one, as 0.12 could not among 12%."""
-        bare, marked = (_size(self._numbers(by_unit.get(unit, {}))) for unit in ("", main))
-        return not (bare and marked) or _is_currency(main) or 1 / ALIKE < bare / marked < ALIKE
-
-    def _nearest_to_the_source(self, factors: Factors, by_unit: Any, meanings: Any) -> Factors:
+    def _nearest_to_the_source(
+        self, factors: Factors, by_unit: Mapping[str, Floats], meanings: Any
+    ) -> Factors:
         """The same, in whichever of the units the model's column is most likely in."""
         if len(set(factors.values())) < 2 or self.source is None or not self.source.total:
             return factors
         main = next(iter(factors))
         numbers, usual = (
-            self._numbers(by_unit[main]),
+            by_unit[main],
             _size(self.source.quantiles(np.linspace(0, 1, 50))),
         )
 
@@ -271,6 +313,12 @@ def _like(first: str, factor: tuple[float, float], meanings: Mapping[str, Units]
             if way and not way.is_reciprocal:
                 found[unit] = way.scale * factor[0], way.offset * factor[0] + factor[1]
     return found
+
+
+def _are_alike(numbers: Mapping[str, Floats], main: str) -> bool:
+    """Whether numbers with no unit could be in that one, as 0.12 could not among 12%."""
+    bare, marked = (_size(numbers.get(unit, np.zeros(0))) for unit in ("", main))
+    return not (bare and marked) or _is_currency(main) or 1 / ALIKE < bare / marked < ALIKE
 
 
 def _as_units(factors: Factors) -> tuple[tuple[str, float, float], ...]:

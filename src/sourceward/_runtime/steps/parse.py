@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sourceward._data.levels import MISSING_WORDS, Levels
+from sourceward._data.levels import MISSING_WORDS, FractionName, Levels
 from sourceward._data.numerals import MARKS, Decimal, cut, forms_of, is_doubtful, plainer, unit_key
 from sourceward._data.schema import ColumnType, Name, Schema
 from sourceward._data.table import Table
@@ -27,18 +27,19 @@ class ParseNumbers(RowStep, frozen=True, tag="parse"):
 
     Any other cell becomes a missing one. Where nothing could say so, as in SQL, it stops the work
     instead, unless the fit met and reported such cells, which is what `empties` records.
-    If the fit met no decimal mark, it `doubts` a cell such as 14.514, and does not read it.
+    It `doubts` the marks that the fit never met, and reads no cell such as 14.514 with one.
     """
 
     decimal: Decimal = "point"
     units: tuple[tuple[str, float, float], ...] = (("", 1.0, 0.0),)
     empties: bool = False
-    doubts: bool = False
+    doubts: str = ""
 
     kinds: ClassVar[tuple[str, ...]] = ("number",)
 
     def __post_init__(self) -> None:
         require(self.units and all(scale for _, scale, _ in self.units), "a scale is zero")
+        require(set(self.doubts) <= set(MARKS.values()), "a mark is unknown")
 
     @cached_property
     def forms(self) -> dict[str, tuple[float, float]]:
@@ -49,7 +50,10 @@ class ParseNumbers(RowStep, frozen=True, tag="parse"):
 
     def number(self, text: str) -> float | None:
         """NaN for a word that marks a missing cell, and None if it cannot be read."""
-        if self.doubts and is_doubtful(text, self.decimal):
+        if isinstance(text, FractionName):
+            bare = self.forms.get("#")
+            return bare and float(text) * bare[0] + bare[1]
+        if self.doubts and is_doubtful(text, self.decimal, self.doubts):
             return None
         if (found := cut(text, self.decimal)) and (known := self.forms.get(found[1])):
             return found[0] * known[0] + known[1]
@@ -62,10 +66,13 @@ class ParseNumbers(RowStep, frozen=True, tag="parse"):
     def numbers(self, levels: Levels) -> tuple[Floats, Any]:
         """For each level and then for a missing cell: its number, and whether it is unreadable."""
         known = self._remembered if len(self._remembered) < REMEMBERED_TEXTS else {}
-        found = [
-            known[text] if text in known else known.setdefault(text, self.number(text))
-            for text in levels.names
-        ]
+
+        def read(text: str) -> float | None:
+            if isinstance(text, FractionName):  # It equals a text that may mean another number.
+                return self.number(text)
+            return known[text] if text in known else known.setdefault(text, self.number(text))
+
+        found = list(map(read, levels.names))
         is_unreadable = np.array([*(number is None for number in found), False])
         return np.array([*found, None], np.float64), is_unreadable
 
@@ -110,8 +117,7 @@ class ParseNumbers(RowStep, frozen=True, tag="parse"):
 
     def as_parse(self) -> "Parse":
         units = {unit: (scale, offset) if offset else scale for unit, scale, offset in self.units}
-        is_one_unit = set(units.values()) == {1}
-        return Parse(decimal=self.decimal, units={} if is_one_unit else units)
+        return Parse(decimal=None if self.doubts else self.decimal, units=units)
 
 
 @dataclass(frozen=True, repr=False)
