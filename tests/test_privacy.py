@@ -265,3 +265,38 @@ def test_people_are_counted_over_all_sites(form, fit, tmp_path):
         text = path.read_text() + json.dumps(adapted.summary())
         assert not [cell for cell in set(new) if str(cell) in text]
         assert adapted.check(target).status == "ok"
+
+
+ADDRESSES = np.array(["ann.lee@corp.com", "bob.ray@corp.com", "cy.fox@corp.com"])
+LONG_IDS = np.random.default_rng(1).integers(10**9, 9 * 10**9, 25)
+KINDS = np.random.default_rng(2).integers(75, size=1_000)
+TAUGHT_BY_PAIRS = {
+    "a table": (ADDRESSES[KINDS % 3], np.array(["A", "B", "C"])[KINDS % 3]),
+    "bands": (ADDRESSES[1 * (KINDS > 40)], KINDS + 0.25),
+    "a blank": (ADDRESSES[KINDS % 3], np.array(["A", "B", None])[KINDS % 3]),
+    "long numbers": (KINDS % 25, LONG_IDS[KINDS % 25]),
+}
+
+
+@pytest.mark.parametrize("case", TAUGHT_BY_PAIRS)
+def test_identifiers_that_pairs_teach_are_neither_saved_nor_signed_off(case, tmp_path):
+    other = np.random.default_rng(0).normal(size=1_000)
+    source, target = (pd.DataFrame({"owner": own, "z": other}) for own in TAUGHT_BY_PAIRS[case])
+    adapted = sw.adapt(None, source, target, paired=(source[:300], target[:300]))
+    adapted.save(tmp_path / "a.json")
+    saved = (tmp_path / "a.json").read_text()
+    assert not [own for own in (*ADDRESSES, *LONG_IDS) if str(own) in saved]
+    assert adapted.troubled == ["owner"]
+    assert adapted.summary()["pairs"]["columns"][0]["reproduced"] < 150
+
+
+def test_cells_that_no_profile_could_list_are_not_quoted(monkeypatch):
+    monkeypatch.setattr("sourceward._data.column_profile.MAX_LEVELS", 500)
+    source, clean = (pd.DataFrame({"x": np.random.default_rng(n).random(2_000)}) for n in (1, 2))
+    texts = clean.x.map("{} kg".format).mask(
+        clean.index % 100 == 0, [f"ask person{n}" for n in clean.index]
+    )
+    with pytest.warns(UserWarning, match="cannot be read"):
+        adapted = sw.adapt(None, source, clean.assign(x=texts))
+    assert "cannot be read" in " ".join(adapted.notes)
+    assert "person" not in str(adapted.summary())

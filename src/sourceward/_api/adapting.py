@@ -28,7 +28,7 @@ from sourceward._fit.metrics import check_metric, resolve_metric
 from sourceward._fit.pipeline import fit
 from sourceward._fit.repair.pairs.agreement import with_agreement
 from sourceward._fit.scorer import FEWEST_DESCRIBED, Scorer, open_scorer
-from sourceward._fit.sealing import sealed
+from sourceward._fit.sealing import public_plan, sealed
 from sourceward._fit.settings import BlockOutput, Columns, Cost, Settings, idle_notes, seed_of
 from sourceward._fit.sites.pipeline import fit_sites
 from sourceward._fit.transports import check_not_empty
@@ -274,7 +274,9 @@ def adapt(
         arriving = pairs.new_rows(
             labelled_request(domains, settings, "new rows of the pairs"), fitted.plan.arriving
         )
-        fitted = with_agreement(fitted, domains.run, arriving, scorer)
+        fitted = with_agreement(
+            fitted, domains.run, arriving, scorer, *public_plan(fitted, old, new)
+        )
     fitted = stamped(fitted, changed, labels.y if labels and isinstance(labels.y, str) else None)
     fitted, obstacle = sealed(fitted, old, new, scorer, idle_notes(changed, fitted))
     refuse_foreign_columns(fitted, declared)

@@ -26,6 +26,8 @@ from sourceward._runtime.binding import with_fingerprint, with_the_models_levels
 from sourceward._runtime.fitted import Findings, Fitted, Suggestion
 from sourceward._runtime.plan import Plan
 from sourceward._runtime.steps import Repair, RowStep
+from sourceward._runtime.steps.fill import Impute
+from sourceward._runtime.steps.piecewise import Bands
 from sourceward._runtime.steps.recode import Missing, Recode, Replace, Respell, declared_levels
 from sourceward._runtime.steps.transport import MapLevels
 from sourceward._runtime.summaries import with_sound_cells_spared
@@ -53,10 +55,9 @@ def sealed(
 def _public(
     fitted: Fitted, source: Domain, target: Domain, scorer: Scorer | None
 ) -> tuple[Fitted, str | None]:
-    profiles, routes = (source.profile, target.profile), fitted.plan.routes
-    declared = (step for r in routes for step in r.row_steps if step.column in r.declared)
-    privacy = Privacy(profiles, {*declared_levels(declared), *_summarised_levels(fitted)})
-    fitted = with_sound_cells_spared(with_private_values_withheld(fitted, profiles, privacy))
+    profiles, privacy = (source.profile, target.profile), _privacy(fitted, source, target)
+    redacted = redaction(profiles, privacy, _sampled_levels(target))
+    fitted = with_sound_cells_spared(_with_private_values_withheld(fitted, privacy, redacted))
     public = with_public_dtypes(fitted, profiles, privacy)
     if scorer is None or scorer.output.score_column:
         return public, None
@@ -69,6 +70,26 @@ def _public(
             "not, declare them in `repairs=`, as Recode({level: level for level in levels})."
         )
     return with_fingerprint(public, as_loaded), None
+
+
+def public_plan(fitted: Fitted, source: Domain, target: Domain) -> tuple[Plan, list[Name]]:
+    """The plan that `sealed` will leave, and the columns that lose a part of their repairs."""
+    return _public_plan(fitted.plan, _privacy(fitted, source, target))
+
+
+def _privacy(fitted: Fitted, source: Domain, target: Domain) -> Privacy:
+    routes = fitted.plan.routes
+    declared = (step for r in routes for step in r.row_steps if step.column in r.declared)
+    public = {*declared_levels(declared), *_summarised_levels(fitted)}
+    return Privacy((source.profile, target.profile), public)
+
+
+def _sampled_levels(domain: Domain) -> list[str]:
+    """Where a profile could not list them all, sentences quote those of the sample."""
+    sample, summaries = domain.sample, domain.profile.by_name.items()
+    names = [name for name, own in summaries if isinstance(own, LevelProfile) and own.unlisted]
+    held = [name for name in names if sample is not None and name in sample.names]
+    return [level for name in held if sample for level in sample.levels(name).names]
 
 
 def _summarised_levels(fitted: Fitted) -> set[str]:
@@ -93,29 +114,33 @@ def _needs_whole_dtypes(scorer: Scorer, as_loaded: BlackBox, source: Domain) -> 
     return [] if is_same else [column.name for column in shortened]
 
 
-def with_private_values_withheld(
-    fitted: Fitted, profiles: Sequence[TableProfile], privacy: Privacy
-) -> Fitted:
-    """`profiles` are of the domains as they came. The dtypes are left to `with_public_dtypes`."""
+def _public_plan(plan: Plan, privacy: Privacy) -> tuple[Plan, list[Name]]:
     dropped: dict[Name, None] = {}
 
-    def public_plan(plan: Plan) -> Plan:
+    def public(route: Plan) -> Plan:
         steps = []
-        for step in plan.row_steps:
-            is_declared = step.column in plan.declared and not isinstance(step, Respell)
-            column = plan.schema.types.get(step.column)
-            is_levels = column is not None and column.kind == "category"
-            kept = _public_step(step, privacy) if is_levels and not is_declared else step
-            if kept is None or len(kept.expected_levels) < len(step.expected_levels):
+        for step in route.row_steps:
+            kept: RowStep | None = step
+            is_declared = step.column in route.declared and not isinstance(step, Respell)
+            if (column := route.schema.types.get(step.column)) and not is_declared:
+                kept = _without_tables_of_ids(step, route, privacy)
+                kept = _public_step(kept, privacy) if kept and column.kind == "category" else kept
+            is_whole = kept and len(kept.expected_levels) == len(step.expected_levels)
+            if not is_whole or (isinstance(step, Bands) and kept is not step):
                 dropped[step.column] = None
             steps += [] if kept is None else [kept]
-        return replace(plan, row_steps=tuple(steps))
+        return replace(route, row_steps=tuple(steps))
 
-    plan = fitted.plan
-    routes = [public_plan(route) for route in plan.routes]
+    routes = [public(route) for route in plan.routes]
     sites = plan.sites and replace(plan.sites, routes=tuple(route.as_route for route in routes))
-    plan = replace(plan, row_steps=routes[0].row_steps, sites=sites)
-    redacted = redaction(profiles, privacy)
+    return replace(plan, row_steps=routes[0].row_steps, sites=sites), list(dropped)
+
+
+def _with_private_values_withheld(
+    fitted: Fitted, privacy: Privacy, redacted: Callable[[str], str]
+) -> Fitted:
+    """The dtypes are left to `with_public_dtypes`."""
+    plan, dropped = _public_plan(fitted.plan, privacy)
 
     def public(findings: Findings, plan: Plan) -> Findings:
         columns = tuple(
@@ -134,8 +159,8 @@ def with_private_values_withheld(
 
     findings = public(fitted.findings, plan)
     note = (
-        f"Some levels of {listed(dropped)} are not repaired, since those of {FEW_ROWS} rows or "
-        "fewer are never saved. To repair them, name them with Recode in `repairs=`."
+        f"Some levels of {listed(dropped)} are not repaired, since identifiers, and levels of "
+        f"{FEW_ROWS} rows or fewer, are never saved. To repair them, name them in `repairs=`."
     )
     findings = replace(findings, notes=(*findings.notes, *[note] * bool(dropped)))
     by_site = {name: public(own, plan.route_of(name)) for name, own in (fitted.sites or {}).items()}
@@ -169,7 +194,27 @@ def _allows_pair(old: Any, new: Any, privacy: Privacy) -> bool:
     return is_new_public and (privacy.allows(old) or level_key(old) == level_key(new or ""))
 
 
+def _without_tables_of_ids(step: RowStep, plan: Plan, privacy: Privacy) -> RowStep | None:
+    """A long number that stands for a missing cell, or alone for another, is nobody's."""
+    if not isinstance(step, Replace):
+        return step
+    names = step.column, *plan.inputs_of(step.column)
+    hidden = {level_name(value) for name in names for value in privacy.hidden_numbers(name)}
+    private = {
+        pair for pair in step.pairs if pair[1] is not None and hidden & {*map(level_name, pair)}
+    }
+    if len(private) < 2:
+        return step
+    pairs = tuple(pair for pair in step.pairs if pair not in private)
+    return replace(step, pairs=pairs) if pairs else None
+
+
 def _public_step(step: RowStep, privacy: Privacy) -> RowStep | None:
+    if isinstance(step, Bands):
+        values = tuple(v if privacy.allows(level_name(v) or "") else None for v in step.values)
+        return step if values == step.values else replace(step, values=values)
+    if isinstance(step, Impute):
+        return step if all(map(privacy.allows, step.levels)) else None
     if isinstance(step, Replace):
         pairs = tuple(pair for pair in step.pairs if _allows_pair(*pair, privacy))
         return replace(step, pairs=pairs) if pairs else None
@@ -216,10 +261,12 @@ def _public_suggestion(
     return Suggestion.of(redacted(suggestion.reason), repairs) if repairs else None
 
 
-def redaction(profiles: Sequence[TableProfile], privacy: Privacy) -> Callable[[str], str]:
+def redaction(
+    profiles: Sequence[TableProfile], privacy: Privacy, unlisted: Sequence[str] = ()
+) -> Callable[[str], str]:
     """Sentences quote a level as `repr` does, and give a number in full or with commas."""
     names = {name for profile in profiles for name in profile.schema.features}
-    levels = {level for profile in profiles for level in _levels_in(profile)}
+    levels = {*unlisted, *(level for profile in profiles for level in _levels_in(profile))}
     # A file's reader respells its cells, so a sentence may quote a spelling that no profile lists.
     keys = {level_key(level) for level in levels if not privacy.allows(level)}
     keys -= {level_key(level) for level in levels if keys and privacy.allows(level)}

@@ -1,35 +1,44 @@
 """How often the model answers alike through both systems, which is what signs off a migration."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from sourceward._data.levels import Levels, factorize, level_number, level_value
-from sourceward._data.schema import ColumnType
+from sourceward._data.schema import ColumnType, Name
 from sourceward._data.table import Table
 from sourceward._fit.repair.pairs.rules import Old, as_names
 from sourceward._fit.repair.pairs.search import ParallelRun
 from sourceward._fit.repair.pairs.settling import REPRODUCED, unshown_share
 from sourceward._fit.scorer import FEWEST_SCORED, Scorer
 from sourceward._runtime.fitted import Agreement, ColumnFinding, Fitted, Reproduction
+from sourceward._runtime.plan import Plan
 
 # Two scores are the same within this: in probability, or in deviations of the old system's.
 SAME_SCORE = 0.01
 
 
 def with_agreement(
-    fitted: Fitted, run: ParallelRun, arriving: Table, scorer: Scorer | None
+    fitted: Fitted,
+    run: ParallelRun,
+    arriving: Table,
+    scorer: Scorer | None,
+    plan: Plan,
+    withheld: Collection[Name],
 ) -> Fitted:
-    """`arriving` holds the new rows of the pairs."""
+    """`arriving` holds the new rows of the pairs. They go through the `plan` that will be saved,
+    which lacks some of what the pairs taught of the `withheld` columns."""
     schema, rows = fitted.schema, np.flatnonzero(run.is_paired)
-    repaired = fitted.plan.apply(arriving).compact(schema)
+    repaired = plan.apply(arriving).compact(schema)
     columns, held_out = [], {}
     for column in (
         c for c in schema.columns if schema.features.get(c.name) in ("number", "category")
     ):
         fit = run.fits.get(column.name)
-        if fit and fit.is_useful(rows) and run.found[column.name][1].is_settled:
+        is_taught = fit and fit.is_useful(rows) and run.found[column.name][1].is_settled
+        if fit and is_taught and column.name not in withheld:
             counts = fit.held_out.reproduced[rows].sum(), fit.held_out.known[rows].sum()
             held_out[column.name] = _as_cells(fit.held_out.cells, column)
         else:  # The pairs took no part in its repairs, or only in naming its origin.
