@@ -1,13 +1,15 @@
 """The quick ways of scoring give just what the usual one does."""
 
+import duckdb
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sourceward as sw
-from sourceward.repairs import Convert, Fill
+from sourceward.repairs import Convert, Fill, Missing
 from tests.feeds import loans
 from tests.site_cases import true_logits
 from tests.support import outcomes
@@ -74,3 +76,16 @@ def test_a_dict_draws_the_levels_that_its_row_does_in_a_batch(unseen):
     rows = ROWS.assign(job=ROWS.job.mask(ROWS.index == 1, "pilot"))
     singly = [adapted.predict_proba(row)[0] for row in rows.to_dict("records")]
     assert_array_equal(singly, adapted.predict_proba(rows))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_float32s_code_is_known_once_it_is_widened(dtype):
+    source = pd.DataFrame({"w": np.arange(300) / 7}).astype(dtype)
+    target = source.astype("float32").mask(source.w < 5, np.float32(-99.9))
+    adapted = sw.adapt(
+        lambda rows: rows.w.fillna(1.0), source, target, repairs={"w": Missing(-99.9)}
+    )
+    row, wide = target.to_dict("records")[0], target[:1].astype(float)
+    assert [adapted.predict(one)[0] for one in (target[:1], wide, row, [row])] == [1] * 4
+    assert adapted.transform(row) == {"w": None}
+    assert duckdb.connect().register("t", wide).sql(adapted.to_sql("t")).fetchall() == [(None,)]

@@ -57,7 +57,7 @@ class Replace(RowStep, frozen=True, tag="recode"):
         if column.kind == "number" and self.are_numbers and table.holds_numbers(self.column):
             cells = table.numbers(self.column)
             replaced = cells.astype(np.float64)
-            for old, new in self.names.items():
+            for old, new in (self._in_float32(column) | self.names).items():
                 # In the cells' own precision, where a float32's -9.9 is the -9.9 that was typed.
                 replaced[cells == level_number(old)] = (
                     math.nan if new is None else level_number(new)
@@ -98,7 +98,31 @@ class Replace(RowStep, frozen=True, tag="recode"):
             self._spelled(old, column): new and canonical_name(new, column)
             for old, new in self.names.items()
         }
-        return with_flags_respelled(names) if column.dtype == "bool" else names
+        return (
+            with_flags_respelled(names)
+            if column.dtype == "bool"
+            else self._in_float32(column) | names
+        )
+
+    def _in_float32(self, column: ColumnType) -> dict[str, str | None]:
+        """A float32's -9.9 is no longer -9.9 in a dict, or in a column of doubles."""
+        if column.kind != "number":
+            return {}
+        return self._narrowed[column.dtype == "float32"]
+
+    @cached_property
+    def _narrowed(self) -> list[dict[str, str | None]]:
+        """Of the fractions, and of all. A long whole number may round to another that occurs."""
+        with np.errstate(over="ignore"):
+            codes = [(level_number(old), new) for old, new in self.names.items()]
+            return [
+                {
+                    str(level_name(float(np.float32(code)))): new
+                    for code, new in codes
+                    if (whole_too or code % 1) and np.isfinite(np.float32(code))
+                }
+                for whole_too in (False, True)
+            ]
 
     @property
     def expected_levels(self) -> Collection[str]:
