@@ -89,3 +89,13 @@ def test_a_float32s_code_is_known_once_it_is_widened(dtype):
     assert [adapted.predict(one)[0] for one in (target[:1], wide, row, [row])] == [1] * 4
     assert adapted.transform(row) == {"w": None}
     assert duckdb.connect().register("t", wide).sql(adapted.to_sql("t")).fetchall() == [(None,)]
+
+
+def test_a_dict_in_a_list_is_matched_as_it_is_alone():
+    adapted = sw.adapt(MODELS["LightGBM"](Y_SOURCE), SOURCE, TARGET)
+    row = ROWS.to_dict("records")[1]
+    shouted = {name.upper(): cell for name, cell in row.items()} | {"id": 7}
+    assert_array_equal(adapted.predict_proba([row, shouted]), adapted.predict_proba([row, row]))
+    misspelt = {name.replace("score", "scor"): cell for name, cell in row.items()}
+    with pytest.raises(sw.SourcewardError, match=r"'score' in the dict at place 1.*'scor'"):
+        adapted.predict_proba([row, misspelt])

@@ -157,5 +157,5 @@ def require_columns(
         for name in absent[:5]
         for match in difflib.get_close_matches(str(name).casefold(), by_spelling, n=2)
     ]
-    hint = f"Did you mean {listed(near)}?" if near else f"Found {listed(present, 8)}."
+    hint = f"Did you mean {listed(near)}?" if near else f"Found {listed(present, 8) or 'none'}."
     raise AbsentColumnError(f"No column {listed(absent)} in {where}. {hint} {fix}")

@@ -1,4 +1,4 @@
-"""Rows as dicts, where pandas is not installed to hold them."""
+"""Rows as dicts, and their table where pandas is not installed to hold them."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from sourceward._data import building
 from sourceward._data.levels import Levels, factorize, level_name, level_value
 from sourceward._data.schema import ColumnType, Name, Schema, respelled_headers
 from sourceward._data.table import ColumnTable, Table
+from sourceward._errors import require_columns
 
 Record = Mapping[Name, Any]
 
@@ -36,6 +37,22 @@ class RecordTable(ColumnTable):
     def to_numpy(self) -> Any:
         columns = (building.numpy_column(self.column(c), c) for c in self._schema.columns)
         return np.column_stack(list(columns))
+
+
+def with_same_keys(records: Sequence[Record], schema: Schema) -> Sequence[Record]:
+    """Each is matched as it would be alone. In a table, a key that it lacks would be a gap."""
+    keys = records[0].keys()
+    if all(record.keys() == keys for record in records):
+        return records
+    by_model = schema.model_names and not any(schema.names[0] in record for record in records)
+    wanted, found = schema.model_names if by_model else schema.names, []
+    for at, record in enumerate(records):
+        names = {old: new for new, old in respelled_headers(record, wanted).items()}
+        found.append({names.get(key, key): cell for key, cell in record.items()})
+        require_columns(
+            wanted, found[-1], f"the dict at place {at}", "Give None for a missing cell."
+        )
+    return found
 
 
 def _typed(name: Name, cells: list[Any]) -> tuple[ColumnType, Any]:

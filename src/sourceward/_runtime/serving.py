@@ -22,7 +22,7 @@ from sourceward._data.levels import (
     level_name,
 )
 from sourceward._data.one_row import OneRow
-from sourceward._data.records import with_cells
+from sourceward._data.records import with_cells, with_same_keys
 from sourceward._data.schema import ColumnType, Name, respelled_headers
 from sourceward._data.table import Table
 from sourceward._errors import (
@@ -113,6 +113,7 @@ def transform_table(plan: Plan, rows: Any, watch: Watch | None = None) -> Any:
     """One table or one row, repaired, in the container that it came in."""
     if _is_record(rows) and (row := _transformed_row(plan, rows)) is not None:
         return row
+    rows = with_same_keys(rows, plan.arriving) if are_records(rows) else rows
     table = plan.apply(matched_rows(rows, plan, watch))
     if (_is_record(rows) or are_records(rows)) and not is_installed("pandas"):
         records = [rows] if _is_record(rows) else rows
@@ -132,6 +133,10 @@ def matched_rows(rows: Any, plan: Plan, watch: Watch | None = None) -> Table:
         by_model = schema.model_names and schema.names[0] not in rows
         wanted = schema.model_names if by_model else schema.names
         require_columns(wanted, [*rows, *respelled_headers(rows, wanted)], "the row")
+    elif are_records(rows):
+        rows = with_same_keys(rows, schema)
+    elif isinstance(rows, list | tuple) and not rows:
+        raise InputError("The list holds no rows.")
     table = as_table(rows).matched(schema, "the rows")
     if plan.sites:
         warn_of_other_sites(plan, table.sites(plan.sites.column))
