@@ -167,3 +167,15 @@ def test_postgres_columns_of_other_types(postgres, case):
 def test_onnx_refuses_codes_that_it_would_round():
     with pytest.raises(sw.SourcewardError, match="'k' holds codes too long"):
         in_other_types("long codes")[0].to_onnx()
+
+
+@pytest.mark.parametrize("cells", [["Y", "n", None], ["TRUE", "false", None], [1, 0, np.nan]])
+def test_a_flag_with_no_repair_comes_out_as_a_flag(cells):
+    source = pd.DataFrame({"flag": [True, False] * 100})
+    rows = pa.table({"flag": cells})
+    query = sw.adapt(None, source, source).to_sql("t")
+    assert duckdb.connect().register("t", rows).sql(query).fetchall() == [
+        (True,),
+        (False,),
+        (None,),
+    ]

@@ -100,7 +100,11 @@ def to_sql(fitted: Fitted, table: str, dialect: str, keep: Sequence[str], score:
 
 
 def _model_rows(fitted: Fitted, rows: Lowered) -> list[Selected]:
-    repaired = [(rows.repaired.cells.get(column.name), column) for column in fitted.schema.columns]
+    def cell(column: ColumnType) -> Expression | None:
+        is_flag = column.dtype == "bool"  # It may be stored in words.
+        return rows.repaired[column.name] if is_flag else rows.repaired.cells.get(column.name)
+
+    repaired = [(cell(column), column) for column in fitted.schema.columns]
     passed_on = [(rows.prepared[n], own) for n, own in _columns_before_maps(fitted, rows).items()]
     return [*repaired, *passed_on]
 
@@ -137,10 +141,14 @@ def _branches(node: Expression) -> int:
 
 def _output(cell: Expression | None, column: ColumnType, dialect: Dialect) -> Expression:
     """In the source's type. A column that is only renamed keeps its own."""
-    if cell is None or isinstance(cell, Arriving):
+    if cell is None or (
+        isinstance(cell, Arriving) and (column.dtype, cell.type) != ("bool", "number")
+    ):
         return Stored("text", (cell.column if cell else column).name, is_cast=False)
     if column.dtype == "bool":
-        return native("truth", "({0}) <> 0", cell)
+        return native(
+            "truth", "({0}) <> 0", choose(cell.is_missing(), Constant(cell.type, None), cell)
+        )
     if cell.type == "number" and (column.kind, column.dtype) == ("number", "float32"):
         return native("number", dialect.float32, cell)
     if cell.type == "text" and column.dtype == "uint64":  # Long codes are computed as text.
