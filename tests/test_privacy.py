@@ -290,13 +290,11 @@ def test_identifiers_that_pairs_teach_are_neither_saved_nor_signed_off(case, tmp
     assert adapted.summary()["pairs"]["columns"][0]["reproduced"] < 150
 
 
-def test_cells_that_no_profile_could_list_are_not_quoted(monkeypatch):
-    monkeypatch.setattr("sourceward._data.column_profile.MAX_LEVELS", 500)
-    source, clean = (pd.DataFrame({"x": np.random.default_rng(n).random(2_000)}) for n in (1, 2))
-    texts = clean.x.map("{} kg".format).mask(
-        clean.index % 100 == 0, [f"ask person{n}" for n in clean.index]
-    )
+def test_cells_that_no_profile_could_list_are_not_quoted():
+    random = np.random.default_rng(1)
+    texts = [f"{x} kg" if n % 100 else f"person{n}" for n, x in enumerate(random.random(201_000))]
+    source, target = pd.DataFrame({"x": random.random(2_000)}), pd.DataFrame({"x": texts})
     with pytest.warns(UserWarning, match="cannot be read"):
-        adapted = sw.adapt(None, source, clean.assign(x=texts))
+        adapted = sw.adapt(None, source, target)
     assert "cannot be read" in " ".join(adapted.notes)
     assert "person" not in str(adapted.summary())
