@@ -407,6 +407,16 @@ def test_an_iterator_is_stored_when_declared_repairs_wait_for_it(tmp_path):
     assert live.adapter.repairs == {"income": [From("x17")]}
 
 
+def test_a_file_whose_levels_change_case_is_told_of_as_such(tmp_path):
+    live = created(tmp_path)
+    for day in (1, 2):
+        rows = batch(day)
+        rows = rows.assign(job=rows.job.str.upper(), income=rows.income * 100) if day > 1 else rows
+        rows.to_csv(path := tmp_path / "rows.csv", index=False)
+        live.update(path)
+    assert live.adapter.reasons["job"].startswith("levels are spelled differently")
+
+
 def test_one_positive_label_gives_no_interval(tmp_path):
     live = created(tmp_path)
     live.update(batch(1), outcomes(1).assign(bad=np.arange(SIZE) == 0).astype(int))

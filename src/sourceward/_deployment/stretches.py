@@ -169,14 +169,17 @@ def searched(
 
 def fitted_stretch(context: Context, rows: Domain, columns: Columns) -> Fitted:
     """The adapter that does just this, and knows these rows as its target."""
-    repairs = searched(context, context.source, rows, columns)
+    unsaid = {n: dataclasses.replace(c, reason="") for n, c in columns.items() if not c.chain}
+    repairs = searched(context, context.source, rows, columns | unsaid)
     for name, own in columns.items():
         if own.is_unrepaired:
             state = "suggested" if own.suggestion else "left"
             repairs.record(
                 [Finding(name, state, own.reason, own.suggestion, is_troubled=own.is_troubled)]
             )
-    repairs.restate({name: own.reason for name, own in columns.items() if not own.is_declared})
+    # A file's other spellings are repaired in any case, and then the search says why.
+    kept = (n for n, own in columns.items() if own.chain or not repairs.plan.repairs_of(n))
+    repairs.restate({n: columns[n].reason for n in kept if not columns[n].is_declared})
     repairs.chances |= {name: 1.0 for name, own in columns.items() if own.is_unrepaired}
     with warnings.catch_warnings(action="ignore"):
         return context.sealed(finish(repairs.plan, repairs, context.scorer, None), rows)

@@ -234,7 +234,7 @@ def find_repairs(
 def _as_declared(problem: Problem, declared: Declared) -> Repairs:
     repairs = Repairs(problem, {step.column: step for step in declared.steps(problem, Stage.MAP)})
     for name, found in declared.found.items():
-        repairs._applied[name] = [found.reason]
+        repairs._applied[name] = [found.reason] * bool(found.reason)
     return repairs
 
 
