@@ -181,7 +181,7 @@ def _outcome_columns(table: Table, options: Options, output: Output) -> list[Any
     if len(names) not in (1, 1 if output.classes else output.width):
         held = f"hold {listed(names)}" if names else "hold nothing"
         raise InputError(
-            f"Beside the key, the labels {held}. Give one column of outcomes, or name it in the "
-            "deployment's settings: configure(label=...), or deploy configure --label."
+            f"Beside the key, the labels {held}. Give one column of outcomes, or name it with "
+            "`label=` when you create or configure the deployment."
         )
     return names
