@@ -22,6 +22,7 @@ from sourceward._runtime.serving import unreadable_cells
 from sourceward._runtime.steps import Repair
 from sourceward._runtime.steps.convert import Apply, Convert
 from sourceward._runtime.steps.parse import Parse
+from sourceward._runtime.steps.piecewise import Cut, Interpolate
 from sourceward._runtime.steps.recode import Missing, Recode
 
 
@@ -39,7 +40,8 @@ def with_parsers(declared: Declared, source: Domain, target: Domain, decimal: An
             texts = merge_levels(
                 [texts_of(own, n) for own in parts for n in variant.inputs_of(name)]
             )
-            old = source.profile[name]
+            is_reshaped = any(isinstance(repair, Cut | Interpolate) for repair in chain[at:])
+            old = None if is_reshaped else source.profile[name]
             written = Written(
                 name,
                 variant.inputs_of(name)[0],

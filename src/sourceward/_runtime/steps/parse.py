@@ -117,7 +117,8 @@ class ParseNumbers(RowStep, frozen=True, tag="parse"):
 
     def as_parse(self) -> "Parse":
         units = {unit: (scale, offset) if offset else scale for unit, scale, offset in self.units}
-        return Parse(decimal=None if self.doubts else self.decimal, units=units)
+        is_unsettled = len(self.doubts) == len(MARKS)
+        return Parse(decimal=None if is_unsettled else self.decimal, units=units)
 
 
 @dataclass(frozen=True, repr=False)

@@ -135,7 +135,7 @@ class _Search:
             except UnreadableText:
                 continue
             numbers, spread = step.numbers(levels)[0][levels.codes], written.as_numbers(step)
-            reading, units = [step.as_parse()], units_read_by(step)
+            reading, units = [Parse(decimal=mark, units=step.as_parse().units)], units_read_by(step)
             yield New(origin, summary, as_names(levels), numbers, spread, reading, units)
             if mark == self.survey.decimal:
                 return
