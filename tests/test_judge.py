@@ -111,7 +111,14 @@ def test_cases_depend_on_their_seed_alone(examples):
 
 
 @pytest.mark.slow
-def test_even_a_few_cases_teach_something_of_tables_that_were_left_out(examples):
+def test_even_a_few_cases_teach_something_of_tables_that_were_left_out(examples, monkeypatch):
+    # So few cases need few trees, and growing them all takes most of a minute.
+    grow = forests._forest
+    monkeypatch.setattr(
+        forests,
+        "_forest",
+        lambda own, y, n_trees, *rest, **k: grow(own, y, n_trees // 5, *rest, **k),
+    )
     faults, sound = list(validation.validate(examples, seed=0).values())[1:]
     assert faults.loc["all", "named"] > 0.3 > 3 * sound.loc["all", "named in 1,000"] / 1000
     assert set(faults.index) <= {*FAMILIES, "all"}
